@@ -1,0 +1,22 @@
+PYTHON ?= python3
+
+.PHONY: demo test bench
+
+# Each target has its own environment, named for its extra.
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
+	touch $@
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+test: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+	.venv-test/bin/pytest -q -n auto --dist worksteal
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks
