@@ -1,0 +1,209 @@
+"""Builds IR, folding constants, sharing repeated work and dropping proven checks as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise._compiler import ir, ranges
+from lanewise._compiler.failure import Failure
+from lanewise._compiler.folding import fold, identity, is_constant
+from lanewise._compiler.ir import BOOL, INT, Array, Block, Compute, Const, Index, Value
+from lanewise._dtypes import integer_limits
+
+_COMMUTATIVE = frozenset({"add", "mul", "eq", "ne"})
+_MAX_SPECULATED = 8
+
+Branch = Callable[[], Sequence[Value] | None]
+LoopBody = Callable[[Index, list[Value]], Sequence[Value] | None]
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.block = Block()
+        self._known: dict[Any, Value] = {}
+        self._facts: list[ranges.Form] = []
+
+    def emit(self, statement: ir.Statement) -> None:
+        self.block.statements.append(statement)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Build into `block`; what is learnt there is forgotten on leaving."""
+        outer, known, facts = self.block, len(self._known), len(self._facts)
+        self.block = block
+        try:
+            yield block
+        finally:
+            self.block = outer
+            del self._facts[facts:]
+            while len(self._known) > known:
+                self._known.popitem()
+
+    def assume(self, condition: Value, holds: bool = True) -> None:
+        self._facts += ranges.facts_of(condition, holds)
+
+    def proves(self, goal: ranges.Form) -> bool:
+        return ranges.is_non_negative(goal, self._facts)
+
+    def op(self, op: str, *operands: Value | float, type_: str | None = None) -> Value:
+        """One operation. A Python number takes the type of the operands beside it."""
+        like = next(a.type for a in reversed(operands) if isinstance(a, Value))
+        args = tuple(a if isinstance(a, Value) else Const(a, like) for a in operands)
+        type_ = type_ or (BOOL if op in ir.COMPARISONS else like)
+        if op in _COMMUTATIVE and isinstance(args[0], Const):
+            args = args[::-1]
+        folded = fold(op, args, type_)
+        if folded is not None:
+            return folded
+        key = (op, type_, *map(identity, args))
+        if key not in self._known:
+            value = Compute(op, args, type_)
+            if type_ == INT:
+                value.low, value.high = ranges.interval(op, args)
+                if value.low == value.high:
+                    return ir.integer(value.low)
+            self._known[key] = value
+            self.emit(value)
+        return self._known[key]
+
+    def convert(self, value: Value, type_: str) -> Value:
+        return self.op("convert", value, type_=type_)
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        if a.type == BOOL and is_constant(b, False) and not isinstance(b, ir.Undefined):
+            return self.op("and", condition, a)
+        if a.type == BOOL and is_constant(a, True):
+            return self.op("or", condition, b)
+        return self.op("select", condition, a, b)
+
+    def load(self, array: Array, indices: Sequence[Value]) -> Value:
+        key = (array, *map(identity, indices))
+        if key in self._known:
+            return self._known[key]
+        value = ir.Load(array, tuple(indices))
+        if array.role == "input":
+            self._known[key] = value
+            if array.type == INT and array.dtype not in (BOOL, "uint64"):
+                value.low, value.high = integer_limits(array.dtype)
+        self.emit(value)
+        return value
+
+    def store(
+        self, array: Array, indices: Sequence[Value], value: Value, mode: ir.StoreMode = "set"
+    ) -> None:
+        self.emit(ir.Store(array, tuple(indices), value, mode))
+
+    def bound(self, index: Value, size: Value, failure: Failure) -> Value:
+        key = ("bound", identity(index), identity(size))
+        if key in self._known:
+            return self._known[key]
+        if self.proves(ranges.form(index)) and self.proves(ranges.difference(size, index, -1)):
+            return index
+        if index.high < 0 and self.proves(ranges.combine(ranges.form(size), ranges.form(index), 1)):
+            return self.op("add", size, index)
+        value = self._known[key] = ir.Bound(index, size, failure)
+        self.emit(value)
+        return value
+
+    def check(self, condition: Value, failure: Failure, payload: Sequence[Value] = ()) -> None:
+        if not is_constant(condition, True):
+            self.emit(ir.Check(condition, failure, tuple(payload)))
+            self.assume(condition)
+
+    def pop(self, slot: ir.Slot) -> Value:
+        value = ir.Pop(slot)
+        self.emit(value)
+        return value
+
+    def scratch(self, name: str, type_: str, shape: Sequence[Value]) -> Array:
+        array = Array(name, "scratch", type_, type_, tuple(shape))
+        self.emit(ir.Alloc(array))
+        return array
+
+    def branch(self, condition: Value, then: Branch, orelse: Branch = lambda: ()) -> list[Value]:
+        if isinstance(condition, Const):
+            return list((then if condition.value else orelse)() or ())
+        blocks = Block(), Block()
+        for block, build, holds in zip(blocks, (then, orelse), (True, False), strict=True):
+            with self.inside(block):
+                self.assume(condition, holds)
+                block.yields = list(build() or ())
+        return self.join(condition, *blocks)
+
+    def join(self, condition: Value, then: Block, orelse: Block) -> list[Value]:
+        """Emit a choice between two finished blocks, and give the values that come out of it."""
+        for block, other, holds in ((then, orelse, False), (orelse, then, True)):
+            only = block.statements[0] if len(block.statements) == 1 else None
+            if isinstance(only, ir.Check) and is_constant(only.condition, False):
+                passes = condition if holds else self.op("not", condition)
+                self.check(passes, only.failure, only.payload)
+                self.block.statements += other.statements
+                return other.yields
+        pairs = list(zip(then.yields, orelse.yields, strict=True))
+        statements = then.statements + orelse.statements
+        if len(statements) <= _MAX_SPECULATED and all(map(_is_harmless, statements)):
+            self.block.statements += statements
+            return [self.select(condition, a, b) for a, b in pairs]
+        merged = [a if identity(a) == identity(b) else merge_of(a, b) for a, b in pairs]
+        kept = [k for k, value in enumerate(merged) if value is not pairs[k][0]]
+        then.yields, orelse.yields = ([pairs[k][side] for k in kept] for side in (0, 1))
+        self.emit(ir.If(condition, then, orelse, [merged[k] for k in kept]))
+        return merged
+
+    def loop(
+        self,
+        count: Value | None,
+        inits: Sequence[Value],
+        body: LoopBody,
+        *,
+        name: str = "",
+        alive: int | None = None,
+        reverse: bool = False,
+        parallel: bool = False,
+    ) -> list[Value]:
+        if count is not None and count.high <= 0:
+            return list(inits)
+        index = Index(count, name)
+        carried = [Value(init.type, init.name) for init in inits]
+        with self.inside(Block()) as block:
+            if count is not None:
+                self._facts.append(ranges.combine(ranges.form(count), {None: -1}, 1))
+            block.yields = list(body(index, carried) or ())
+        results = [Value(value.type, value.name) for value in carried]
+        self.emit(ir.Loop(index, carried, list(inits), block, results, alive, reverse, parallel))
+        return results
+
+    def each(self, shape: Sequence[Value], body: Callable[[tuple[Value, ...]], None]) -> None:
+        """Visit every cell of `shape`, in parallel loops."""
+
+        def nest(indices: tuple[Value, ...]) -> None:
+            if len(indices) == len(shape):
+                body(indices)
+            else:
+                self.loop(shape[len(indices)], [], lambda i, _: nest((*indices, i)), parallel=True)
+
+        nest(())
+
+    def fill(self, array: Array, value: Value | None = None) -> None:
+        filler = value or Const(0, array.type)
+        self.each(array.shape, lambda cell: self.store(array, cell, filler))
+
+    def copy(self, source: Array, target: Array, mode: ir.StoreMode = "set") -> None:
+        self.each(
+            source.shape, lambda cell: self.store(target, cell, self.load(source, cell), mode)
+        )
+
+
+def merge_of(a: Value, b: Value) -> Value:
+    return Value(a.type, a.name or b.name, min(a.low, b.low), max(a.high, b.high))
+
+
+def _is_harmless(statement: ir.Statement) -> bool:
+    """Whether it may run where its branch is not taken. Floats stay put, for their derivatives."""
+    return (
+        isinstance(statement, Compute)
+        and not ir.is_float(statement.type)
+        and statement.op not in ("floordiv", "mod", "convert", "shl", "shr")
+    )

@@ -1,0 +1,53 @@
+"""Rough counts of the work in a program, to decide on unrolling, slices and threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from lanewise._compiler import ir
+from lanewise._compiler.folding import EXACT
+from lanewise._compiler.ir import Compute, Const, Value
+
+_HEAVY = ir.UNARY_MATH | ir.BINARY_MATH
+_HEAVY_STEPS = 8
+
+
+class Cost:
+    """The statements that some code runs, as a function of its sizes."""
+
+    def __init__(self, statements: Iterable[ir.Statement]) -> None:
+        self.steps = 0
+        self.loops: list[tuple[ir.Index, Cost]] = []
+        pending = list(statements)
+        while pending:
+            node = pending.pop()
+            self.steps += _HEAVY_STEPS if isinstance(node, Compute) and node.op in _HEAVY else 1
+            if isinstance(node, ir.Loop):
+                self.loops.append((node.index, Cost(node.body.statements)))
+            elif isinstance(node, ir.If):
+                pending += node.then.statements + node.orelse.statements
+
+    def __call__(self, known: Mapping[Value, int], unknown: int = 16) -> int:
+        """A loop whose count cannot be worked out is taken to run `unknown` times."""
+        total = self.steps
+        for index, body in self.loops:
+            count = None if index.count is None else evaluate(index.count, known)
+            count = min(unknown, index.high + 1) if count is None else max(count, 0)
+            total += count * (1 + body({**known, index: (count - 1) // 2}, unknown))
+        return total
+
+
+def evaluate(value: Value, known: Mapping[Value, int], depth: int = 12) -> int | None:
+    """An integer's value, if it follows from `known`."""
+    if isinstance(value, Const):
+        return int(value.value) if not ir.is_float(value.type) else None
+    if value in known or not isinstance(value, Compute) or not depth:
+        return known.get(value)
+    args = [evaluate(arg, known, depth - 1) for arg in value.args]
+    if None in args:
+        return None
+    if value.op == "select":
+        return args[1] if args[0] else args[2]
+    if value.op == "not" and value.type == ir.BOOL:
+        return int(not args[0])
+    return int(EXACT[value.op](*args)) if value.op in EXACT else None

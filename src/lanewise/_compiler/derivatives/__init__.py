@@ -1,0 +1,1 @@
+"""Derivatives, from one program to another."""

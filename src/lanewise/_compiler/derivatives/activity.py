@@ -1,0 +1,36 @@
+"""What depends on the inputs that a derivative is taken with respect to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from lanewise._compiler import ir
+from lanewise._compiler.ir import Array, Program, is_float
+
+_CONSTANT = frozenset({"floor", "ceil", "trunc", "rint", "detach"})
+
+
+def find_active(program: Program, inputs: Iterable[Array]) -> set[Any]:
+    """The floating values, arrays and tape slots that move when `inputs` do."""
+    feeds: dict[Any, list[Any]] = defaultdict(list)
+    for node in ir.walk(*program.body.statements):
+        for merged, sources in ir.merges(node):
+            for source in sources:
+                feeds[source].append(merged)
+        if isinstance(node, ir.Compute) and node.op not in _CONSTANT:
+            for arg in node.args:
+                feeds[arg].append(node)
+        elif isinstance(node, ir.Load | ir.Pop):
+            feeds[node.array if isinstance(node, ir.Load) else node.slot].append(node)
+        elif isinstance(node, ir.Store | ir.Push):
+            feeds[node.value].append(node.array if isinstance(node, ir.Store) else node.slot)
+    active: set[Any] = set()
+    pending: list[Any] = list(inputs)
+    while pending:
+        thing = pending.pop()
+        if thing not in active and is_float(thing.type):
+            active.add(thing)
+            pending += feeds[thing]
+    return active

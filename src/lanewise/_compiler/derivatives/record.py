@@ -1,0 +1,89 @@
+"""How the sweep back gets each value of the run forward: in scope, recomputed, or from the tape.
+
+Memory is never rewound. A loaded value that the sweep needs is recorded like any other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from lanewise._compiler import ir
+from lanewise._compiler.builder import Builder, merge_of
+from lanewise._compiler.ir import Block, Value
+
+_DEAR = ir.UNARY_MATH | ir.BINARY_MATH | {"div", "ldexp", "exponent"}
+_MAX_RECOMPUTED_DEPTH = 8
+
+
+@dataclass(eq=False)
+class Scope:
+    """One block of the program, while it is being swept.
+
+    The values of a `direct` block are still in scope. A loop's body keeps its `saved` ones on the
+    tape, and a side of a branch hands them out as further results.
+    """
+
+    parent: Scope | None
+    direct: bool = False
+    is_loop: bool = False
+    saved: dict[Value, Value] = field(default_factory=dict)
+    index: dict[Value, Value] = field(default_factory=dict)
+
+    @property
+    def home(self) -> Scope:
+        """The nearest scope that is not a side of a branch."""
+        return self if self.direct or self.is_loop or self.parent is None else self.parent.home
+
+
+class Record:
+    def __init__(self, builder: Builder, tape: int) -> None:
+        self.builder = builder
+        self.tape = tape
+        self.owners: dict[Value, Scope] = {}
+
+    def enter(self, scope: Scope, block: Block, *parameters: Value) -> None:
+        self.owners.update(dict.fromkeys(parameters, scope))
+        for node in block.statements:
+            defined = node.results if isinstance(node, ir.Loop) else ir.definitions(node)
+            self.owners.update(dict.fromkeys(defined, scope))
+
+    def get(self, value: Value) -> Value:
+        scope = self.owners.get(value)
+        if scope is None or scope.direct:
+            return value
+        if value in scope.index:
+            return scope.index[value]
+        if self._is_cheap(value, scope.home, _MAX_RECOMPUTED_DEPTH):
+            return self._recompute(value)
+        if value not in scope.saved:
+            if scope.is_loop:
+                scope.saved[value] = ir.Pop(ir.Slot(value.type, self.tape))
+            else:
+                assert scope.parent is not None
+                scope.saved[value] = merge_of(value, ir.Undefined(value.type))
+                self.owners[scope.saved[value]] = scope.parent
+        return scope.saved[value] if scope.is_loop else self.get(scope.saved[value])
+
+    def _is_cheap(self, value: Value, home: Scope, depth: int) -> bool:
+        scope = self.owners.get(value)
+        if scope is None or scope.direct or scope.home is not home or value in scope.index:
+            return True
+        repeatable = (
+            (isinstance(value, ir.Compute) and value.op not in _DEAR)
+            or (isinstance(value, ir.Load) and value.array.role == "input")
+            or isinstance(value, ir.Bound)
+        )
+        if not repeatable or not depth:
+            return False
+        assert isinstance(value, ir.Compute | ir.Load | ir.Bound)
+        return all(self._is_cheap(arg, home, depth - 1) for arg in ir.operands(value))
+
+    def _recompute(self, value: Value) -> Value:
+        builder = self.builder
+        if isinstance(value, ir.Compute):
+            return builder.op(value.op, *map(self.get, value.args), type_=value.type)
+        if isinstance(value, ir.Load):
+            return builder.load(value.array, [self.get(index) for index in value.indices])
+        assert isinstance(value, ir.Bound)
+        index, size = self.get(value.index), self.get(value.size)
+        return builder.select(builder.op("lt", index, 0), builder.op("add", index, size), index)

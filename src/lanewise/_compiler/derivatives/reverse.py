@@ -1,0 +1,253 @@
+"""Reverse mode: run the item again, keeping what is needed, then sweep back through it.
+
+The result is a program like any other, so it can be differentiated in its turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise._compiler import ir
+from lanewise._compiler.builder import Builder
+from lanewise._compiler.derivatives.activity import find_active
+from lanewise._compiler.derivatives.partials import times_partial
+from lanewise._compiler.derivatives.record import Record, Scope
+from lanewise._compiler.derivatives.replay import Replayer
+from lanewise._compiler.ir import INT, Array, Block, Const, Loop, Program, Statement, Value
+from lanewise._compiler.passes.accumulators import accumulators, mark_accumulators
+from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.outputs import is_complete, uses_of
+
+
+def pull_back(
+    program: Program, wanted: Sequence[int], given: Sequence[int], dtypes: Sequence[str]
+) -> Program:
+    """(inputs, gradients of the `given` outputs, kept as `dtypes`) -> gradients of `wanted` inputs"""
+    sweep = _Sweep(program, [program.inputs[k] for k in wanted])
+    builder, seeds = sweep.builder, {}
+    for k, dtype in zip(given, dtypes, strict=True):
+        array = program.outputs[k]
+        seeds[array] = Array(f"gradient of {array.name}", "input", array.type, dtype, array.shape)
+    for array in program.outputs:
+        uses = uses_of(array, *program.body.statements)
+        if uses <= {"add"} or is_complete(array, program.body):
+            if array in seeds:
+                sweep.shadows[array] = seeds[array]
+        elif array in sweep.active:
+            shadow = sweep.shadows[array] = builder.scratch(array.name, array.type, array.shape)
+            builder.copy(seeds[array], shadow) if array in seeds else builder.fill(shadow)
+    gradients = []
+    for k in wanted:
+        array = program.inputs[k]
+        gradients.append(replace(array, name=f"gradient of {array.name}", role="output"))
+        sweep.shadows[array] = gradients[-1]
+    forward = sweep.block(program.body, Scope(None, direct=True))
+    # The two halves share and repeat definitions; a rewrite gives each its own again.
+    joiner = _Joiner(program, sweep.replays)
+    joiner.block(Block(forward + builder.block.statements))
+    inputs = program.inputs + list(seeds.values())
+    derived = replace(program, inputs=inputs, outputs=gradients, body=joiner.builder.block)
+    return mark_accumulators(remove_dead_code(derived))
+
+
+class _Sweep:
+    """Each method emits the reverse of some statements, and returns their forward form."""
+
+    def __init__(self, program: Program, sources: list[Array]) -> None:
+        self.builder = Builder()
+        self.active = find_active(program, sources)
+        nodes = ir.walk(*program.body.statements)
+        self.tapes = 1 + max((n.slot.tape for n in nodes if isinstance(n, ir.Push)), default=-1)
+        self.record = Record(self.builder, tape=2 * self.tapes)
+        self.adjoints: dict[Value, Value] = {}
+        self.shadows: dict[Array, Array] = {}
+        self.slots: dict[ir.Slot, ir.Slot] = {}
+        self.replays: dict[Block, dict[Value, Value]] = {}
+
+    def adjoint(self, value: Value) -> Value:
+        return self.adjoints.get(value) or Const(0, value.type)
+
+    def add(self, value: Value, change: Value) -> None:
+        if value in self.active and not (isinstance(change, Const) and change.value == 0):
+            change = self.builder.convert(change, value.type)
+            old = self.adjoints.get(value)
+            self.adjoints[value] = change if old is None else self.builder.op("add", old, change)
+
+    def cell(self, access: ir.Load | ir.Store) -> list[Value]:
+        return [self.record.get(index) for index in access.indices]
+
+    def block(self, block: Block, scope: Scope, *parameters: Value) -> list[Statement]:
+        self.record.enter(scope, block, *parameters)
+        for node in block.statements:
+            if isinstance(node, ir.Alloc) and node.array in self.active:
+                shape = [self.record.get(size) for size in node.array.shape]
+                shadow = self.builder.scratch(node.array.name, node.array.type, shape)
+                self.builder.fill(shadow)
+                self.shadows[node.array] = shadow
+        return [self.statement(node, scope) for node in reversed(block.statements)][::-1]
+
+    def statement(self, node: Statement, scope: Scope) -> Statement:
+        builder = self.builder
+        if isinstance(node, ir.If | Loop):
+            if not self.matters(node):
+                return node
+            return self.branch(node, scope) if isinstance(node, ir.If) else self.loop(node, scope)
+        if isinstance(node, ir.Compute) and node in self.adjoints:
+            for position, arg in enumerate(node.args):
+                if arg in self.active:
+                    change = self.adjoints[node]
+                    self.add(arg, times_partial(builder, node, position, change, self.record.get))
+        elif isinstance(node, ir.Load) and node in self.adjoints:
+            builder.store(self.shadows[node.array], self.cell(node), self.adjoints[node], "sum")
+        elif isinstance(node, ir.Store) and node.array in self.shadows:
+            shadow, cell = self.shadows[node.array], self.cell(node)
+            self.add(node.value, builder.load(shadow, cell))
+            if node.mode == "set" and shadow.role == "scratch":
+                builder.store(shadow, cell, Const(0, shadow.type))
+        elif isinstance(node, ir.Pop) and node in self.active:
+            slot = self.slots.setdefault(node.slot, ir.Slot(node.type, node.slot.tape + self.tapes))
+            builder.emit(ir.Push(slot, self.adjoint(node)))
+        elif isinstance(node, ir.Push) and node.slot in self.slots:
+            self.add(node.value, builder.pop(self.slots[node.slot]))
+        return node
+
+    def matters(self, statement: ir.If | Loop) -> bool:
+        return any(result in self.adjoints for result in statement.results) or any(
+            (isinstance(node, ir.Store) and node.array in self.shadows)
+            or (isinstance(node, ir.Push | ir.Pop) and node.slot in self.active)
+            for node in ir.walk(statement)
+        )
+
+    def outer_values(self, *blocks: Block, known: Sequence[Value] = ()) -> list[Value]:
+        """What the blocks read from outside."""
+        nodes = list(ir.walk(*(node for block in blocks for node in block.statements)))
+        inner = {*known, *(value for node in nodes for value in ir.definitions(node))}
+        read = [value for node in nodes for value in ir.operands(node)]
+        read += [value for block in blocks for value in block.yields]
+        return [v for v in dict.fromkeys(read) if v not in inner and not isinstance(v, Const)]
+
+    def branch(self, node: ir.If, scope: Scope) -> ir.If:
+        blocks, scopes = (node.then, node.orelse), (Scope(scope), Scope(scope))
+        free = [value for value in self.outer_values(*blocks) if value in self.active]
+        outer, forward = self.adjoints, [block.statements for block in blocks]
+
+        def side(k: int) -> list[Value]:
+            self.adjoints = {value: outer[value] for value in free if value in outer}
+            for result, value in zip(node.results, blocks[k].yields, strict=True):
+                if result in outer:
+                    self.add(value, outer[result])
+            forward[k] = self.block(blocks[k], scopes[k])
+            return [self.adjoint(value) for value in free]
+
+        ends = self.builder.branch(
+            self.record.get(node.condition), lambda: side(0), lambda: side(1)
+        )
+        self.adjoints = outer
+        self.take(free, ends)
+        sides, results = [], list(node.results)
+        for k in range(2):
+            handed = [
+                v if j == k else ir.Undefined(v.type) for j in range(2) for v in scopes[j].saved
+            ]
+            sides.append(Block(forward[k], blocks[k].yields + handed))
+            results += scopes[k].saved.values()
+        return ir.If(node.condition, sides[0], sides[1], results)
+
+    def take(self, values: Sequence[Value], adjoints: Sequence[Value]) -> None:
+        for value, adjoint in zip(values, adjoints, strict=True):
+            self.adjoints.pop(value, None)
+            self.add(value, adjoint)
+
+    def loop(self, node: Loop, parent: Scope) -> Loop:
+        builder, get, outer = self.builder, self.record.get, self.adjoints
+        read = self.outer_values(node.body, known=[node.index, *node.carried])
+        free = [value for value in read if value in self.active]
+        moving = [k for k, value in enumerate(node.carried) if value in self.active]
+        replays = _can_replay(node)
+        scope = Scope(parent, direct=replays, is_loop=True)
+        aliases = {value: get(value) for value in read} if replays else {}
+        passes = node.index.count
+        if passes is None or node.alive is not None:
+            passes = Value(INT, "passes", 0, node.index.high + 1)
+            self.record.owners[passes] = parent
+        forward = node.body.statements
+
+        def body(index: Value, carried: list[Value]) -> list[Value]:
+            nonlocal forward
+            self.adjoints = dict(zip(free, carried[len(moving) :], strict=True))
+            for k, adjoint in zip(moving, carried, strict=False):
+                self.add(node.body.yields[k], adjoint)
+            scope.index[node.index] = index
+            forward = self.block(node.body, scope, node.index, *node.carried)
+            pops = [pop for pop in reversed(scope.saved.values()) if isinstance(pop, ir.Pop)]
+            builder.block.statements[:0] = forward if replays else pops
+            if replays:
+                unused = {value: ir.Undefined(value.type) for value in node.carried}
+                self.replays[builder.block] = {**aliases, **unused, node.index: index}
+            return [self.adjoint(value) for value in [*(node.carried[k] for k in moving), *free]]
+
+        any_order = replays and not any(
+            isinstance(inner, ir.Store)
+            and self.shadows.get(inner.array, inner.array).role == "scratch"
+            for inner in _on_outer_arrays(node)
+        )
+        inits = [self.adjoint(value) for value in [*(node.results[k] for k in moving), *free]]
+        reverse, parallel = (
+            not (any_order or node.reverse),
+            any_order and node.parallel and not inits,
+        )
+        ends = builder.loop(get(passes), inits, body, reverse=reverse, parallel=parallel)
+        self.adjoints = outer
+        self.take(free, ends[len(moving) :])
+        for k, adjoint in zip(moving, ends, strict=False):
+            self.add(node.inits[k], adjoint)
+        return node if replays else _recording(node, forward, scope, passes)
+
+
+def _recording(loop: Loop, statements: list[Statement], scope: Scope, passes: Value) -> Loop:
+    """The loop, pushing what the sweep pops, and counting its passes if it may end early."""
+    pushes = [ir.Push(pop.slot, v) for v, pop in scope.saved.items() if isinstance(pop, ir.Pop)]
+    body = Block([*statements, *pushes], list(loop.body.yields))
+    loop = replace(loop, body=body, parallel=False)
+    if passes is loop.index.count:
+        return loop
+    so_far = ir.Compute("add", (loop.index, ir.integer(1)), INT)
+    body.statements.append(so_far)
+    body.yields.append(so_far)
+    return replace(
+        loop,
+        carried=[*loop.carried, Value(INT)],
+        inits=[*loop.inits, ir.integer(0)],
+        results=[*loop.results, passes],
+    )
+
+
+def _on_outer_arrays(loop: Loop) -> list[ir.Load | ir.Store]:
+    nodes = list(ir.walk(loop))
+    own = {node.array for node in nodes if isinstance(node, ir.Alloc)}
+    return [
+        node for node in nodes if isinstance(node, ir.Load | ir.Store) and node.array not in own
+    ]
+
+
+def _can_replay(loop: Loop) -> bool:
+    """Whether a pass can be run again by itself, so that it needs no tape to outlast it."""
+    return (
+        len(accumulators(loop)) == len(loop.carried)
+        and not any(isinstance(node, ir.Push | ir.Pop) for node in ir.walk(loop))
+        and all(isinstance(n, ir.Store) or n.array.role == "input" for n in _on_outer_arrays(loop))
+    )
+
+
+class _Joiner(Replayer):
+    """`replays` gives what the program's values stand for in each pass that is run again."""
+
+    def __init__(self, program: Program, replays: dict[Block, dict[Value, Value]]) -> None:
+        super().__init__(program)
+        self.replays = replays
+
+    def block(self, block: Block) -> list[Value]:
+        aliases = self.replays.get(block, {})
+        self.values.update(zip(aliases, self.each(aliases.values()), strict=True))
+        return super().block(block)

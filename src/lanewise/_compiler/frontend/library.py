@@ -1,0 +1,129 @@
+"""The parts of Python's arithmetic and of `math` that are themselves written as kernel helpers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise._compiler.primitives import detach, significand_bits
+
+
+def float_mod(a: Any, b: Any) -> Any:
+    remainder = math.fmod(a, b)
+    if remainder == 0:
+        # A zero with the sign of b, which still has the derivative of the remainder.
+        return remainder + 0.0 if b > 0 else -(0.0 - remainder)
+    return remainder + b if (b < 0) != (remainder < 0) else remainder
+
+
+def float_floordiv(a: Any, b: Any) -> Any:
+    if b == 0:
+        return detach(a / b)
+    remainder = math.fmod(a, b)
+    quotient = (a - remainder) / b
+    if remainder != 0 and (b < 0) != (remainder < 0):
+        quotient -= 1
+    return detach(math.copysign(np.rint(quotient), a / b))
+
+
+def integer_power(base: int, exponent: int) -> int:
+    if exponent < 0:
+        raise ValueError("integers to negative integer powers are not allowed; use a float base")
+    result = 1
+    while exponent > 0:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def gcd(a: int, b: int) -> int:
+    while b != 0:
+        a, b = b, a % b
+    return abs(a)
+
+
+def lcm(a: int, b: int) -> int:
+    return 0 if a == 0 or b == 0 else abs(a // gcd(a, b) * b)
+
+
+def isqrt(n: int) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = 0
+    for bit in range(31, -1, -1):
+        trial = root | 1 << bit
+        if trial <= n // trial:
+            root = trial
+    return root
+
+
+def checked_product(a: int, b: int) -> int:
+    if b != 0 and a > 0x7FFFFFFFFFFFFFFF // b:
+        raise OverflowError("the result does not fit in a 64-bit integer")
+    return a * b
+
+
+def perm(n: int, k: int) -> int:
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    result = 1 if k <= n else 0
+    for i in range(k if k <= n else 0):
+        result = checked_product(result, n - i)
+    return result
+
+
+def factorial(n: int) -> int:
+    return perm(n, n)
+
+
+def comb(n: int, k: int) -> int:
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    result = 1 if k <= n else 0
+    for i in range(min(k, n - k)):
+        shared = gcd(result, i + 1)
+        result = checked_product(result // shared, (n - i) // ((i + 1) // shared))
+    return result
+
+
+def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    gap = abs(a - b)
+    return a == b or (math.isfinite(gap) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+def numpy_isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return a == b or (math.isfinite(b) and abs(a - b) <= atol + rtol * abs(b))
+
+
+def modf(x: Any) -> Any:
+    whole = np.trunc(x)
+    return (math.copysign(0.0, x) if math.isinf(x) else x - whole), whole
+
+
+def ulp(x: Any) -> Any:
+    if not math.isfinite(x):
+        return detach(abs(x))
+    spacing = 0.0 if x == 0 else math.ldexp(1.0, math.frexp(x)[1] - significand_bits(x))
+    return max(spacing, math.nextafter(0.0, 1.0))
+
+
+def sign(x: Any) -> Any:
+    return 1 if x > 0 else -1 if x < 0 else detach(x - x)
+
+
+def dist(p: Any, q: Any) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    total = 0.0
+    for i in range(len(p)):
+        total = math.hypot(total, p[i] - q[i])
+    return total
+
+
+def prod(x: Any) -> Any:
+    total = 1
+    for i in range(len(x)):
+        total *= x[i]
+    return total

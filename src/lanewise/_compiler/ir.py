@@ -1,0 +1,327 @@
+"""The typed loop IR: structured, in single-assignment form, for one item.
+
+There are no jumps. The front end turns `break`, `continue` and `return` into flags, so lanes,
+derivatives and CUDA meet only `If` and `Loop`. A failed `Check` or `Bound` ends the item.
+
+Operations of `Compute`; operands have the result's type unless noted:
+
+    add sub mul neg abs      integers wrap
+    sum                      a floating add that may be fused with a product in its second operand
+    div                      floating
+    floordiv mod             integer, rounding down; the divisor is not 0; INT_MIN // -1 wraps
+    min max                  integer
+    and or xor not           bool or integer, bit by bit
+    shl shr                  integer, by 0 to 63; shr keeps the sign
+    lt le eq ne              two operands of one type, to bool; only ne holds for NaN
+    select                   (bool, a, b)
+    convert                  from any type; to bool is `!= 0`; a float to an integer is in range
+    scale                    (t, p): t * p, but 0 where t is 0 even if p is not finite
+    detach                   the operand, with no derivative
+    minimum maximum          floating; NaN if either is
+    ldexp exponent           (float, integer) to float; frexp's exponent, as an integer
+    add_pair_products from_int_bits   see `primitives`; for the search's screen, on a CPU only
+    UNARY_MATH BINARY_MATH   as in C's <math.h>
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lanewise._compiler.failure import Failure
+
+BOOL, INT, F32, F64 = "bool", "int64", "float32", "float64"
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+
+UNARY_MATH = frozenset({
+    "sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan",
+    "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc",
+    "tgamma", "lgamma", "floor", "ceil", "trunc", "rint",
+})  # fmt: skip
+BINARY_MATH = frozenset({"pow", "atan2", "hypot", "fmod", "remainder", "copysign", "nextafter"})
+COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+
+_serials = itertools.count()
+
+
+def is_float(type_: str) -> bool:
+    return type_ in (F32, F64)
+
+
+class Value:
+    """A scalar. A plain `Value` is a parameter, or is defined by the `If` or `Loop` that lists it.
+
+    An integer lies in [low, high]. `name` is a hint for readers: never trusted, never unique.
+    """
+
+    __slots__ = ("high", "low", "name", "serial", "type")
+
+    def __init__(self, type_: str, name: str = "", low: int = INT_MIN, high: int = INT_MAX) -> None:
+        self.type = type_
+        self.name = name
+        self.low = low
+        self.high = high
+        self.serial = next(_serials)
+
+
+class Const(Value):
+    """A literal. A floating one keeps all its digits until it is lowered."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any, type_: str) -> None:
+        super().__init__(type_)
+        self.value: Any = {BOOL: bool, INT: int}.get(type_, float)(value)
+        if type_ == INT:
+            self.low = self.high = self.value = (self.value - INT_MIN) % 2**64 + INT_MIN
+
+
+class Undefined(Const):
+    """A zero that stands where no value is ever read."""
+
+    __slots__ = ()
+
+    def __init__(self, type_: str) -> None:
+        super().__init__(0, type_)
+
+
+class Index(Value):
+    """A loop's counter, from 0 up to `count`."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, count: Value | None, name: str = "") -> None:
+        super().__init__(INT, name, 0, INT_MAX - 1 if count is None else max(count.high - 1, 0))
+        self.count = count
+
+
+class Compute(Value):
+    __slots__ = ("args", "op")
+
+    def __init__(self, op: str, args: tuple[Value, ...], type_: str) -> None:
+        super().__init__(type_)
+        self.op = op
+        self.args = args
+
+
+@dataclass(eq=False)
+class Array:
+    """One item's array. Elements are kept as `dtype`, and loaded and stored as `type`.
+
+    Outputs start as zeros, until `passes.outputs.settle` makes that explicit. Of a `complete`
+    output, each cell gets exactly one plain store and is never read. A `summed` output is shared
+    between items, and is only added to.
+    """
+
+    name: str
+    role: Literal["input", "output", "scratch"]
+    type: str
+    dtype: str
+    shape: tuple[Value, ...]
+    complete: bool = False
+    summed: bool = False
+
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size.value for size in self.shape if isinstance(size, Const))
+        return sizes if len(sizes) == len(self.shape) else None
+
+    def fixed_size(self) -> int | None:
+        shape = self.fixed_shape()
+        return None if shape is None else math.prod(shape)
+
+
+class Load(Value):
+    """Reads one cell. The indices are in range."""
+
+    __slots__ = ("array", "indices")
+
+    def __init__(self, array: Array, indices: tuple[Value, ...]) -> None:
+        super().__init__(array.type)
+        self.array = array
+        self.indices = indices
+
+
+class Bound(Value):
+    """`index`, counted from the end if negative. Fails, with both, unless it lies within `size`."""
+
+    __slots__ = ("failure", "index", "size")
+
+    def __init__(self, index: Value, size: Value, failure: Failure) -> None:
+        super().__init__(INT, index.name, 0, max(size.high - 1, 0))
+        self.index = index
+        self.size = size
+        self.failure = failure
+
+
+@dataclass(eq=False)
+class Slot:
+    """Ties a `Push` to the `Pop` that takes its values back. `tape` numbers the stack."""
+
+    type: str
+    tape: int
+
+
+class Pop(Value):
+    __slots__ = ("slot",)
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot.type)
+        self.slot = slot
+
+
+@dataclass(eq=False, slots=True)
+class Push:
+    slot: Slot
+    value: Value
+
+
+StoreMode = Literal["set", "add", "sum"]
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    """Writes one cell, or adds to it by the operation `mode`. The indices are in range."""
+
+    array: Array
+    indices: tuple[Value, ...]
+    value: Value
+    mode: StoreMode = "set"
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """Fails unless `condition` holds, and sends `payload` back for the message."""
+
+    condition: Value
+    failure: Failure
+    payload: tuple[Value, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Alloc:
+    """Makes a scratch array, with unset cells, that lives to the end of the block."""
+
+    array: Array
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    statements: list[Statement] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Value
+    then: Block
+    orelse: Block
+    results: list[Value]
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Runs `body` for each `index` below `index.count`, which may be negative or absent.
+
+    `carried` start as `inits`, take the body's yields after each pass and end as `results`. The
+    loop also stops once `carried[alive]` is false. A `reverse` loop counts down, and has a count
+    and no `alive`. The passes of a `parallel` loop are independent, but for adding to shared cells.
+    """
+
+    index: Index
+    carried: list[Value]
+    inits: list[Value]
+    body: Block
+    results: list[Value]
+    alive: int | None = None
+    reverse: bool = False
+    parallel: bool = False
+
+
+Statement = Compute | Load | Bound | Pop | Push | Store | Check | Alloc | If | Loop
+
+
+@dataclass(eq=False)
+class Program:
+    """`sizes` (integers) and `floats` (the floating options) are given at run time, by name.
+
+    The shapes of inputs and outputs hold only constants and members of `sizes`.
+    """
+
+    name: str
+    inputs: list[Array]
+    outputs: list[Array]
+    sizes: dict[str, Value]
+    floats: dict[str, Value]
+    body: Block
+
+    @property
+    def arrays(self) -> list[Array]:
+        return self.inputs + self.outputs
+
+
+TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
+
+
+def integer(value: int) -> Const:
+    return Const(value, INT)
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.orelse
+    return (statement.body,) if isinstance(statement, Loop) else ()
+
+
+def walk(*statements: Statement) -> Iterator[Statement]:
+    """The statements and all that they contain, in order."""
+    pending = list(reversed(statements))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for block in reversed(blocks_of(statement)):
+            pending.extend(reversed(block.statements))
+
+
+def operands(statement: Statement) -> tuple[Value, ...]:
+    """The values that a statement reads itself, its blocks' yields among them."""
+    if isinstance(statement, Compute):
+        return statement.args
+    if isinstance(statement, Load):
+        return statement.indices
+    if isinstance(statement, Store):
+        return (*statement.indices, statement.value)
+    if isinstance(statement, Bound):
+        return statement.index, statement.size
+    if isinstance(statement, Check):
+        return (statement.condition, *statement.payload)
+    if isinstance(statement, If):
+        return (statement.condition, *statement.then.yields, *statement.orelse.yields)
+    if isinstance(statement, Loop):
+        count = statement.index.count
+        return (*([] if count is None else [count]), *statement.inits, *statement.body.yields)
+    if isinstance(statement, Alloc):
+        return statement.array.shape
+    return (statement.value,) if isinstance(statement, Push) else ()
+
+
+def definitions(statement: Statement) -> tuple[Value, ...]:
+    """The values that a statement defines itself."""
+    if isinstance(statement, Value):
+        return (statement,)
+    if isinstance(statement, Loop):
+        return (statement.index, *statement.carried, *statement.results)
+    return tuple(statement.results) if isinstance(statement, If) else ()
+
+
+def merges(statement: Statement) -> Iterator[tuple[Value, tuple[Value, Value]]]:
+    """Each value that an `If` or a `Loop` passes on, with the two that it may come from."""
+    if isinstance(statement, If):
+        sources = zip(statement.then.yields, statement.orelse.yields, strict=True)
+        yield from zip(statement.results, sources, strict=True)
+    elif isinstance(statement, Loop):
+        for merged in (statement.carried, statement.results):
+            sources = zip(statement.inits, statement.body.yields, strict=True)
+            yield from zip(merged, sources, strict=True)

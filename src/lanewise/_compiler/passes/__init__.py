@@ -1,0 +1,1 @@
+"""Rewrites that keep a program's meaning and make it faster or simpler to lower."""

@@ -1,0 +1,73 @@
+"""Makes explicit what outputs promise: zeros to start with, full precision, and shared sums."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise._compiler import ir
+from lanewise._compiler.folding import identity
+from lanewise._compiler.ir import Array, Block, Program, Value
+from lanewise._compiler.rewriter import Rewriter
+
+
+def uses_of(array: Array, *statements: ir.Statement) -> set[str]:
+    """Which of "load", "set" and "add" the statements do to `array`."""
+    return {
+        "load" if isinstance(node, ir.Load) else "set" if node.mode == "set" else "add"
+        for node in ir.walk(*statements)
+        if isinstance(node, ir.Load | ir.Store) and node.array is array
+    }
+
+
+def is_complete(array: Array, body: Block) -> bool:
+    """Whether each cell is stored exactly once, and never read."""
+    return array.complete or _covers(array, body, {})
+
+
+def _covers(array: Array, block: Block, counters: dict[Value, Value]) -> bool:
+    touching = [node for node in block.statements if uses_of(array, node)]
+    node = touching[0] if len(touching) == 1 else None
+    if isinstance(node, ir.If):
+        return _covers(array, node.then, counters) and _covers(array, node.orelse, counters)
+    if isinstance(node, ir.Loop) and node.alive is None and node.index.count is not None:
+        return _covers(array, node.body, {**counters, node.index: node.index.count})
+    if not isinstance(node, ir.Store) or node.mode != "set":
+        return False
+    return len(counters) == len(set(node.indices)) == len(array.shape) and all(
+        index in counters and identity(counters[index]) == identity(size)
+        for index, size in zip(node.indices, array.shape, strict=True)
+    )
+
+
+def settle(program: Program, summed: Sequence[bool]) -> Program:
+    """After this, an output starts unset, unless it is `summed`, and a narrow one is never read."""
+    settler = _Settler()
+    builder, shadows, finals = settler.builder, [], []
+    for array, is_summed in zip(program.outputs, summed, strict=True):
+        uses = uses_of(array, *program.body.statements)
+        complete = is_complete(array, program.body)
+        final = replace(array, complete=complete and not is_summed, summed=is_summed)
+        if is_summed:
+            final.dtype = array.type
+            direct = complete or uses <= {"add"}
+        else:
+            direct = array.dtype == array.type or uses <= {"set"}
+        settler.arrays[array] = (
+            final if direct else builder.scratch(array.name, array.type, array.shape)
+        )
+        if not direct:
+            shadows.append((settler.array(array), final))
+        if not direct or not (complete or is_summed):
+            builder.fill(settler.array(array))
+        finals.append(final)
+    settler.block(program.body)
+    for shadow, final in shadows:
+        builder.copy(shadow, final, "add" if final.summed else "set")
+    return replace(settler.finish(program), outputs=finals)
+
+
+class _Settler(Rewriter):
+    def store(self, old: ir.Store) -> None:
+        adds = old.mode == "set" and self.array(old.array).summed
+        super().store(replace(old, mode="add") if adds else old)

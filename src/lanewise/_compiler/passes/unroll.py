@@ -1,0 +1,68 @@
+"""Bakes sizes into a program, and unrolls the short loops that result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from lanewise._compiler import ir
+from lanewise._compiler.cost import Cost
+from lanewise._compiler.ir import INT, Const, Program, Value
+from lanewise._compiler.rewriter import Rewriter
+
+_MAX_COUNT = 16
+_MAX_NEST_STEPS = 4500
+_MAX_TOTAL_STEPS = 6000
+
+SizeRanges = Mapping[str, tuple[int, int]]
+
+
+def specialize(program: Program, sizes: SizeRanges) -> Program:
+    """The program for sizes that lie in these ranges. A range of one value bakes it in."""
+    unroller, remaining = _Unroller(), {}
+    for name, old in program.sizes.items():
+        low, high = sizes[name]
+        if low == high:
+            unroller.values[old] = ir.integer(low)
+        else:
+            unroller.values[old] = remaining[name] = Value(INT, name, low, high)
+    for array in program.arrays:
+        unroller.arrays[array] = replace(array, shape=tuple(unroller.each(array.shape)))
+    return replace(unroller.rewrite(program), sizes=remaining)
+
+
+class _Unroller(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.budget = _MAX_TOTAL_STEPS
+        self.paid = False
+
+    def loop(self, old: ir.Loop) -> None:
+        count = None if old.index.count is None else self.value(old.index.count)
+        if not isinstance(count, Const) or old.alive is not None or not self.affords(old, count):
+            super().loop(old)
+            return
+        state, passes = self.each(old.inits), range(count.value)
+        paid = self.paid
+        self.paid |= count.value > 1
+        for index in reversed(passes) if old.reverse else passes:
+            self.bind([old.index, *old.carried], [ir.integer(index), *state])
+            state = self.block(old.body)
+        self.paid = paid
+        self.bind(old.results, state)
+
+    def affords(self, loop: ir.Loop, count: Const) -> bool:
+        if count.value > _MAX_COUNT:
+            return False
+        if count.value <= 1 or self.paid:
+            return True
+        known = {
+            old: new.value
+            for old, new in self.values.items()
+            if isinstance(new, Const) and new.type == INT
+        }
+        steps = Cost([loop])(known, unknown=_MAX_NEST_STEPS)
+        if steps > min(self.budget, _MAX_NEST_STEPS):
+            return False
+        self.budget -= steps
+        return True

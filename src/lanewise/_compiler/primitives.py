@@ -1,0 +1,47 @@
+"""Functions that mean something special in a kernel, and also run as ordinary Python."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+def grid(*sizes: int) -> Iterable[Any]:
+    """Visit every index of `sizes`, promising that the iterations are independent.
+
+    In a kernel, this lets one large item use every core or GPU thread. `+=` into a shared cell is
+    still right. One size gives integers, and several give tuples.
+
+    >>> import lanewise as lw
+    >>> list(lw.grid(2, 2))
+    [(0, 0), (0, 1), (1, 0), (1, 1)]
+    """
+    if not sizes:
+        raise TypeError("grid: expected at least one size, got none")
+    return range(sizes[0]) if len(sizes) == 1 else itertools.product(*map(range, sizes))
+
+
+def detach(x: Any) -> Any:
+    """`x`, which derivatives treat as a constant."""
+    return x
+
+
+def significand_bits(x: Any) -> int:
+    """24 or 53, by the floating type of `x`; a constant in compiled code."""
+    return 24 if isinstance(x, np.float32) else 53
+
+
+def add_pair_products(total: Any, a: Any, b: Any) -> Any:
+    """Three float32s, as bits: an int32, plus the dot product of two pairs of int16s."""
+    halves = (np.array([x], np.float32).view(np.int16).astype(np.int64) for x in (a, b))
+    wide = np.array([total], np.float32).view(np.int32) + np.dot(*halves)
+    return wide.astype(np.int32).view(np.float32)[0]
+
+
+def from_int_bits(total: Any) -> Any:
+    """The int32 whose bits a float32 holds, as a float32."""
+    return np.float32(np.array([total], np.float32).view(np.int32)[0])
+
+
+PRIMITIVES = (grid, detach, significand_bits, add_pair_products, from_int_bits)

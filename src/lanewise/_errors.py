@@ -1,0 +1,66 @@
+"""The exception types that lanewise adds to Python's and NumPy's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_POSITIONS_SHOWN = 8
+
+
+class KernelError(TypeError):
+    """A kernel uses something that lanewise cannot compile.
+
+    The message gives the file, the line, its text and what to write instead.
+
+    >>> import lanewise as lw
+    >>> @lw.kernel("(n)->()")
+    ... def first(x):
+    ...     return [x[0]]
+    >>> try:
+    ...     first([1.0, 2.0])
+    ... except lw.KernelError as error:
+    ...     print(str(error).splitlines()[-1].strip())
+    return [x[0]]
+    """
+
+    __module__ = "lanewise"
+
+
+class SingularMatrixError(np.linalg.LinAlgError):
+    """A solve met singular matrices. `indices` lists their batch positions as tuples, in order.
+
+    >>> import lanewise as lw
+    >>> try:
+    ...     lw.solve_vectors([[[2, 0], [0, 2]], [[1, 2], [2, 4]]], [1, 1])
+    ... except lw.SingularMatrixError as error:
+    ...     print(error.indices)
+    [(1,)]
+    """
+
+    __module__ = "lanewise"
+
+    def __init__(self, function: str = "solve", indices: Iterable[tuple[int, ...]] = ()) -> None:
+        self._function = function
+        self.indices = [tuple(map(int, position)) for position in indices]
+        super().__init__(
+            f"{function}: {_describe(self.indices)}; pass singular='nan' or singular='zero' "
+            "to fill those answers and keep the rest"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._function, self.indices)
+
+
+def format_position(position: tuple[int, ...]) -> str:
+    return str(position[0]) if len(position) == 1 else str(position)
+
+
+def _describe(indices: list[tuple[int, ...]]) -> str:
+    if not indices or indices == [()]:
+        return "the matrix is singular"
+    shown = ", ".join(map(format_position, indices[:_POSITIONS_SHOWN]))
+    if len(indices) == 1:
+        return f"the matrix of item {shown} is singular"
+    more = ", ..." if len(indices) > _POSITIONS_SHOWN else ""
+    return f"{len(indices)} matrices are singular, those of items {shown}{more}"
