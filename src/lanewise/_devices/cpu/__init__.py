@@ -1,0 +1,1 @@
+"""Runs programs on the CPU: lowering to LLVM, lanes, threads and the disk cache."""

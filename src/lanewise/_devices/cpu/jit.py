@@ -1,0 +1,109 @@
+"""LLVM assembly to code that can be called, through llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from functools import cache
+from typing import Any
+
+from lanewise._devices.cpu import cache as disk
+from lanewise._devices.cpu.target import Target
+
+# entry(arguments, plan, start, stop, status); see `entry.py`.
+_PROTOTYPE = ctypes.CFUNCTYPE(
+    ctypes.c_int32,
+    ctypes.c_char_p,
+    ctypes.c_char_p,
+    ctypes.c_int64,
+    ctypes.c_int64,
+    ctypes.c_void_p,
+)
+# Part of the cache key: change it with the way that `_optimized` works.
+_PIPELINE = "1"
+
+# Held for every use of LLVM, and across a fork, so that no child starts from half a compile.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _lock.acquire(),
+        after_in_parent=lambda: _lock.release(),
+        after_in_child=lambda: globals().update(_lock=threading.RLock()),
+    )
+_library_numbers = itertools.count()
+_unused_libraries: list[Any] = []
+
+
+class Code:
+    """A loaded `entry` function, which stays in memory for as long as this object does."""
+
+    def __init__(self, library: Any) -> None:
+        self.address: int = library["entry"]
+        self.call = _PROTOTYPE(self.address)
+        # The collector may run on any thread at any time, so the unloading waits for the lock.
+        weakref.finalize(self, _unused_libraries.append, library).atexit = False
+
+
+def load(text: str, target: Target, vectorize: bool) -> Code:
+    with _lock:
+        llvm = _llvm()
+        while _unused_libraries:
+            _unused_libraries.pop().close()
+        key = disk.key_of(text, repr((target, vectorize, llvm.llvm_version_info)), _PIPELINE)
+        code = disk.read(key)
+        if code is None:
+            with _optimized(text, target, vectorize) as module:
+                code = _machine(target).emit_object(module)
+            disk.write(key, code)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        name = f"lanewise{next(_library_numbers)}"
+        return Code(builder.export_symbol("entry").link(_engine(), name))
+
+
+def assembly(text: str, target: Target, vectorize: bool) -> str:
+    with _lock, _optimized(text, target, vectorize) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _engine() -> Any:
+    return _llvm().create_lljit_compiler(suppress_errors=True)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm = _llvm()
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True
+    )
+
+
+def _optimized(text: str, target: Target, vectorize: bool) -> Any:
+    llvm, machine = _llvm(), _machine(target)
+    with llvm.create_pipeline_tuning_options(speed_level=3 if vectorize else 1) as options:
+        options.loop_vectorization = options.slp_vectorization = vectorize
+        options.loop_interleaving = options.loop_unrolling = vectorize
+        # A context of its own, because a shared one keeps every constant that it has seen.
+        header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        module = llvm.parse_assembly(header + text, llvm.create_context())
+        module.verify()
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            passes.close()
+    return module

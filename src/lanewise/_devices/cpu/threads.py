@@ -1,0 +1,189 @@
+"""The thread pool, and how one call's slices are shared out over it."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from lanewise._devices.cpu.runtime import CANCELLED, STATUS_WORDS, WATCHER
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+MAX_THREADS = 1024
+
+Status = ctypes.c_int64 * STATUS_WORDS
+# Runs one slice, by its number, and says whether it failed.
+Task = Callable[[int, Any], int]
+
+_count: int | None = None
+_pool: ThreadPoolExecutor | None = None
+# `limit` caps the threads of calls made from one thread, such as a Dask worker's.
+this_thread = threading.local()
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses.
+
+    The default is `LANEWISE_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process
+    may use.
+
+    >>> import lanewise as lw
+    >>> lw.get_num_threads() >= 1
+    True
+    """
+    global _count
+    if _count is None:
+        _count = min(_default_count(), MAX_THREADS)
+    return _count
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that one call uses. Results do not depend on it.
+
+    >>> import lanewise as lw
+    >>> before = lw.get_num_threads()
+    >>> lw.set_num_threads(1)
+    >>> lw.get_num_threads()
+    1
+    >>> lw.set_num_threads(before)
+    """
+    global _count
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"set_num_threads: expected n to be an integer, got {type(n).__name__}")
+    if not 1 <= n <= MAX_THREADS:
+        raise ValueError(f"set_num_threads: expected n from 1 to {MAX_THREADS}, got {n}")
+    _count = operator.index(n)
+
+
+def _default_count() -> int:
+    if own := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
+        if not own.isdecimal() or int(own) < 1:
+            raise ValueError(f"expected LANEWISE_NUM_THREADS to be 1 or more, got {own!r}")
+        return int(own)
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if shared.isdecimal() and int(shared) >= 1:
+        return int(shared)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as container:
+        quota, period = map(int, container.read().split())
+        return min(cores or 1, -(-quota // period))
+    return cores or 1
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
+
+
+def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None]) -> None:
+    """Run `work(0)` here, and offer `work(1)` and on to the pool. None outlives this call."""
+    global _pool
+    if _pool is None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        _pool = ThreadPoolExecutor(MAX_THREADS, "lanewise")
+    futures: list[Future[None]] = []
+    try:
+        # At shutdown, or with no thread to be had, this thread does it all.
+        with suppress(RuntimeError):
+            futures.extend(_pool.submit(work, number) for number in range(1, count))
+        work(0)
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    except BaseException:
+        cancel()
+        # The workers hold raw addresses, so even a second Ctrl-C must wait for them.
+        while not all(future.cancel() or future.done() for future in futures):
+            with suppress(BaseException):
+                next(future for future in futures if not future.done()).exception()
+        raise
+
+
+Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]
+
+
+def run_slices(task: Task, slices: int, polls: bool, team: Team = in_pool) -> Any:
+    """Run every slice. Gives the status of the lowest that failed, or None."""
+    count = min(get_num_threads(), getattr(this_thread, "limit", MAX_THREADS), slices)
+    # Each thread starts on its own stretch of memory, then takes from the far end of the others'.
+    queues = [deque(range(slices * k // count, slices * (k + 1) // count)) for k in range(count)]
+    running: dict[int, Any] = {}
+    failures: dict[int, Any] = {}
+    end = slices
+
+    def stop_after(last: int) -> None:
+        nonlocal end
+        end = min(end, last)
+        for number, status in list(running.items()):
+            if number > last:
+                status[CANCELLED] = 1
+
+    def work(worker: int) -> None:
+        for turn in range(count):
+            queue = queues[(worker + turn) % count]
+            while end >= 0:
+                try:
+                    number = queue.pop() if turn else queue.popleft()
+                except IndexError:
+                    break
+                status = running[number] = new_status(polls)
+                if number < end and task(number, status):
+                    failures[number] = status
+                    stop_after(number)
+                    raise_interruption()
+                del running[number]
+
+    if count == 1:
+        work(0)
+    else:
+        team(work, count, lambda: stop_after(-1))
+    return failures[min(failures)] if failures else None
+
+
+# Signal handlers run only when the main thread runs Python. During a long item, compiled code calls
+# into this generator; unlike a function, it is inside its `try` from the first instruction.
+_interruptions: list[BaseException] = []
+
+
+def _watch() -> Generator[int, None, None]:
+    while True:
+        try:
+            while True:
+                yield len(_interruptions)
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            _interruptions.append(error)
+
+
+_watching = _watch()
+next(_watching)
+_watcher = ctypes.CFUNCTYPE(ctypes.c_int32)(_watching.__next__)
+_WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value
+
+
+def new_status(polls: bool) -> Any:
+    status = Status()
+    if polls and threading.current_thread() is threading.main_thread():
+        status[WATCHER] = _WATCHER_ADDRESS
+    return status
+
+
+def raise_interruption() -> None:
+    """Raise what a signal handler raised while compiled code was running on this thread."""
+    if _interruptions and threading.current_thread() is threading.main_thread():
+        error = _interruptions[0]
+        _interruptions.clear()
+        raise error

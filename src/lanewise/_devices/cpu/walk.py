@@ -1,0 +1,108 @@
+"""The order in which a batch is visited, and its slices. Both follow from the shapes alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise._devices.job import Layout
+
+# A step is about a third of a nanosecond in vector code, and a hand-off to a thread 30 us.
+MIN_SLICE_STEPS = 200_000
+_MAX_SLICE_STEPS = 8_000_000
+_WANTED_SLICES = 32
+_MAX_SLICES = 2**16
+_SHORT_ROW = 16
+_TILE = 256
+_MAX_PRIVATE_BYTES = 16 * 2**20
+
+
+class Axis(NamedTuple):
+    """`strides` has one for each array."""
+
+    length: int
+    strides: tuple[int, ...]
+
+
+class Walk(NamedTuple):
+    """Axes, outermost first, from `offsets` bytes into each array. Slices hold whole `unit`s."""
+
+    axes: list[Axis]
+    offsets: tuple[int, ...]
+    slices: int
+    unit: int = 1
+
+    def cuts(self, lanes: int) -> list[int]:
+        """The items at which slices start and end."""
+        items = math.prod(axis.length for axis in self.axes)
+        unit = self.unit if self.unit > 1 else max(lanes, 1)
+        units = -(-items // unit)
+        count = min(self.slices, units)
+        return [min(units * k // count * unit, items) for k in range(count + 1)]
+
+
+def axes_of(batch: Sequence[int], layouts: Sequence[Layout]) -> list[Axis]:
+    return [
+        Axis(length, tuple(layout.batch[axis] for layout in layouts))
+        for axis, length in enumerate(batch)
+        if length != 1
+    ] or [Axis(1, (0,) * len(layouts))]
+
+
+def merge(axes: Sequence[Axis]) -> list[Axis]:
+    merged = [axes[0]]
+    for axis in axes[1:]:
+        if merged[-1].strides == tuple(axis.length * stride for stride in axis.strides):
+            merged[-1] = Axis(merged[-1].length * axis.length, axis.strides)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Walk:
+    work = math.prod(axis.length for axis in axes) * steps
+    slice_steps = min(max(work // _WANTED_SLICES, MIN_SLICE_STEPS), _MAX_SLICE_STEPS)
+    slices = min(max(work // slice_steps, 1), _MAX_SLICES)
+    return Walk(merge(axes), offsets or (0,) * len(axes[0].strides), slices)
+
+
+def fastest(axes: Sequence[Axis], steps: int) -> list[Walk]:
+    """Follow the last array through memory, but keep rows long enough to fill vectors."""
+    axes = merge(sorted(axes, key=lambda axis: -abs(axis.strides[-1])))
+    if axes[-1].length >= _SHORT_ROW:
+        return [in_order(axes, steps)]
+    long = next((a for a in reversed(axes) if a.length >= 4 * axes[-1].length), None)
+    if long is None:
+        return [in_order(axes, steps)]
+    place = next(k for k, axis in enumerate(axes) if axis is long)
+    outer, inner = axes[:place], axes[place + 1 :]
+    # In tiles, so that the repeated passes over the long axis find their data in the cache.
+    tiles, rest = divmod(long.length, _TILE)
+    walks = []
+    if tiles:
+        tile = Axis(tiles, tuple(_TILE * stride for stride in long.strides))
+        walks.append(in_order([*outer, tile, *inner, Axis(_TILE, long.strides)], steps))
+    if rest:
+        skipped = tuple(tiles * _TILE * stride for stride in long.strides)
+        walks.append(in_order([*outer, *inner, Axis(rest, long.strides)], steps, skipped))
+    return walks
+
+
+def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Walk:
+    """Cut along one axis. `sums` gives the bytes of each array that items add into together.
+
+    Slices need a copy each of the sums that have no extent along that axis.
+    """
+    axes = merge(axes)
+    items = math.prod(axis.length for axis in axes)
+    wanted = min(max(items * steps // MIN_SLICE_STEPS, 1), _WANTED_SLICES)
+
+    def slices(axis: Axis) -> int:
+        private = sum(size for number, size in sums.items() if axis.strides[number] == 0)
+        return max(min(wanted, axis.length, _MAX_PRIVATE_BYTES // max(private, 1)), 1)
+
+    place = max(range(len(axes)), key=lambda k: slices(axes[k]))
+    cut = axes[place]
+    order = [cut, *axes[:place], *axes[place + 1 :]]
+    return Walk(order, (0,) * len(cut.strides), slices(cut), items // cut.length)

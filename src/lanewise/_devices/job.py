@@ -1,0 +1,67 @@
+"""What a device is asked to run, and what it gives back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise._compiler import ir
+from lanewise._compiler.failure import Failure
+from lanewise._compiler.ir import Program
+from lanewise._errors import format_position
+from lanewise._signature import MAX_SIZE
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie. Strides are in bytes, and 0 along an axis that it lacks."""
+
+    dtype: str
+    batch: tuple[int, ...]
+    core: tuple[int, ...]
+    swapped: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call, but for its addresses and floating options.
+
+    `layouts` are those of the inputs, then the outputs. A `summed` output has stride 0 along some
+    batch axes, is contiguous, has its value type as its dtype, and is to hold the sum over them.
+    `steps` is a rough cost of one item. `schedule` is the operator's own choice, if it has one.
+    """
+
+    name: str
+    program: Program
+    batch: tuple[int, ...]
+    sizes: dict[str, int]
+    layouts: tuple[Layout, ...]
+    summed: tuple[bool, ...]
+    steps: int
+    schedule: str | None = None
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether `steps` can be trusted: no loop's length depends freely on the data."""
+        nodes = ir.walk(*self.program.body.statements)
+        return all(node.index.high < MAX_SIZE for node in nodes if isinstance(node, ir.Loop))
+
+    def core_shapes(self) -> list[tuple[int, ...]]:
+        known = {value: self.sizes[name] for name, value in self.program.sizes.items()}
+        return [
+            tuple(known.get(size, size.high) for size in array.shape)
+            for array in self.program.arrays
+        ]
+
+
+def item_error(job: Job, failure: Failure, payload: Sequence[Any], item: int) -> BaseException:
+    """The exception for a check that failed in `item`, counted through the batch in C order."""
+    position = tuple(int(index) for index in np.unravel_index(item, job.batch))
+    return failure.exception(job.name, payload, format_position(position) if position else "")
