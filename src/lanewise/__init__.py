@@ -1,0 +1,43 @@
+"""Write the loop for one item; run it across SIMD lanes, cores, CUDA threads and Dask workers."""
+
+from lanewise._compiler.primitives import grid
+from lanewise._devices.cpu.threads import get_num_threads, set_num_threads
+from lanewise._errors import KernelError, SingularMatrixError
+from lanewise._kernel import Kernel, kernel
+from lanewise._ops.elementwise import add, divide, multiply, subtract
+from lanewise._ops.geometry import cross, length, normalize, vecdot
+from lanewise._ops.gram import gram_triangle
+from lanewise._ops.linear import matmul, transform, transform_points
+from lanewise._ops.similarity import cosine_similarity, paired_cosine
+from lanewise._ops.solve import solve, solve_vectors
+from lanewise._ops.triangle import pack_triangle, unpack_triangle
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Kernel",
+    "KernelError",
+    "SingularMatrixError",
+    "add",
+    "cosine_similarity",
+    "cross",
+    "divide",
+    "get_num_threads",
+    "gram_triangle",
+    "grid",
+    "kernel",
+    "length",
+    "matmul",
+    "multiply",
+    "normalize",
+    "pack_triangle",
+    "paired_cosine",
+    "set_num_threads",
+    "solve",
+    "solve_vectors",
+    "subtract",
+    "transform",
+    "transform_points",
+    "unpack_triangle",
+    "vecdot",
+]

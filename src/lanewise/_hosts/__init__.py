@@ -1,0 +1,62 @@
+"""Who owns the arrays of a call. No array library but NumPy is imported until its arrays are seen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise._hosts.base import Host
+from lanewise._hosts.numpy import NUMPY
+from lanewise._operator import Callee, Options
+
+_NEUTRAL = (bool, int, float, complex, list, tuple, range, np.generic, type(None))
+_LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
+_OWNERS = {("torch", "Tensor"): "torch", ("cupy", "ndarray"): "cupy", ("dask", "Array"): "dask"}
+
+
+def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
+    """The one call path."""
+    operands = inputs if out is None else (*inputs, *(out if type(out) is tuple else (out,)))
+    return host_of(callee.name, operands).call(callee, inputs, out, options)
+
+
+def host_of(function: str, operands: Sequence[Any]) -> Host:
+    for operand in operands:
+        if type(operand) is not np.ndarray:
+            break
+    else:
+        return NUMPY
+    libraries = {
+        _library_of(type(operand)) for operand in operands if not isinstance(operand, _NEUTRAL)
+    }
+    if "dask" in libraries:
+        libraries.discard("numpy")
+    if len(libraries) > 1:
+        found = " and ".join(sorted(_LABELS[library] for library in libraries))
+        raise TypeError(
+            f"{function}: expected arrays of one library, got {found}; convert one side yourself, "
+            "for instance with torch.as_tensor or cupy.asarray"
+        )
+    if "torch" in libraries:
+        from lanewise._hosts.torch import TORCH
+
+        return TORCH
+    if "cupy" in libraries:
+        from lanewise._hosts.cupy import CUPY
+
+        return CUPY
+    if "dask" in libraries:
+        from lanewise._hosts.dask import DASK
+
+        return DASK
+    return NUMPY
+
+
+def _library_of(kind: type) -> str:
+    for base in kind.__mro__:
+        owner = _OWNERS.get((base.__module__.partition(".")[0], base.__name__))
+        if owner is not None:
+            return owner
+    return "numpy"

@@ -1,0 +1,125 @@
+"""What every array library provides, and the way from its arrays to a running operator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._bounded import remember
+from lanewise._dtypes import FLOATS, ITEMSIZE
+from lanewise._hosts import outs
+from lanewise._hosts.library import Library
+from lanewise._hosts.plan import Plan
+from lanewise._operator import Call, Callee, Operator, Options, Summed
+
+_MAX_PLANS = 256
+SCALARS = (bool, int, float, complex)
+
+
+class Host(Library, ABC):
+    # Whether its arrays are graphs of blocks, which are computed later and elsewhere.
+    is_lazy = False
+
+    @abstractmethod
+    def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
+        """The operands as this library's arrays on one device. Python's scalars stay as they are."""
+
+    def matmul(self, a: Any, b: Any, out: Any) -> Any:
+        """By the library's BLAS, into `out` or a new array. All three have one floating type."""
+        return self.xp.matmul(a, b, out=out)
+
+    @abstractmethod
+    def solve(self, a: Any, b: Any) -> Any:
+        """(..., n, n) and (..., n, k), by the library's LAPACK. None if any matrix is singular."""
+
+    def to_numpy(self, array: Any) -> Any:
+        """A copy or view on the CPU, for the uncompiled loop. bfloat16 becomes float32."""
+        return array
+
+    def from_numpy(self, array: Any, like: Any) -> Any:
+        return array if array.ndim else array[()]
+
+    def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
+        """A call from outside: any operands in, and the result as the user expects it."""
+        operator = callee.current()
+        return self.run(operator, self.arrays_for(operator, inputs), out, options)
+
+    def invoke(
+        self,
+        operator: Operator,
+        inputs: Sequence[Any],
+        options: Options,
+        dtype: str,
+        summed: Summed = (),
+    ) -> Any:
+        """A call from a derivative rule, which may itself be differentiated."""
+        return self.run(operator, inputs, None, options, dtype, summed)
+
+    def arrays_for(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+        operator.check_count(inputs)
+        names = operator.parameters.inputs
+        operands = self.adopt(operator.name, names, inputs)
+        if not any(type(operand) in SCALARS for operand in operands):
+            return operands
+        dtype = self.dtype_for(operator, operands)
+        arrays = list(operands)
+        for k, operand in enumerate(operands):
+            if type(operand) in SCALARS:
+                keeps_kind = operator.traits.promotes == "floats" and type(operand) is not float
+                own = {bool: "bool", int: "int64", complex: "complex128"} if keeps_kind else {}
+                try:
+                    arrays[k] = self.scalar(operand, own.get(type(operand), dtype), operands)
+                except OverflowError:
+                    raise OverflowError(
+                        f"{operator.name}: expected {names[k]} to fit in {own.get(int, dtype)}, "
+                        f"got {operand}; convert the other inputs to a wider type"
+                    ) from None
+        return arrays
+
+    def dtype_for(self, operator: Operator, operands: Sequence[Any]) -> str:
+        """The type that the inputs are promoted to."""
+        promotes = operator.traits.promotes
+        voters = [x for k, x in enumerate(operands) if k not in operator.traits.indices]
+        if promotes == "floats":
+            voters = [x for x in voters if type(x) not in SCALARS and self.dtype_of(x) in FLOATS]
+        try:
+            dtype = self.promote(voters) if voters else self.default_float()
+        except (TypeError, RuntimeError):
+            found = " and ".join(
+                type(x).__name__ if type(x) in SCALARS else self.dtype_of(x) for x in voters
+            )
+            raise TypeError(
+                f"{operator.name}: expected numbers that {self.label} can promote to one type, "
+                f"got {found}; convert them first"
+            ) from None
+        is_whole = dtype in ITEMSIZE and dtype not in FLOATS
+        return self.default_float() if promotes == "fractional" and is_whole else dtype
+
+    def run(
+        self,
+        operator: Operator,
+        inputs: Sequence[Any],
+        out: Any,
+        options: Options,
+        dtype: str | None = None,
+        summed: Summed = (),
+    ) -> Any:
+        """Run on plain arrays. Gives one array, or a tuple of several."""
+        targets = None if out is None else outs.as_tuple(self, operator, out)
+        key: Any = self.describe(inputs if targets is None else [*inputs, *targets])
+        if options or dtype or summed:
+            marks = [(n, type(v), isinstance(v, float) or v) for n, v in options.items()]
+            key = (key, tuple(marks), dtype, summed)
+        try:
+            plan = operator.plans.get(key)
+        except TypeError:
+            operator.bind(options)
+            raise
+        if plan is None:
+            call = Call(
+                self, inputs, operator.bind(options), dtype or self.dtype_for(operator, inputs)
+            )
+            plan = remember(operator.plans, key, Plan(operator, call, targets, summed), _MAX_PLANS)
+        results = plan.run(inputs, targets, options)
+        return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,143 @@
+"""NumPy arrays, and whatever `np.asarray` reads."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise._devices.job import Job
+from lanewise._hosts.base import SCALARS, Host
+from lanewise._hosts.library import Runner
+from lanewise._operator import Callee, Options
+
+# An array's first field is its data pointer; NumPy's C interface fixes that. Reading it there is
+# several times faster than `array.ctypes.data`, and a call's overhead is mostly such reads.
+_DATA_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+class NumpyHost(Host):
+    label = "NumPy"
+    array_type = np.ndarray
+    xp = np
+
+    def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
+        operator = callee.current()
+        if len(inputs) != len(operator.signature.inputs):
+            operator.check_count(inputs)
+        for operand in inputs:
+            if type(operand) is not np.ndarray:
+                inputs = self.arrays_for(operator, inputs)
+                break
+        result = self.run(operator, inputs, out, options)
+        if out is not None:
+            return result
+        if type(result) is tuple:
+            return tuple(array if array.ndim else array[()] for array in result)
+        return result[()] if getattr(result, "ndim", 1) == 0 else result
+
+    def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
+        return [
+            x if type(x) is np.ndarray or type(x) in SCALARS else as_numpy(function, name, x)
+            for name, x in zip(names, operands, strict=True)
+        ]
+
+    def describe(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([(array.shape, array.strides, array.dtype) for array in arrays])
+
+    def dtype_of(self, array: Any) -> str:
+        return _name(array.dtype)
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.strides)
+
+    def address(self, array: Any) -> int:
+        return _word_at(id(array) + _DATA_FIELD).value
+
+    def promote(self, operands: Sequence[Any]) -> str:
+        return _name(np.result_type(*(x if type(x) in SCALARS else x.dtype for x in operands)))
+
+    def can_cast(self, dtype: str, out: Any) -> bool:
+        return out.dtype.kind in "biufcOmM" and bool(np.can_cast(dtype, out.dtype, "same_kind"))
+
+    def scalar(self, value: Any, dtype: str, beside: Sequence[Any]) -> Any:
+        with np.errstate(over="ignore"):
+            return np.asarray(value, None if "time" in dtype else dtype)
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, like: Any) -> Callable[[], Any]:
+        return partial(np.empty, shape, np.dtype(dtype))
+
+    def astype(self, array: Any, dtype: str) -> Any:
+        return array.astype(dtype, copy=False)
+
+    def assign(self, out: Any, result: Any) -> None:
+        with np.errstate(all="ignore"):
+            out[...] = result
+
+    def matmul(self, a: Any, b: Any, out: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return np.matmul(a, b, out=out)
+
+    def solve(self, a: Any, b: Any) -> Any:
+        try:
+            return np.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            return None
+
+    def is_swapped(self, array: Any) -> bool:
+        return not array.dtype.isnative
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+    def follows_input_order(self) -> bool:
+        return True
+
+    def prepare(self, job: Job, like: Any) -> Runner:
+        from lanewise._devices.cpu.launch import Launch
+
+        launch = Launch(job)
+        return lambda arrays, floats: launch(
+            [_word_at(id(array) + _DATA_FIELD).value for array in arrays], floats
+        )
+
+
+_names: dict[np.dtype[Any], str] = {}
+
+
+def _name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy works out afresh, in Python, every time."""
+    if dtype.kind not in "biuf":
+        return dtype.name
+    return _names.get(dtype) or _names.setdefault(dtype, dtype.name)
+
+
+def as_numpy(function: str, name: str, operand: Any) -> np.ndarray[Any, Any]:
+    if isinstance(operand, np.ndarray) and hasattr(operand, "mask"):
+        raise TypeError(
+            f"{function}: expected {name} to be a plain array, got a masked array; "
+            f"convert it with {name}.filled(np.nan)"
+        )
+    for method in ("toarray", "todense"):
+        if hasattr(type(operand), method):
+            raise TypeError(
+                f"{function}: expected {name} to be a dense array, got a sparse one; "
+                f"convert it with {name}.{method}()"
+            )
+    try:
+        array = np.asarray(operand)
+    except ValueError as error:
+        raise ValueError(f"{function}: expected {name} to be rectangular, but {error}") from None
+    if (array.dtype.kind in "USV" and array.dtype.name != "bfloat16") or (
+        array.dtype == object and not array.ndim and not hasattr(operand, "__add__")
+    ):
+        found = type(operand).__name__ if array.dtype == object else f"dtype {array.dtype}"
+        raise TypeError(f"{function}: expected {name} to be an array of numbers, got {found}")
+    return array
+
+
+NUMPY = NumpyHost()

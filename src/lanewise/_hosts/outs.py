@@ -1,0 +1,109 @@
+"""Checks on `out=`, and whether compiled code may write straight into it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._dtypes import ITEMSIZE
+from lanewise._hosts.library import Library
+from lanewise._operator import Operator
+
+
+def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
+    name, count = operator.name, len(operator.signature.outputs)
+    targets = out if type(out) is tuple else (out,)
+    if len(targets) != count:
+        raise ValueError(
+            f"{name}: expected out to hold {count} arrays, one for each output, got {len(targets)}"
+        )
+    for target in targets:
+        if not isinstance(target, library.array_type) or hasattr(target, "mask"):
+            raise TypeError(
+                f"{name}: expected out to be a plain {library.label} array like the inputs, "
+                f"got {type(target).__name__}"
+            )
+        if not library.is_writable(target):
+            raise ValueError(f"{name}: expected out to be writable, got a read-only array")
+    if count > 1 and len(set(map(id, targets))) < count:
+        raise ValueError(
+            f"{name}: expected a different array in out for each output, got one twice"
+        )
+    return targets
+
+
+def check(
+    library: Library, operator: Operator, target: Any, shape: tuple[int, ...], dtype: str
+) -> None:
+    name, found = operator.name, tuple(target.shape)
+    core = len(operator.signature.outputs[0])
+    stretches = (
+        operator.traits.ufunc
+        and len(found) >= len(shape)
+        and all(
+            own == wanted or (wanted == 1 and axis >= core)
+            for axis, (own, wanted) in enumerate(zip(found[::-1], shape[::-1], strict=False))
+        )
+    )
+    if found != shape and not stretches:
+        raise ValueError(f"{name}: expected out of shape {shape}, got shape {found}")
+    if not library.can_cast(dtype, target):
+        raise TypeError(
+            f"{name}: expected out of a type that holds the {dtype} result, under same_kind "
+            f"casting, got {library.dtype_of(target)}"
+        )
+    axes = zip(found, library.strides(target), strict=True)
+    if 0 not in found and any(length > 1 and stride == 0 for length, stride in axes):
+        raise ValueError(
+            f"{name}: expected out to have a cell for each element, got a broadcast array; copy it"
+        )
+
+
+def is_direct(library: Library, target: Any, shape: tuple[int, ...], dtype: str) -> bool:
+    """Whether it is what the loop would write, and no two of its elements can share memory."""
+    if (tuple(target.shape), library.dtype_of(target)) != (shape, dtype) or library.is_swapped(
+        target
+    ):
+        return False
+    reach = ITEMSIZE[dtype]
+    for stride, length in sorted(zip(map(abs, library.strides(target)), shape, strict=True)):
+        if length > 1 and stride < reach:
+            return 0 in shape
+        reach += stride * (length - 1)
+    return True
+
+
+class Overlap:
+    """Tells whether outputs may share memory with other operands, from the addresses of a call."""
+
+    def __init__(
+        self, library: Library, inputs: Sequence[Any], targets: Sequence[Any], in_place: bool
+    ) -> None:
+        arrays = [*inputs, *targets]
+        spans = [_span(library, array) for array in arrays]
+        layouts = [(tuple(a.shape), library.strides(a), library.dtype_of(a)) for a in arrays]
+        self.pairs = [
+            (
+                i,
+                o,
+                spans[i][0] - spans[o][1],
+                spans[i][1] - spans[o][0],
+                in_place and layouts[i] == layouts[o],
+            )
+            for o in range(len(inputs), len(arrays))
+            for i in range(o)
+        ]
+
+    def __call__(self, addresses: Sequence[int]) -> bool:
+        for other, target, low, high, may_coincide in self.pairs:
+            distance = addresses[target] - addresses[other]
+            if low < distance < high and (distance or not may_coincide):
+                return True
+        return False
+
+
+def _span(library: Library, array: Any) -> tuple[int, int]:
+    """The bytes that it covers, from its first element."""
+    ends = [(n - 1) * stride for n, stride in zip(array.shape, library.strides(array), strict=True)]
+    size = ITEMSIZE[library.dtype_of(array)]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + size

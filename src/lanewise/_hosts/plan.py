@@ -1,0 +1,185 @@
+"""All that follows from a call's shapes, strides and types, worked out once and kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise._devices.job import Job, Layout
+from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._hosts import outs
+from lanewise._hosts.library import Library, Runner
+from lanewise._operator import Call, Operator, Options, Path, Summed
+from lanewise._signature import MAX_SIZE, Shape
+
+
+class Outline:
+    """The shapes and types of a call's results. It needs no data, so lazy and fake arrays will do."""
+
+    def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
+        self.operator, self.library = operator, call.host
+        self.options, self.dtype = call.options, call.dtype
+        self.input_dtypes = tuple(self.library.dtype_of(array) for array in call.inputs)
+        self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
+        names, given = operator.parameters.inputs, [array.shape for array in call.inputs]
+        if not self.compiles:
+            _check_fallback(operator, self.input_dtypes)
+        found = operator.signature.resolve(operator.name, names, given, call.options)
+        self.batch, self.sizes = found.batch, found.sizes
+        summed = summed or ((),) * len(found.cores)
+        self.summed = tuple(map(bool, summed))
+        rank = len(self.batch)
+        self.shapes = [
+            (*(1 if axis - rank in axes else n for axis, n in enumerate(self.batch)), *core)
+            for axes, core in zip(summed, found.cores, strict=True)
+        ]
+        self.dtypes = [call.dtype]
+        if self.compiles:
+            self.recipe = operator.recipe(self.input_dtypes, call.dtype, call.options)
+            self.dtypes = [
+                value_type(array.type) if axes else array.dtype
+                for array, axes in zip(self.recipe.generic.outputs, summed, strict=True)
+            ]
+
+
+class Plan(Outline):
+    def __init__(
+        self, operator: Operator, call: Call, targets: Sequence[Any] | None, summed: Summed
+    ) -> None:
+        super().__init__(operator, call, summed)
+        library, traits = self.library, operator.traits
+        results = list(zip(self.shapes, self.dtypes, strict=True))
+        for target, (shape, dtype) in zip(targets or (), results, strict=False):
+            outs.check(library, operator, target, shape, dtype)
+        self.path: Path | None = None
+        self.overlaps: outs.Overlap | None = None
+        if not self.compiles:
+            return
+        if max([*self.sizes.values(), math.prod(self.batch)]) > MAX_SIZE:
+            raise MemoryError(
+                f"{operator.name}: expected at most 2**48 items and sizes of at most 2**48, "
+                f"got a batch of {self.batch} with sizes {self.sizes}"
+            )
+        if traits.choose_path and not any(self.summed) and all(0 not in s for s in self.shapes):
+            self.path = traits.choose_path(call, self.batch, self.sizes)
+        self.float_names = list(self.recipe.generic.floats)
+        self.allocators = [self._allocator(call.inputs, *result) for result in results]
+        self.runners: dict[bool, Runner] = {}
+        if targets and all(
+            outs.is_direct(library, target, *result)
+            for target, result in zip(targets, results, strict=True)
+        ):
+            in_place = traits.ufunc and not any(operator.signature.inputs)
+            self.overlaps = outs.Overlap(library, call.inputs, targets, in_place)
+
+    def run(
+        self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
+    ) -> Sequence[Any]:
+        library = self.library
+        direct = None
+        if (
+            targets
+            and self.overlaps
+            and not self.overlaps([*map(library.address, (*inputs, *targets))])
+        ):
+            direct = targets
+        try:
+            if self.compiles and self.path is None:
+                results = self._run_loop(inputs, direct, options)
+            else:
+                results = self._run_path(self._call(inputs, options), direct)
+        except Exception as error:
+            explain = self.operator.traits.explain
+            fuller = explain(self._call(inputs, options), error) if explain else error
+            if fuller is error:
+                raise
+            raise fuller from None
+        if targets is None:
+            return results
+        for target, result in zip(targets, results, strict=True):
+            if result is not target:
+                library.assign(target, result)
+        return targets
+
+    def _call(self, inputs: Sequence[Any], options: Options) -> Call:
+        return Call(self.library, inputs, {**self.options, **options}, self.dtype)
+
+    def _run_loop(
+        self, inputs: Sequence[Any], direct: Sequence[Any] | None, options: Options
+    ) -> Sequence[Any]:
+        results = direct or self._allocate()
+        arrays = [*inputs, *results]
+        runner = self.runners.get(not direct)
+        if runner is None:
+            runner = self.runners[not direct] = self.library.prepare(self.job(arrays), inputs[0])
+        names = self.float_names
+        runner(arrays, names and [options.get(name, self.options[name]) for name in names])
+        return results
+
+    def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:
+        fallback = self.operator.traits.fallback
+        if self.path is None:
+            assert fallback is not None
+            return [fallback(call)]
+        return [self.path(call, (direct or self._allocate())[0])]
+
+    def _allocate(self) -> list[Any]:
+        try:
+            return [allocate() for allocate in self.allocators]
+        except (MemoryError, ValueError, RuntimeError) as error:
+            shape, dtype = max(
+                zip(self.shapes, self.dtypes, strict=True), key=lambda r: math.prod(r[0])
+            )
+            raise MemoryError(
+                f"{self.operator.name}: the {dtype} result of shape {shape} needs "
+                f"{math.prod(shape) * ITEMSIZE[dtype] / 2**30:.3g} GiB, which is more than is free; "
+                "check how the inputs broadcast, or work in blocks"
+            ) from error
+
+    def _allocator(self, inputs: Sequence[Any], shape: Shape, dtype: str) -> Callable[[], Any]:
+        library, signature = self.library, self.operator.signature
+        if library.follows_input_order() and not any(signature.inputs + signature.outputs):
+            whole = (library.strides(array) for array in inputs if array.shape == shape)
+            strides = next((own for own in whole if all(own)), ())
+            order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+            if order != sorted(order):
+                allocate = library.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
+                back = sorted(range(len(order)), key=order.__getitem__)
+                return lambda: allocate().transpose(back)
+        return library.allocator(shape, dtype, inputs[0])  # type: ignore[no-any-return]
+
+    def job(self, arrays: Sequence[Any]) -> Job:
+        """`arrays` are the inputs, then the outputs."""
+        signature = self.operator.signature
+        layouts = tuple(
+            _layout(self.library, array, len(core), len(self.batch))
+            for array, core in zip(arrays, signature.inputs + signature.outputs, strict=True)
+        )
+        program = self.recipe.program(self.sizes, math.prod(self.batch))
+        steps, schedule = self.recipe.steps(self.sizes), self.operator.traits.schedule
+        name = self.operator.name
+        return Job(name, program, self.batch, self.sizes, layouts, self.summed, steps, schedule)
+
+
+def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> Layout:
+    strides, own = library.strides(array), array.ndim - core_rank
+    batch = [
+        0 if length == 1 else stride
+        for length, stride in zip(array.shape[:own], strides, strict=False)
+    ]
+    padded = (0,) * (batch_rank - own) + tuple(batch)
+    return Layout(library.dtype_of(array), padded, strides[own:], library.is_swapped(array))
+
+
+def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:
+    for name, dtype in zip(operator.parameters.inputs, dtypes, strict=True):
+        is_number = dtype.startswith(("complex", "float", "object", "timedelta", "datetime"))
+        if dtype not in ITEMSIZE and not (is_number and operator.traits.fallback):
+            advice = (
+                "pass its real and imaginary parts" if "complex" in dtype else "convert it first"
+            )
+            raise TypeError(
+                f"{operator.name}: expected {name} to hold bools, integers or floats of at most "
+                f"64 bits, got {dtype}; {advice}"
+            )

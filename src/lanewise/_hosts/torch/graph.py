@@ -1,0 +1,71 @@
+"""`torch.ops.lanewise.call`: how any operator appears in PyTorch's graphs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from lanewise._hosts.plan import Outline
+from lanewise._hosts.torch.tensors import TENSORS
+from lanewise._operator import Call, Operator, Options, Summed, find, pin
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All of a call but its tensors. `latest` makes a graph follow a kernel's changed globals."""
+
+    operator: Operator
+    options: Options
+    dtype: str
+    summed: Summed
+    latest: bool
+
+    @classmethod
+    def of(cls, operator: Operator, options: Options, dtype: str, summed: Summed) -> Spec:
+        return cls(operator, options, dtype, summed, torch.compiler.is_compiling())
+
+    @classmethod
+    def parse(cls, text: str) -> Spec:
+        key, options, dtype, summed, latest = _decode(text)
+        return cls(find(key, latest), options, dtype, tuple(map(tuple, summed)), latest)
+
+    def text(self) -> str:
+        if self.latest:
+            pin(self.operator.key)
+        return json.dumps([self.operator.key, self.options, self.dtype, self.summed, self.latest])
+
+    def execute(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        results = TENSORS.execute(
+            self.operator, tensors, None, self.options, self.dtype, self.summed
+        )
+        return results if isinstance(results, tuple) else (results,)
+
+
+_decode = lru_cache(maxsize=1024)(json.loads)
+
+torch.library.define(
+    "lanewise::call", "(str spec, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
+)
+
+
+def _run(text: str, inputs: list[Any]) -> list[Any]:
+    with torch.no_grad():
+        return list(Spec.parse(text).execute(inputs))
+
+
+def _outline(text: str, inputs: list[Any]) -> list[Any]:
+    spec = Spec.parse(text)
+    outline = Outline(spec.operator, Call(TENSORS, inputs, spec.options, spec.dtype), spec.summed)
+    return [
+        inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
+        for shape, dtype in zip(outline.shapes, outline.dtypes, strict=True)
+    ]
+
+
+torch.library.impl("lanewise::call", "default", _run)
+torch.library.register_fake("lanewise::call", _outline)

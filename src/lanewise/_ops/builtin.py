@@ -1,0 +1,123 @@
+"""What the built-in operators share: their decorator, and the handling of axes and `out=`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lanewise._compiler.source import snapshot
+from lanewise._hosts import apply, host_of
+from lanewise._hosts.base import SCALARS, Host
+from lanewise._operator import Call, Operator, Traits
+from lanewise._signature import parse
+
+# An array of NumPy, PyTorch, CuPy or Dask, or what `np.asarray` reads; a result is of the same library.
+Array = Any
+
+
+def builtin(name: str, signature: str, loop: Any, promotes: Any = "all", **traits: Any) -> Operator:
+    """`name` is the public function's, for errors."""
+    key = f"{name}.{loop.__name__}"
+    return Operator(name, key, parse(signature), Traits(promotes, **traits), lambda: snapshot(loop))
+
+
+@dataclass
+class Forced:
+    """For tests and benchmarks: take (True) or avoid (False) whole-batch paths at any size."""
+
+    paths: bool | None = None
+
+
+forced = Forced()
+
+
+def pays(is_large: bool) -> bool:
+    """Whether to take a whole-batch path, given which side of its crossover the call is on."""
+    return is_large if forced.paths is None else forced.paths
+
+
+def as_arrays(
+    function: str, names: Sequence[str], operands: Sequence[Any]
+) -> tuple[Host, list[Any]]:
+    """For operands that must have axes."""
+    host = host_of(function, operands)
+    arrays = host.adopt(function, names, operands)
+    for name, array in zip(names, arrays, strict=True):
+        if type(array) in SCALARS or not array.ndim:
+            raise ValueError(f"{function}: expected {name} to have at least 1 axis, got a scalar")
+    return host, arrays
+
+
+def through_view(
+    operator: Operator,
+    inputs: Sequence[Any],
+    out: Any,
+    expand: Callable[[Any], Any],
+    restore: Callable[[Any], Any],
+) -> Any:
+    """Call an operator whose result has other axes than the user's: `expand` gives it those."""
+    if out is None:
+        return restore(apply(operator, inputs, None, {}))
+    try:
+        view = expand(out) if hasattr(out, "ndim") else out
+    except IndexError:
+        raise ValueError(
+            f"{operator.name}: expected out to have the result's axes, got shape {tuple(out.shape)}"
+        ) from None
+    apply(operator, inputs, view, {})
+    return out
+
+
+def with_rows(
+    operator: Operator, inputs: Sequence[Any], out: Any, absent: tuple[bool, bool]
+) -> Any:
+    """For a result (..., n, m) that lacks n, m or both, because an operand was one vector."""
+    if not any(absent):
+        return apply(operator, inputs, out, {})
+    added = (..., *(None if lacks else slice(None) for lacks in absent))
+    dropped = tuple(0 if lacks else slice(None) for lacks in absent)
+
+    def restore(result: Any) -> Any:
+        return result[dropped if result.ndim == 2 else (..., *dropped)]
+
+    return through_view(operator, inputs, out, lambda target: target[added], restore)
+
+
+def along_axis(
+    operator: Operator, names: Sequence[str], operands: Sequence[Any], axis: int, out: Any
+) -> Any:
+    """Call an operator on vectors that lie along `axis` of each operand, and of the result."""
+    if type(axis) is int and axis == -1:
+        return apply(operator, operands, out, {})
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise TypeError(
+            f"{operator.name}: expected axis to be an integer, got {type(axis).__name__}"
+        )
+    host, arrays = as_arrays(operator.name, names, operands)
+    for name, array in zip(names, arrays, strict=True):
+        if not -array.ndim <= axis < array.ndim:
+            raise np.exceptions.AxisError(
+                f"{operator.name}: expected axis from {-array.ndim} to {array.ndim - 1} for {name} "
+                f"of shape {tuple(array.shape)}, got {axis}"
+            )
+    moveaxis, place = host.xp.moveaxis, int(axis)
+    inputs = [moveaxis(array, place, -1) for array in arrays]
+    if not operator.signature.outputs[0]:
+        return apply(operator, inputs, out, {})
+    return through_view(
+        operator, inputs, out, lambda x: moveaxis(x, place, -1), lambda x: moveaxis(x, -1, place)
+    )
+
+
+def flag(function: str, name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_) and not (type(value) is int and value in (0, 1)):
+        raise TypeError(f"{function}: expected {name} to be True or False, got {value!r}")
+    return bool(value)
+
+
+def promoted(call: Call) -> list[Any]:
+    """The inputs in their common type, for the library's own functions."""
+    return [call.host.astype(array, call.dtype) for array in call.inputs]

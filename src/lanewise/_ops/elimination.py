@@ -1,0 +1,125 @@
+"""The loops of Gaussian elimination with partial pivoting.
+
+The pivot is brought up by swapping whenever a row beats it, which lanes do without an index that
+differs by item. `swapped[c, i]` records whether row i was swapped with row c at column c.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+RAISE, NAN, ZERO = range(3)
+
+
+def _eliminate(a: Any, lu: Any, swapped: Any, rtol: float, tolerant: bool, on_singular: int) -> Any:
+    n, largest, singular = len(a), 0.0, False
+    for i in range(n):
+        for j in range(n):
+            lu[i, j] = a[i, j]
+            if tolerant:
+                largest = max(largest, abs(a[i, j]))
+    for c in range(n):
+        for i in range(c + 1, n):
+            swapped[c, i] = abs(lu[i, c]) > abs(lu[c, c])
+            if swapped[c, i]:
+                for j in range(c, n):
+                    lu[c, j], lu[i, j] = lu[i, j], lu[c, j]
+        pivot = lu[c, c]
+        singular |= abs(pivot) <= rtol * largest if tolerant else pivot == 0
+        for i in range(c + 1, n):
+            factor = lu[i, c] / pivot
+            lu[i, c] = factor
+            for j in range(c + 1, n):
+                lu[i, j] -= factor * lu[c, j]
+    if on_singular == RAISE and singular:
+        raise np.linalg.LinAlgError("singular matrix")
+    return singular
+
+
+def _solve_in_place(lu: Any, swapped: Any, x: Any) -> None:
+    n = len(x)
+    for c in range(n):
+        for i in range(c + 1, n):
+            if swapped[c, i]:
+                x[c], x[i] = x[i], x[c]
+        for i in range(c + 1, n):
+            x[i] -= lu[i, c] * x[c]
+    for i in range(n - 1, -1, -1):
+        rest = x[i]
+        for j in range(i + 1, n):
+            rest -= lu[i, j] * x[j]
+        x[i] = rest / lu[i, i]
+
+
+def _solve_transposed_in_place(lu: Any, swapped: Any, x: Any) -> None:
+    n = len(x)
+    for i in range(n):
+        x[i] /= lu[i, i]
+        for j in range(i + 1, n):
+            x[j] -= lu[i, j] * x[i]
+    for c in range(n - 1, -1, -1):
+        for i in range(c + 1, n):
+            x[c] -= lu[i, c] * x[i]
+        for i in range(n - 1, c, -1):
+            if swapped[c, i]:
+                x[c], x[i] = x[i], x[c]
+
+
+def _finish(
+    lu: Any, swapped: Any, singular: Any, x: Any, on_singular: int, transpose: bool
+) -> None:
+    if transpose:
+        _solve_transposed_in_place(lu, swapped, x)
+    else:
+        _solve_in_place(lu, swapped, x)
+    if on_singular != RAISE and singular:
+        for i in range(len(x)):
+            x[i] = math.nan if on_singular == NAN else 0.0
+
+
+def factor(a: Any, lu: Any, swapped: Any, *, rtol: float, tolerant: bool, on_singular: int) -> Any:
+    return _eliminate(a, lu, swapped, rtol, tolerant, on_singular)
+
+
+def is_singular(a: Any, *, rtol: float, tolerant: bool) -> Any:
+    return _eliminate(a, np.empty(a.shape), np.zeros(a.shape, bool), rtol, tolerant, ZERO)
+
+
+def substitute(
+    lu: Any, swapped: Any, singular: Any, b: Any, out: Any, *, on_singular: int, transpose: bool
+) -> None:
+    x = np.empty(len(b))
+    for i in range(len(b)):
+        x[i] = b[i]
+    _finish(lu, swapped, singular, x, on_singular, transpose)
+    for i in range(len(b)):
+        out[i] = x[i]
+
+
+def for_vectors(
+    matrix: Any,
+    vectors: Any,
+    out: Any,
+    *,
+    rtol: float,
+    tolerant: bool,
+    on_singular: int,
+    transpose: bool,
+) -> None:
+    lu, swapped = np.empty(matrix.shape), np.zeros(matrix.shape, bool)
+    singular = _eliminate(matrix, lu, swapped, rtol, tolerant, on_singular)
+    substitute(lu, swapped, singular, vectors, out, on_singular=on_singular, transpose=transpose)
+
+
+def for_columns(
+    a: Any, b: Any, out: Any, *, rtol: float, tolerant: bool, on_singular: int, transpose: bool
+) -> None:
+    lu, swapped, x = np.empty(a.shape), np.zeros(a.shape, bool), np.empty(len(a))
+    singular = _eliminate(a, lu, swapped, rtol, tolerant, on_singular)
+    for column in range(b.shape[1]):
+        for i in range(len(a)):
+            x[i] = b[i, column]
+        _finish(lu, swapped, singular, x, on_singular, transpose)
+        for i in range(len(a)):
+            out[i, column] = x[i]
