@@ -5,13 +5,12 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from lanewise._bounded import remember
+from lanewise._bounded import cached_property, remember
 from lanewise._compiler.derivatives.forward import push_forward
 from lanewise._compiler.derivatives.reverse import pull_back
 from lanewise._compiler.frontend.translate import Parameters, Types, parameters_of, translate
@@ -50,6 +49,16 @@ Forward = Callable[[Call, Sequence[Any], Sequence[Any]], Any]
 Path = Callable[[Call, Any], Any]
 
 
+class Foreign(Protocol):
+    """Code from outside lanewise that runs in place of an operator's loop."""
+
+    def prepare(self, plan: Any) -> Callable[[Sequence[Any], Sequence[float]], None]:
+        """What fills the outputs, given the inputs and outputs, and the floating options."""
+
+    def derived(self, step: str) -> Foreign:
+        """What runs in place of the derivative that `Operator.derived` names so."""
+
+
 @dataclass
 class Traits:
     """How an operator departs from a user's kernel.
@@ -68,6 +77,7 @@ class Traits:
     explain      (call, error) -> a fuller error
     backward, forward   derivatives, in place of the automatic ones
     reads_outputs       those rules need the outputs
+    foreign      runs in place of the loop, which then only gives names and types
     """
 
     promotes: Literal["floats", "all", "fractional"] = "floats"
@@ -85,6 +95,7 @@ class Traits:
     backward: Backward | None = None
     forward: Forward | None = None
     reads_outputs: bool = False
+    foreign: Foreign | None = None
 
 
 class Callee(Protocol):
@@ -247,7 +258,8 @@ class _Derivative(Operator):
             (tuple(map(_as_names, outputs)), inputs) if self.backward else (inputs, outputs)
         )
         signature = Signature(base.signature.inputs + extra, results)
-        super().__init__(base.name, f"{base.key}/{step}", signature, Traits(), lambda: base.source)
+        traits = Traits(foreign=base.traits.foreign and base.traits.foreign.derived(step))
+        super().__init__(base.name, f"{base.key}/{step}", signature, traits, lambda: base.source)
         own = base.parameters
         self.option_names = base.option_names
         self.parameters = Parameters(

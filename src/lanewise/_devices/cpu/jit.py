@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import threading
 import weakref
 from functools import cache
 from typing import Any
 
 from lanewise._devices.cpu import cache as disk
+from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
 # entry(arguments, plan, start, stop, status); see `entry.py`.
@@ -25,14 +24,6 @@ _PROTOTYPE = ctypes.CFUNCTYPE(
 # Part of the cache key: change it with the way that `_optimized` works.
 _PIPELINE = "1"
 
-# Held for every use of LLVM, and across a fork, so that no child starts from half a compile.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=lambda: globals().update(_lock=threading.RLock()),
-    )
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
 
@@ -48,7 +39,7 @@ class Code:
 
 
 def load(text: str, target: Target, vectorize: bool) -> Code:
-    with _lock:
+    with no_fork:
         llvm = _llvm()
         while _unused_libraries:
             _unused_libraries.pop().close()
@@ -64,7 +55,7 @@ def load(text: str, target: Target, vectorize: bool) -> Code:
 
 
 def assembly(text: str, target: Target, vectorize: bool) -> str:
-    with _lock, _optimized(text, target, vectorize) as module:
+    with no_fork, _optimized(text, target, vectorize) as module:
         return str(_machine(target).emit_assembly(module))
 
 
