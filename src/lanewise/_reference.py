@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.frontend.translate import translate
-from lanewise._compiler.reference import interpret
+from lanewise._compiler.reference import as_loaded, interpret
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
@@ -49,7 +49,7 @@ def run_reference(
         np.zeros((*found.batch, *core), value_type(final))
         for core, final in zip(found.cores, finals, strict=True)
     ]
-    written = [out for out, core in zip(outputs, found.cores, strict=True) if core]
+    written = [as_loaded(out) for out, core in zip(outputs, found.cores, strict=True) if core]
     returned = [out for out, core in zip(outputs, found.cores, strict=True) if not core]
     with np.errstate(all="ignore"):
         for item in np.ndindex(found.batch):

@@ -83,6 +83,9 @@ class Writer:
         returned = [name for name in RETURNED if _mentions(body, name)] or ["f"]
         body = [line.replace(_RESULTS, ", ".join(returned)) for line in body]
         body.append(f"return {', '.join(returned)}")
+        if any(re.search(r"\S.*\bout\b|out\[.*\*=", line) for line in body):
+            # An output's type follows what is stored, and that may be only its own cells.
+            body.insert(0, "out[-1] = x[0] * 0.5")
         body = [line for name, line in _STARTS.items() if _mentions(body, name)] + body
         written = [name for name in OUTPUTS if _mentions(body, name)]
         inputs = [name for name in INPUTS if name == "x" or _mentions(body, name)]

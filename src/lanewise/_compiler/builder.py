@@ -173,7 +173,7 @@ class Builder:
             block.yields = list(body(index, carried) or ())
         results = [Value(value.type, value.name) for value in carried]
         self.emit(ir.Loop(index, carried, list(inits), block, results, alive, reverse, parallel))
-        return results
+        return list(results)
 
     def each(self, shape: Sequence[Value], body: Callable[[tuple[Value, ...]], None]) -> None:
         """Visit every cell of `shape`, in parallel loops."""

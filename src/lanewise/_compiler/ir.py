@@ -19,7 +19,7 @@ Operations of `Compute`; operands have the result's type unless noted:
     detach                   the operand, with no derivative
     minimum maximum          floating; NaN if either is
     ldexp exponent           (float, integer) to float; frexp's exponent, as an integer
-    add_pair_products from_int_bits   see `primitives`; for the search's screen, on a CPU only
+    pack_pair add_pair_products from_int_bits   see `primitives`; for the search, on a CPU only
     UNARY_MATH BINARY_MATH   as in C's <math.h>
 """
 

@@ -44,4 +44,9 @@ def from_int_bits(total: Any) -> Any:
     return np.float32(np.array([total], np.float32).view(np.int32)[0])
 
 
-PRIMITIVES = (grid, detach, significand_bits, add_pair_products, from_int_bits)
+def pack_pair(a: Any, b: Any) -> Any:
+    """Two numbers within ±32767, rounded to int16, as the bits of one float32."""
+    return np.rint([a, b]).astype(np.int16).view(np.float32)[0]
+
+
+PRIMITIVES = (grid, detach, significand_bits, pack_pair, add_pair_products, from_int_bits)

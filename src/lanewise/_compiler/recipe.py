@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 
-from lanewise._bounded import remember
+from lanewise._bounded import cached_property, remember
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import accumulate_in_registers

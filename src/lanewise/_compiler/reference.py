@@ -133,7 +133,21 @@ def _adapt(value: Any, floating: Any) -> Any:
 
 
 def _scratch(floating: Any, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return np.full(shape, fill_value, floating if dtype is None or dtype is float else dtype)
+    element = floating if dtype is None or dtype is float else dtype
+    return as_loaded(np.full(shape, fill_value, element))
+
+
+class _Widening(np.ndarray[Any, Any]):
+    def __getitem__(self, index: Any) -> Any:
+        cell = super().__getitem__(index)
+        if isinstance(cell, np.bool_):
+            return bool(cell)
+        return np.int64(cell) if isinstance(cell, np.integer) else cell
+
+
+def as_loaded(array: Any) -> Any:
+    """A view whose cells read as in a kernel: bools that can be added, and 64-bit integers."""
+    return array if array.dtype.kind == "f" or array.dtype == np.int64 else array.view(_Widening)
 
 
 def _quietly(name: str, *args: Any) -> Any:

@@ -10,12 +10,13 @@ import linecache
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from lanewise._bounded import cached_property
 from lanewise._compiler.failure import Location
 from lanewise._compiler.primitives import PRIMITIVES
 from lanewise._errors import KernelError
@@ -264,10 +265,13 @@ def _matches(tree: ast.FunctionDef, code: CodeType) -> bool:
 
 
 def _fingerprint(code: CodeType) -> list[str]:
-    """The names, constants and operators in order, which do not depend on the code around."""
-    marks = []
+    """The names, constants, operators and jumps in order, which the code around does not affect."""
+    marks: list[str] = []
     for step in dis.get_instructions(code):
-        if step.opname.startswith(("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "RETURN_CONST")):
+        marks += ["target"] * step.is_jump_target
+        if "JUMP" in step.opname or "UNARY" in step.opname:
+            marks.append(step.opname)
+        elif step.opname.startswith(("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "RETURN_CONST")):
             parts = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             marks += [repr(p) for p in parts if not isinstance(p, CodeType | frozenset)]
     # Private names are mangled inside a class.

@@ -16,6 +16,7 @@ from lanewise._compiler.frontend.items import Item, Kind, View, describe, wider
 from lanewise._compiler.ir import BOOL, INT, Array, Const, Value, is_float
 from lanewise._compiler.source import Source
 from lanewise._dtypes import integer_limits
+from lanewise._errors import KernelError
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Context(ABC):
         self.limited: dict[Array, str] = {}
         self.inferred: set[Array] = set()
         self.stores = 0
+        self.pending_refusal: KernelError | None = None
 
     @abstractmethod
     def inline(
@@ -63,6 +65,10 @@ class Context(ABC):
 
     def refuse(self, problem: str) -> NoReturn:
         raise self.location.refuse(problem)
+
+    def refuse_bool(self, problem: str) -> None:
+        """Refuse once types have settled: an inferred output is a bool until more is stored."""
+        self.pending_refusal = self.pending_refusal or self.location.refuse(problem)
 
     def require(
         self, condition: Value, kind: type[Exception], message: str, *payload: Value
@@ -122,7 +128,7 @@ class Context(ABC):
                 "inside a kernel an array has only the axes of its signature"
             )
         if any(isinstance(item, Value) and item.type == BOOL for item in subscripts):
-            self.refuse("a bool as an array index is a mask in NumPy; write int(flag)")
+            self.refuse_bool("a bool as an array index is a mask in NumPy; write int(flag)")
         indices = list(view.prefix)
         for subscript, size in zip(subscripts, self.shape(view), strict=False):
             text = f"index {{0}} is out of bounds for axis {len(indices)} with size {{1}}"

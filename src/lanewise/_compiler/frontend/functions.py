@@ -116,6 +116,11 @@ def _on_integers(function: Any, context: Context, *args: Item) -> Item:
     return call_library(context, function, *(context.integer(arg, purpose) for arg in args))
 
 
+def _over_integers(function: Any, neutral: int, context: Context, *args: Item) -> Item:
+    padded = args if len(args) > 1 else (ir.integer(neutral), *args)
+    return reduce(partial(_on_integers, function, context), padded)
+
+
 def _on_reals(function: Any, context: Context, x: Item) -> Item:
     return call_library(context, function, context.real(x))
 
@@ -130,6 +135,11 @@ def _scaled(factor: float, context: Context, x: Item) -> Item:
 
 def _clip(context: Context, x: Item, low: Item, high: Item) -> Item:
     return _extreme("min", context, _extreme("max", context, x, low), high)
+
+
+def _pack_pair(context: Context, a: Item, b: Item) -> Item:
+    halves = (context.builder.convert(context.number(x), F32) for x in (a, b))
+    return context.builder.op("pack_pair", *halves)
 
 
 def _scratch(context: Context, shape: Item, fill_value: Item, dtype: Item = NONE) -> Item:
@@ -185,11 +195,14 @@ def _table() -> dict[Any, Handler]:
     for name in ("floor", "ceil", "trunc"):
         register(partial(_rounding, name, True), getattr(math, name))
         register(partial(_rounding, name, False), getattr(np, name))
-    for name in ("gcd", "lcm", "isqrt", "perm", "comb", "factorial"):
+    for name in ("isqrt", "comb", "factorial"):
         register(partial(_on_integers, getattr(library, name)), *in_both(name))
+    for name, neutral in (("gcd", 0), ("lcm", 1)):
+        register(partial(_over_integers, getattr(library, name), neutral), *in_both(name))
+    register(lambda c, n, k=None: _on_integers(library.perm, c, n, k or n), math.perm)
     for name in ("modf", "ulp"):
         register(partial(_on_reals, getattr(library, name)), *in_both(name))
-    for name in ("isclose", "dist", "prod", "sign"):
+    for name in ("isclose", "dist", "prod", "sumprod", "fsum", "sign"):
         register(partial(_from_library, getattr(library, name)), *in_both(name))
     for name, test in (("isnan", "ne"), ("isinf", "eq"), ("isfinite", "lt")):
         register(partial(_classify, test), *in_both(name))
@@ -202,6 +215,7 @@ def _table() -> dict[Any, Handler]:
         lambda c, total, a, b: c.builder.op("add_pair_products", *map(c.real, (total, a, b))),
         primitives.add_pair_products,
     )
+    register(_pack_pair, primitives.pack_pair)
     register(partial(_rounding, "rint", True), round)
     register(partial(_rounding, "rint", False), np.round)
     register(partial(_operator, ast.Pow), pow, np.power)

@@ -7,6 +7,9 @@ import numpy as np
 
 from lanewise._compiler.primitives import detach, significand_bits
 
+# One for each binary place of a float64.
+MAX_DISJOINT_FLOATS = 2098
+
 
 def float_mod(a: Any, b: Any) -> Any:
     remainder = math.fmod(a, b)
@@ -122,8 +125,59 @@ def dist(p: Any, q: Any) -> Any:
     return total
 
 
-def prod(x: Any) -> Any:
-    total = 1
+def prod(x: Any, *, start: Any = 1) -> Any:
+    total = start
     for i in range(len(x)):
         total *= x[i]
     return total
+
+
+def sumprod(p: Any, q: Any) -> Any:
+    if len(p) != len(q):
+        raise ValueError("the inputs are not the same length")
+    total = 0
+    for i in range(len(p)):
+        total += p[i] * q[i]
+    return total
+
+
+def fsum(x: Any) -> Any:
+    """Correctly rounded. The exact sum is kept as floats that share no bits, smallest first."""
+    parts = np.empty(min(len(x), MAX_DISJOINT_FLOATS) + 1)
+    count, plain = 0, 0.0
+    for i in range(len(x)):
+        plain += x[i]
+        carry, kept = detach(float(x[i])), 0
+        for j in range(count if math.isfinite(carry) else 0):
+            carry, lost = two_sum(carry, parts[j])
+            if lost != 0:
+                parts[kept] = lost
+                kept += 1
+        if not math.isfinite(carry):
+            return plain_sum(x)
+        parts[kept] = carry
+        count = kept + 1
+    total, lost = 0.0, 0.0
+    while count > 0 and lost == 0:
+        count -= 1
+        total, lost = two_sum(total, parts[count])
+    # What seemed a tie is none if the smaller parts lean the same way.
+    leans = count > 0 and (lost < 0) == (parts[count - 1] < 0)
+    if leans and (total + 2 * lost) - total == 2 * lost:
+        total += 2 * lost
+    # This zero carries the derivative.
+    return total + (plain - detach(plain)) if math.isfinite(plain) else total
+
+
+def plain_sum(x: Any) -> Any:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return total
+
+
+def two_sum(a: Any, b: Any) -> Any:
+    """The rounded sum, and what the rounding lost."""
+    large, small = (b, a) if abs(a) < abs(b) else (a, b)
+    total = large + small
+    return total, small - (total - large)

@@ -108,7 +108,7 @@ def unary(context: Context, symbol: type[ast.unaryop], operand: Item) -> Value:
         return op("not", context.truth(operand))
     if symbol is ast.Invert:
         if context.number(operand).type == BOOL:
-            context.refuse("~ on a bool differs between Python and NumPy; write `not`")
+            context.refuse_bool("~ on a bool differs between Python and NumPy; write `not`")
         return op("not", context.integer(operand, "the operand of ~"))
     (value,) = context.promote([operand])
     return op("neg", value) if symbol is ast.USub else value

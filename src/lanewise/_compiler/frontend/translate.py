@@ -85,6 +85,8 @@ def translate(
                 "its loops, branches or expressions are nested too deeply; flatten or split them"
             ) from None
         if not hints.stale:
+            if translator.pending_refusal is not None:
+                raise translator.pending_refusal
             program = remove_dead_code(program)
             keep_copied_types(program, translator.inferred)
             return mark_accumulators(program)

@@ -51,6 +51,11 @@ class Arithmetic(Elementary):
             return self.exp(a) if op == "exp" else self.log(a)
         if op == "from_int_bits":
             return f.cast("sitofp", f.cast("bitcast", a, "i32"), "float")
+        if op == "pack_pair":
+            # Adding this rounds to an integer, which is then the low bits of the sum.
+            low, high = (f.cast("bitcast", f.add(x, 1.5 * 2**23), "i32") for x in args)
+            packed = f.binary("or", f.binary("and", low, 0xFFFF), f.binary("shl", high, 16))
+            return f.cast("bitcast", packed, "float")
         if op == "add_pair_products":
             return self.add_pair_products(*args)
         if op == "ldexp":
