@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
 from lanewise._errors import format_position
 from lanewise._signature import MAX_SIZE
+
+# Where the batch starts in the whole array, while one block of that array is being computed.
+batch_origin: ContextVar[tuple[int, ...]] = ContextVar("batch_origin", default=())
 
 
 class Layout(NamedTuple):
@@ -63,5 +67,7 @@ class Job:
 
 def item_error(job: Job, failure: Failure, payload: Sequence[Any], item: int) -> BaseException:
     """The exception for a check that failed in `item`, counted through the batch in C order."""
-    position = tuple(int(index) for index in np.unravel_index(item, job.batch))
+    origin = batch_origin.get() or (0,) * len(job.batch)
+    indices = np.unravel_index(item, job.batch)
+    position = tuple(int(index) + start for index, start in zip(indices, origin, strict=False))
     return failure.exception(job.name, payload, format_position(position) if position else "")

@@ -13,7 +13,13 @@ from lanewise._operator import Callee, Options
 
 _NEUTRAL = (bool, int, float, complex, list, tuple, range, np.generic, type(None))
 _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
-_OWNERS = {("torch", "Tensor"): "torch", ("cupy", "ndarray"): "cupy", ("dask", "Array"): "dask"}
+_OWNERS = {
+    ("torch", "Tensor"): "torch",
+    ("cupy", "ndarray"): "cupy",
+    ("dask", "Array"): "dask",
+    # The arrays of `lw.verify`, which bring their own host.
+    ("lanewise", "Probe"): "probe",
+}
 
 
 def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
@@ -31,6 +37,9 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
     libraries = {
         _library_of(type(operand)) for operand in operands if not isinstance(operand, _NEUTRAL)
     }
+    if "probe" in libraries:
+        own: Host = next(x.host for x in operands if _library_of(type(x)) == "probe")
+        return own
     if "dask" in libraries:
         libraries.discard("numpy")
     if len(libraries) > 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise._bounded import remember
@@ -55,6 +55,10 @@ class Host(Library, ABC):
     ) -> Any:
         """A call from a derivative rule, which may itself be differentiated."""
         return self.run(operator, inputs, None, options, dtype, summed)
+
+    def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(host, *arguments)` on plain arrays, unseen by derivatives and tracers."""
+        return function(self, *arguments)
 
     def arrays_for(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
         operator.check_count(inputs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.library import Runner
@@ -98,9 +99,10 @@ class NumpyHost(Host):
         return True
 
     def prepare(self, job: Job, like: Any) -> Runner:
-        from lanewise._devices.cpu.launch import Launch
+        with no_fork:
+            from lanewise._devices.cpu.launch import Launch
 
-        launch = Launch(job)
+            launch = Launch(job)
         return lambda arrays, floats: launch(
             [_word_at(id(array) + _DATA_FIELD).value for array in arrays], floats
         )

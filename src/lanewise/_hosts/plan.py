@@ -112,7 +112,12 @@ class Plan(Outline):
         arrays = [*inputs, *results]
         runner = self.runners.get(not direct)
         if runner is None:
-            runner = self.runners[not direct] = self.library.prepare(self.job(arrays), inputs[0])
+            foreign = self.operator.traits.foreign
+            runner = self.runners[not direct] = (
+                foreign.prepare(self)
+                if foreign
+                else self.library.prepare(self.job(arrays), inputs[0])
+            )
         names = self.float_names
         runner(arrays, names and [options.get(name, self.options[name]) for name in names])
         return results

@@ -112,6 +112,11 @@ def along_axis(
     )
 
 
+def differ(size: Any, other: Any) -> Any:
+    """False where a size is unknown, as one of Dask's can be: its host says what to do then."""
+    return size < other or size > other
+
+
 def flag(function: str, name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_) and not (type(value) is int and value in (0, 1)):
         raise TypeError(f"{function}: expected {name} to be True or False, got {value!r}")

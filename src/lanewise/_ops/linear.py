@@ -7,7 +7,7 @@ from typing import Any
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
 from lanewise._operator import Call, Path, broadcast_axes
-from lanewise._ops.builtin import Array, as_arrays, builtin, pays, promoted, with_rows
+from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted, with_rows
 from lanewise._ops.elementwise import ADD
 from lanewise._ops.norms import dot
 from lanewise._signature import Shape
@@ -206,7 +206,7 @@ def matmul(a: Array, b: Array, *, out: Array = None) -> Array:
     if a.ndim > 1 and b.ndim > 1:
         return apply(MATMUL, (a, b), out, {})
     inner = b.shape[-min(b.ndim, 2)]
-    if a.shape[-1] < inner or a.shape[-1] > inner:
+    if differ(a.shape[-1], inner):
         raise ValueError(
             f"matmul: expected b to have {a.shape[-1]} rows, to match the last axis of a "
             f"of shape {tuple(a.shape)}, got shape {tuple(b.shape)}"
@@ -238,10 +238,11 @@ def transform_points(matrix: Array, points: Array, *, out: Array = None) -> Arra
     """
     _, (matrix, points) = as_arrays("transform_points", ("matrix", "points"), (matrix, points))
     n = points.shape[-1]
-    if matrix.ndim < 2 or matrix.shape[-1] != n + 1 or matrix.shape[-2] not in (n, n + 1):
+    rows = matrix.shape[-2] if matrix.ndim > 1 else -1
+    if rows < 0 or differ(matrix.shape[-1], n + 1) or (differ(rows, n) and differ(rows, n + 1)):
         raise ValueError(
             f"transform_points: expected matrix of shape (..., {n + 1}, {n + 1}) or "
             f"(..., {n}, {n + 1}) for points of shape {tuple(points.shape)}, got shape "
             f"{tuple(matrix.shape)}; for a plain (m, n) matrix, use transform"
         )
-    return apply(MOVED if matrix.shape[-2] == n else PROJECTED, (matrix, points), out, {})
+    return apply(MOVED if rows == n else PROJECTED, (matrix, points), out, {})

@@ -11,7 +11,7 @@ from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply
 from lanewise._operator import Call, Operator, Path
 from lanewise._ops import elimination
-from lanewise._ops.builtin import Array, as_arrays, builtin, pays, promoted
+from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted
 from lanewise._ops.elimination import NAN, RAISE, ZERO
 from lanewise._ops.linear import MATMUL, summed_product, transposed
 from lanewise._signature import Shape
@@ -225,12 +225,12 @@ def solve(
     """
     options = _options("solve", singular, rtol)
     _, (a, b) = as_arrays("solve", ("a", "b"), (a, b))
-    if a.ndim < 2 or a.shape[-2] < a.shape[-1] or a.shape[-2] > a.shape[-1]:
+    if a.ndim < 2 or differ(a.shape[-2], a.shape[-1]):
         raise np.linalg.LinAlgError(
             f"solve: expected a to hold square matrices, of shape (..., n, n), got shape {tuple(a.shape)}"
         )
     rows = b.shape[-min(b.ndim, 2)]
-    if rows < a.shape[-1] or rows > a.shape[-1]:
+    if differ(rows, a.shape[-1]):
         raise ValueError(
             f"solve: expected b of shape ({a.shape[-1]},) or (..., {a.shape[-1]}, k), got shape "
             f"{tuple(b.shape)}; for a batch of vectors, use solve_vectors"

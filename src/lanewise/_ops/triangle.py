@@ -9,7 +9,7 @@ import numpy as np
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
 from lanewise._operator import Call
-from lanewise._ops.builtin import Array, as_arrays, builtin, flag, promoted
+from lanewise._ops.builtin import Array, as_arrays, builtin, differ, flag, promoted
 
 PACKED = "(n*(n-1+2*diagonal)//2)"
 
@@ -227,7 +227,7 @@ def unpack_triangle(
     if isinstance(fill_diagonal, int | float | complex) or getattr(fill_diagonal, "ndim", 1) == 0:
         return apply(UNPACK_ONE_FILL, (v, fill_diagonal), out, {**options, "n": n})
     _, (v, fills) = as_arrays(name, ("v", "fill_diagonal"), (v, fill_diagonal))
-    if fills.shape[-1] != n:
+    if differ(fills.shape[-1], n):
         raise ValueError(
             f"{name}: expected fill_diagonal to be a number or of shape (..., {n}), "
             f"got shape {tuple(fills.shape)}"

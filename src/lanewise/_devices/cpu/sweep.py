@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lanewise._bounded import remember
+from lanewise._bounded import cached_property, remember
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Program
 from lanewise._devices.cpu import jit, threads

@@ -1,0 +1,103 @@
+"""PyTorch's gradient of a call, beside finite differences of its reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise._verify.report import Finding, combined, compare
+from lanewise._verify.slow import Picked, widened
+
+_TRIALS = 4
+_STEP = 1e-6
+# Finite differences in float64 are no better than this.
+_MIN_RTOL = 1e-6
+_ROUNDING = 1e-14
+
+# (NumPy inputs, a seed) -> one item of each output, or all of it
+Reference = Callable[[Sequence[Any], int], list[Picked]]
+
+
+def check_gradient(
+    host: Any,
+    inputs: Sequence[Any],
+    arrays: Sequence[Any],
+    outputs: Sequence[Any],
+    reference: Reference,
+    rtol: float,
+) -> Finding:
+    """Each trial weighs one item's outputs at random, and moves each input in a random direction.
+
+    `arrays` are the inputs in NumPy.
+    """
+    moving = [k for k, x in enumerate(inputs) if getattr(x, "requires_grad", False)]
+    floating = [k for k, y in enumerate(outputs) if y.is_floating_point() or y.is_complex()]
+    arrays = [widened(x) if isinstance(x, np.ndarray) else x for x in arrays]
+    rng, findings = np.random.default_rng(0), []
+    for trial in range(_TRIALS if floating else 0):
+        parts = reference(arrays, trial)
+        # Powers of two, which every floating type holds exactly.
+        weights = {
+            k: rng.choice([-1, -0.5, 0.5, 1], len(parts[k].values)) * np.isfinite(parts[k].values)
+            for k in floating
+        }
+        gradients = _pull_back(host, [inputs[k] for k in moving], outputs, parts, weights)
+
+        def weighed(k: int, change: Any, trial: int = trial, weights: Any = weights) -> Any:
+            moved = [np.asarray(x + change) if n == k else x for n, x in enumerate(arrays)]
+            found = reference(moved, trial)
+            return np.concatenate([(found[n].values * w)[w != 0].real for n, w in weights.items()])
+
+        for k, gradient in zip(moving, gradients, strict=True):
+            step = _direction(rng, arrays[k])
+            with np.errstate(all="ignore"):
+                slope, doubt = _slope([weighed(k, n * step) for n in range(-2, 3)])
+                terms = np.nan_to_num(np.real(np.conj(gradient) * step / _STEP), nan=0.0)
+            if np.isfinite(slope + doubt):
+                allowed = max(rtol, _MIN_RTOL) * min(np.abs(terms).sum(), 1e300) + doubt
+                got, place = np.array([terms.sum()]), parts[floating[0]]
+                what = f"the slope along a random change of input {k}, of the item with the result"
+                findings.append(compare(got, np.array([slope]), allowed, _first(place), what))
+    return combined(findings)
+
+
+def _first(part: Picked) -> Callable[[int], tuple[int, ...]]:
+    return part.position if len(part.places) else lambda _: ()
+
+
+def _pull_back(
+    host: Any, inputs: Sequence[Any], outputs: Sequence[Any], parts: Sequence[Picked], weights: Any
+) -> list[Any]:
+    given = {}
+    for k, weight in weights.items():
+        if outputs[k].requires_grad:
+            whole = np.zeros(parts[k].shape, np.float32)
+            whole.flat[parts[k].places] = weight
+            given[outputs[k]] = host.from_numpy(whole, outputs[k]).to(outputs[k].dtype)
+    if not given:
+        return [0.0] * len(inputs)
+    gradients = host.xp.autograd.grad(
+        list(given), inputs, list(given.values()), retain_graph=True, allow_unused=True
+    )
+    return [0.0 if gradient is None else host.to_numpy(gradient) for gradient in gradients]
+
+
+def _direction(rng: np.random.Generator, array: Any) -> Any:
+    """In proportion to each element, so that any scale will do."""
+    sizes = np.where(np.isfinite(array), np.abs(array), 0)
+    sizes = np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1.0)
+    step = _STEP * sizes * rng.choice([-1, 1], array.shape) * rng.uniform(0.5, 1, array.shape)
+    return (
+        step * np.exp(1j * rng.uniform(0, np.pi, array.shape)) if np.iscomplexobj(array) else step
+    )
+
+
+def _slope(terms: Sequence[Any]) -> tuple[float, float]:
+    """From five evenly spaced points. The doubt is large at a kink or a jump, where any will do."""
+    far_left, left, middle, right, far_right = terms
+    slope = (right - left).sum() / (2 * _STEP)
+    bend = np.abs(right - 2 * middle + left).sum() / _STEP
+    drift = abs((far_right - far_left).sum() / (4 * _STEP) - slope)
+    return slope, bend + 4 * drift + _ROUNDING * np.abs(middle).sum() / _STEP
