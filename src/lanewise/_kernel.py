@@ -63,7 +63,14 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         """It carries its own source, since the other side may have none to read."""
         callee = self._callee
-        return Kernel, (callee.current().source, callee.signature, callee.traits)
+        return type(self), (callee.current().source, callee.signature, callee.traits)
+
+    def __copy__(self) -> Kernel:
+        """As with a function. A copy made by way of `__reduce__` would not follow its globals."""
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Kernel:
+        return self
 
     def reference(self, /, *inputs: Any, **options: Any) -> Any:
         """Run the same function uncompiled, item by item, so that `print` and pdb work in it."""
@@ -96,6 +103,7 @@ class Kernel:
         rules, traits = _OwnBackward(self._callee.name, fn), self._callee.traits
         traits.backward, traits.forward = rules.backward, rules.forward
         traits.reads_outputs = True
+        self._callee.take_new_key()
         return fn
 
 
@@ -192,13 +200,17 @@ class _Following:
         self, loop: FunctionType | Source, source: Source, signature: Signature, traits: Traits
     ) -> None:
         self.name, self.signature, self.traits = source.name, signature, traits
-        # Compiled graphs are cached on disk by their text, so the key tells kernels apart there too.
-        content = f"{signature}{traits.out_dtypes}{source.content}"
-        digest = hashlib.sha256(content.encode()).hexdigest()[:12]
-        self.key = f"{source.name.replace('/', '')}#{digest}#{next(_numbers)}"
+        self._digest = hashlib.sha256(
+            f"{signature}{traits.out_dtypes}{source.content}".encode()
+        ).hexdigest()[:12]
         self._loop = loop
         self._state: tuple[list[Watch], Operator] | None = None
         self._operators: dict[Any, Operator] = {}
+        self.take_new_key()
+
+    def take_new_key(self) -> None:
+        """`torch.compile` traces again when the key changes, and keeps graphs on disk by it."""
+        self.key = f"{self.name.replace('/', '')}#{self._digest}#{next(_numbers)}"
         registry[self.key] = self
 
     def current(self) -> Operator:

@@ -145,8 +145,8 @@ class Operator:
         names = self.parameters.inputs
         if len(inputs) != len(names):
             raise TypeError(
-                f"{self.name}: expected {len(names)} inputs ({', '.join(names)}), got {len(inputs)}; "
-                "give outputs as out=, and options by name"
+                f"{self.name}: expected {len(names)} inputs ({', '.join(names)}), "
+                f"got {len(inputs)}; give outputs as out=, and options by name"
             )
 
     def bind(self, options: Options) -> dict[str, Any]:
@@ -214,11 +214,11 @@ class Operator:
 
     def pullback(self, wanted: Sequence[int], given: Sequence[int]) -> Operator:
         """(inputs, gradients of the `given` outputs) -> gradients of the `wanted` inputs"""
-        return self.derived(f"back:{_listed(wanted)}:{_listed(given)}")
+        return self.derived(str(Step(True, wanted, given)))
 
     def pushforward(self, moving: Sequence[int], floating: Sequence[int]) -> Operator:
         """(inputs, tangents of the `moving` inputs) -> tangents of the `floating` outputs"""
-        return self.derived(f"forward:{_listed(moving)}:{_listed(floating)}")
+        return self.derived(str(Step(False, moving, floating)))
 
     def derived(self, step: str) -> Operator:
         """The derivative whose key is this one's, a slash and `step`."""
@@ -228,30 +228,57 @@ class Operator:
 def find(key: str, latest: bool = False) -> Operator:
     """The operator with this key. With `latest`, a kernel's key follows its changed globals."""
     root, *steps = key.split("/")
-    callee = registry.get(root.partition("@")[0] if latest else root)
-    if callee is None:
-        raise RuntimeError(f"the kernel {root} is not defined in this process; import it first")
-    operator = callee.current()
+    name = root.partition("@")[0] if latest else root
+    operator = (registry.get(name) or _namesake(name)).current()
     for step in steps:
         operator = operator.derived(step)
     return operator
 
 
+def _namesake(key: str) -> Callee:
+    """A saved graph names a kernel of another process, which numbered its kernels differently."""
+    stem = key.rpartition("#")[0]
+    found = {
+        callee
+        for own, callee in list(registry.items())
+        if stem and own.rpartition("#")[0] == stem and "@" not in own
+    }
+    if len(found) != 1:
+        raise RuntimeError(
+            f"expected one kernel {key.partition('#')[0]} in this process, with the code that the "
+            f"graph was made with, got {len(found)}; import its module before running the graph"
+        )
+    return found.pop()
+
+
 def pin(key: str) -> None:
     """Keep a kernel alive for good, because a compiled graph names it."""
     root = key.partition("/")[0].partition("@")[0]
-    _pinned[root] = registry[root]
+    _pinned[root] = registry.get(root) or _namesake(root)
 
 
-def _listed(positions: Sequence[int]) -> str:
-    return ",".join(map(str, positions))
+class Step(NamedTuple):
+    """One derivative: its mode, and the positions of the inputs and outputs that take part."""
+
+    backward: bool
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+    def __str__(self) -> str:
+        lists = (",".join(map(str, positions)) for positions in (self.inputs, self.outputs))
+        return ":".join(["back" if self.backward else "forward", *lists])
+
+    @classmethod
+    def parse(cls, text: str) -> Step:
+        mode, *lists = text.split(":")
+        inputs, outputs = ([int(k) for k in positions.split(",")] for positions in lists)
+        return cls(mode == "back", inputs, outputs)
 
 
 class _Derivative(Operator):
     def __init__(self, base: Operator, step: str) -> None:
-        mode, *lists = step.split(":")
-        self.base, self.backward = base, mode == "back"
-        self.of_inputs, self.of_outputs = ([int(k) for k in text.split(",")] for text in lists)
+        self.base = base
+        self.backward, self.of_inputs, self.of_outputs = Step.parse(step)
         inputs = tuple(base.signature.inputs[k] for k in self.of_inputs)
         outputs = tuple(base.signature.outputs[k] for k in self.of_outputs)
         extra, results = (
@@ -289,6 +316,6 @@ def _as_names(core: Core) -> Core:
 
 
 def broadcast_axes(own: Sequence[int], batch: Sequence[int]) -> tuple[int, ...]:
-    """The axes of `batch`, from the last as -1, along which an operand's `own` batch is stretched."""
+    """The axes of `batch`, from the last as -1, along which an operand's `own` is stretched."""
     padded = (1,) * (len(batch) - len(own)) + tuple(own)
     return tuple(k - len(batch) for k, n in enumerate(padded) if n == 1 and batch[k] != 1)

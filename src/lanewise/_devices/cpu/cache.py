@@ -38,10 +38,14 @@ def read(key: str) -> bytes | None:
     place = folder()
     if place is None:
         return None
+    path = place / f"{key}.lwo"
     try:
-        entry = (place / f"{key}.lwo").read_bytes()
+        entry = path.read_bytes()
     except OSError:
         return None
+    # Pruning spares what was used last.
+    with suppress(OSError):
+        os.utime(path)
     code = entry[_CHECKSUM_BYTES:]
     return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
 
@@ -79,4 +83,5 @@ def prune(place: Path) -> None:
     for count, (path, status) in enumerate(entries(place), 1):
         total += status.st_size
         if total > MAX_BYTES or count > MAX_ENTRIES:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()

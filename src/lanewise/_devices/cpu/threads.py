@@ -5,16 +5,16 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
 
 from lanewise._devices.cpu.runtime import CANCELLED, STATUS_WORDS, WATCHER
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
 
 MAX_THREADS = 1024
 
@@ -23,7 +23,6 @@ Status = ctypes.c_int64 * STATUS_WORDS
 Task = Callable[[int, Any], int]
 
 _count: int | None = None
-_pool: ThreadPoolExecutor | None = None
 # `limit` caps the threads of calls made from one thread, such as a Dask worker's.
 this_thread = threading.local()
 
@@ -77,38 +76,72 @@ def _default_count() -> int:
     return cores or 1
 
 
-def _forget_pool() -> None:
-    global _pool
-    _pool = None
+class _Pool:
+    """Daemon threads, so that calls work at exit and an endless one cannot hold the exit up."""
+
+    def __init__(self) -> None:
+        self.offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+
+    def grow(self, size: int) -> int:
+        """Gives how many of the wanted threads there are. The system may refuse more."""
+        with suppress(RuntimeError):
+            while self.size < size and not sys.is_finalizing():
+                name = f"lanewise-{self.size}"
+                threading.Thread(target=self._serve, name=name, daemon=True).start()
+                self.size += 1
+        return min(self.size, size)
+
+    def _serve(self) -> None:
+        while True:
+            self.offers.get()()
 
 
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pool)
+    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
 
 
 def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None]) -> None:
     """Run `work(0)` here, and offer `work(1)` and on to the pool. None outlives this call."""
-    global _pool
-    if _pool is None:
-        from concurrent.futures import ThreadPoolExecutor
+    helpers = count - 1 if _pool.size >= count - 1 else _pool.grow(count - 1)
+    # A helper works only while it holds its seat, and this thread ends by taking them all for good.
+    seats = [threading.RLock() for _ in range(helpers)]
+    errors: list[BaseException] = []
+    pending = [work]
 
-        _pool = ThreadPoolExecutor(MAX_THREADS, "lanewise")
-    futures: list[Future[None]] = []
+    def assist(number: int) -> None:
+        if seats[number].acquire(blocking=False):
+            try:
+                pending[0](number + 1)
+            except BaseException as error:
+                errors.append(error)
+                cancel()
+            finally:
+                seats[number].release()
+
     try:
-        # At shutdown, or with no thread to be had, this thread does it all.
-        with suppress(RuntimeError):
-            futures.extend(_pool.submit(work, number) for number in range(1, count))
+        for number in range(helpers):
+            _pool.offers.put(partial(assist, number))
         work(0)
-        for future in futures:
-            if not future.cancel():
-                future.result()
+        for seat in seats:
+            seat.acquire()
     except BaseException:
-        cancel()
-        # The workers hold raw addresses, so even a second Ctrl-C must wait for them.
-        while not all(future.cancel() or future.done() for future in futures):
-            with suppress(BaseException):
-                next(future for future in futures if not future.done()).exception()
+        # The helpers hold raw addresses, so even a second Ctrl-C must wait for them.
+        while True:
+            try:
+                cancel()
+                for seat in seats:
+                    seat.acquire()
+                break
+            except BaseException:
+                continue
         raise
+    finally:
+        # An offer that nobody has taken up yet must not keep the call's arrays alive.
+        pending.clear()
+    if errors:
+        raise errors.pop(0)
 
 
 Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]

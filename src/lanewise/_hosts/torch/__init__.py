@@ -1,8 +1,8 @@
 """PyTorch tensors.
 
 Plain tensors go straight to the compiled loop. Anything that PyTorch is watching goes through its
-machinery, outermost first: `compiled` (opaque to `torch.compile`'s tracer), `autograd` (a `Function`
-with backward, jvp and vmap), then `graph` (a `torch.library` operator with a fake kernel).
+machinery, outermost first: `compiled` (opaque to `torch.compile`'s tracer), `eager` (autocast and
+`out=`), `autograd` (backward, jvp and vmap), then `graph` (an operator with a fake kernel).
 """
 
 from __future__ import annotations
@@ -12,97 +12,19 @@ from typing import Any
 
 import torch
 
-from lanewise._hosts import outs
-from lanewise._hosts.plan import Outline
-from lanewise._hosts.torch import autograd
-from lanewise._hosts.torch.graph import Spec
-from lanewise._hosts.torch.tensors import TENSORS, Tensors, is_watched
-from lanewise._operator import Call, Callee, Operator, Options, Summed
+from lanewise._hosts.torch.autograd import Differentiating
+from lanewise._hosts.torch.eager import EAGER
+from lanewise._operator import Callee, Options
 
 
-class TorchHost(Tensors):
+class TorchHost(Differentiating):
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            from lanewise._hosts.torch import compiled
+        if not torch.compiler.is_dynamo_compiling():
+            return EAGER.call(callee, inputs, out, options)
+        from lanewise._hosts.torch import compiled
 
-            names = [f"input {k}" for k in range(len(inputs))]
-            return compiled.call(
-                callee.key, self.adopt(callee.name, names, inputs), out, dict(options)
-            )
-        return self.call_outside_tracer(callee, inputs, out, options)
-
-    def call_outside_tracer(
-        self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options
-    ) -> Any:
-        operator = callee.current()
-        tensors = self.arrays_for(operator, inputs)
-        if operator.traits.autocast and torch._C._is_any_autocast_enabled():
-            tensors = _autocast(operator, tensors)
-        if out is not None:
-            return self._into(operator, tensors, out, options)
-        if not is_watched(tensors):
-            return TENSORS.execute(operator, tensors, None, options)
-        return self.invoke(
-            operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
-        )
-
-    def invoke(
-        self,
-        operator: Operator,
-        inputs: Sequence[Any],
-        options: Options,
-        dtype: str,
-        summed: Summed = (),
-    ) -> Any:
-        if not is_watched(inputs):
-            return TENSORS.execute(operator, inputs, None, options, dtype, summed)
-        if dtype.startswith("complex") or any(tensor.is_complex() for tensor in inputs):
-            # PyTorch's own functions compute these, and so differentiate them too.
-            call = Call(self, inputs, options, dtype)
-            Outline(operator, call)
-            assert operator.traits.fallback is not None
-            return operator.traits.fallback(call)
-        results = autograd.Differentiable.apply(Spec.of(operator, options, dtype, summed), *inputs)
-        return results[0] if len(results) == 1 else results
-
-    def _into(self, operator: Operator, tensors: list[Any], out: Any, options: Options) -> Any:
-        name, targets = operator.name, outs.as_tuple(self, operator, out)
-        operands = [*tensors, *targets]
-        self.adopt(name, [*operator.parameters.inputs, *["out"] * len(targets)], operands)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands):
-            raise RuntimeError(
-                f"{name}: expected no out= where a gradient is needed, got a tensor that requires "
-                "grad; drop out=, or call under torch.no_grad()"
-            )
-        if any(t.is_inference() for t in targets) and not torch.is_inference_mode_enabled():
-            raise RuntimeError(
-                f"{name}: expected out to be writable, got an inference tensor; clone it"
-            )
-        if not is_watched(operands) and not any(t.is_neg() or t.is_conj() for t in targets):
-            try:
-                return TENSORS.execute(operator, tensors, out, options)
-            finally:
-                torch.autograd.graph.increment_version(targets)
-        results = self.call_outside_tracer(operator, tensors, None, options)
-        pairs = list(
-            zip(targets, results if isinstance(results, tuple) else [results], strict=True)
-        )
-        for target, result in pairs:
-            outs.check(self, operator, target, tuple(result.shape), self.dtype_of(result))
-        for target, result in pairs:
-            target.copy_(result)
-        return targets[0] if len(targets) == 1 else targets
+        names = [f"input {k}" for k in range(len(inputs))]
+        return compiled.call(callee.key, self.adopt(callee.name, names, inputs), out, dict(options))
 
 
-def _autocast(operator: Operator, tensors: list[Any]) -> list[Any]:
-    device = tensors[0].device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-        return tensors
-    lower = operator.traits.autocast == "lower"
-    dtype = torch.get_autocast_dtype(device) if lower else torch.float32
-    return [
-        t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors
-    ]
-
-
-TORCH = autograd.HOST = TorchHost()
+TORCH = TorchHost()

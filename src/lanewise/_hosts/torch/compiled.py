@@ -6,19 +6,18 @@ from typing import Any
 
 import torch
 
-from lanewise._hosts.torch import autograd
+from lanewise._hosts.torch.eager import EAGER
 from lanewise._operator import find
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(key: str, inputs: list[Any], out: Any, options: dict[str, Any]) -> Any:
     """The tracer of Python stops here; the tracer of operators goes on inside."""
-    known = {
-        name: float(value)
-        if isinstance(value, torch.SymFloat)
-        else int(value)
-        if isinstance(value, torch.SymInt)
-        else value
-        for name, value in options.items()
-    }
-    return autograd.HOST.call_outside_tracer(find(key), inputs, out, known)
+    known = {name: _concrete(value) for name, value in options.items()}
+    return EAGER.call(find(key), inputs, out, known)
+
+
+def _concrete(value: Any) -> Any:
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    return int(value) if isinstance(value, torch.SymInt) else value

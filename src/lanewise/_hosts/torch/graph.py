@@ -31,13 +31,20 @@ class Spec:
 
     @classmethod
     def parse(cls, text: str) -> Spec:
-        key, options, dtype, summed, latest = _decode(text)
+        key, options, dtype, summed, latest, _ = _decode(text)
         return cls(find(key, latest), options, dtype, tuple(map(tuple, summed)), latest)
 
-    def text(self) -> str:
+    def text(self, tensors: Sequence[Any]) -> str:
+        """It ends with the results' types, which the rest of a compiled graph relies on."""
+        dtypes = []
         if self.latest:
             pin(self.operator.key)
-        return json.dumps([self.operator.key, self.options, self.dtype, self.summed, self.latest])
+            dtypes = self.outline(tensors).dtypes
+        fields = self.operator.key, self.options, self.dtype, self.summed, self.latest, dtypes
+        return json.dumps(fields)
+
+    def outline(self, tensors: Sequence[Any]) -> Outline:
+        return Outline(self.operator, Call(TENSORS, tensors, self.options, self.dtype), self.summed)
 
     def execute(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         results = TENSORS.execute(
@@ -54,13 +61,20 @@ torch.library.define(
 
 
 def _run(text: str, inputs: list[Any]) -> list[Any]:
+    spec, promised = Spec.parse(text), _decode(text)[-1]
     with torch.no_grad():
-        return list(Spec.parse(text).execute(inputs))
+        results = list(spec.execute(inputs))
+    if promised and promised != (found := [TENSORS.dtype_of(result) for result in results]):
+        raise RuntimeError(
+            f"{spec.operator.name}: expected results of {', '.join(promised)}, as when this graph "
+            f"was compiled, got {', '.join(found)}, since a global or helper has changed; "
+            "call torch.compiler.reset()"
+        )
+    return results
 
 
 def _outline(text: str, inputs: list[Any]) -> list[Any]:
-    spec = Spec.parse(text)
-    outline = Outline(spec.operator, Call(TENSORS, inputs, spec.options, spec.dtype), spec.summed)
+    outline = Spec.parse(text).outline(inputs)
     return [
         inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
         for shape, dtype in zip(outline.shapes, outline.dtypes, strict=True)

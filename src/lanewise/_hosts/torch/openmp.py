@@ -6,10 +6,9 @@ Those spin for a while after each of its operations, and would take cores from a
 from __future__ import annotations
 
 import ctypes
-import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -33,6 +32,9 @@ def _parallel() -> Any:
     return start
 
 
+_FORKED_WITHOUT_EXEC = 0x40
+
+
 def _is_forked() -> bool:
     """OpenMP hangs in the child of a process that has used it, perhaps before we were imported."""
     try:
@@ -42,26 +44,32 @@ def _is_forked() -> bool:
         return True
 
 
-_FORKED_WITHOUT_EXEC = 0x40
 _owner = None if _is_forked() else os.getpid()
-_worker = _Worker(lambda member: member())
+# Members are generators that wait inside their `try`. A function could meet Ctrl-C on its way in,
+# and ctypes would then swallow it.
+_worker = _Worker(next)
 
 
 def team(work: Callable[[int], None], count: int, cancel: Callable[[], None]) -> None:
     if _owner != os.getpid() or count != torch.get_num_threads() or _parallel() is None:
         in_pool(work, count, cancel)
         return
-    numbers, errors = itertools.count(), []
+    errors: list[BaseException] = []
 
-    def member() -> None:
+    def member(number: int) -> Iterator[None]:
         try:
-            work(next(numbers))
+            yield
+            work(number)
+        except GeneratorExit:
+            return
         except BaseException as error:
             errors.append(error)
             cancel()
+        yield
 
-    _parallel()(_worker, member, count, 0)
+    members = [member(number) for number in range(count)]
+    for waiting in members:
+        next(waiting)
+    _parallel()(_worker, map(next, members), count, 0)
     if errors:
-        raise errors[0]
-    # Finds nothing left to do, unless a member was interrupted on its way in.
-    work(0)
+        raise errors.pop(0)

@@ -1,0 +1,118 @@
+"""Operands to tensors of one device and one type, by PyTorch's rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from lanewise._dtypes import HALVES
+from lanewise._hosts.base import SCALARS
+from lanewise._hosts.torch.watching import PLAIN
+
+_DEVICES = ("cpu", "cuda", "meta")
+
+
+def adopt(function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    device = tensors[0].device if tensors else torch.device("cpu")
+    adopted = []
+    for name, operand in zip(names, operands, strict=True):
+        if isinstance(operand, torch.Tensor):
+            _check_tensor(function, name, operand, device)
+        elif isinstance(operand, np.generic):
+            operand = operand.item()
+        elif isinstance(operand, torch.SymInt | torch.SymFloat):
+            operand = float(operand) if isinstance(operand, torch.SymFloat) else int(operand)
+        elif type(operand) not in SCALARS:
+            operand = _from_list(function, name, operand, tensors, device)
+        adopted.append(operand)
+    return adopted
+
+
+def promote(operands: Sequence[Any]) -> Any:
+    """Tensors with axes count most, then those without, then Python's scalars."""
+    tensors = [x for x in operands if type(x) not in SCALARS]
+    ranks = [
+        [t.dtype for t in tensors if bool(t.ndim) == has_axes] for has_axes in (True, False)
+    ]
+    dtypes = [reduce(torch.promote_types, group) for group in ranks if group]
+    scalars = [x for x in operands if type(x) in SCALARS]
+    if scalars:
+        kind = max(map(type, scalars), key=SCALARS.index)
+        default = torch.get_default_dtype()
+        dtypes.append(
+            {bool: torch.bool, int: torch.int64, float: default}.get(kind)
+            or default.to_complex()
+        )
+    return reduce(_promote_weakly, dtypes)
+
+
+def scalar(value: Any, dtype: str, beside: Sequence[Any]) -> Any:
+    tensors = [x for x in beside if isinstance(x, torch.Tensor)]
+    if dtype in HALVES and any(t.ndim and t.is_floating_point() for t in tensors):
+        # As in PyTorch's own arithmetic, it keeps float32's digits and still does not widen.
+        dtype = "float32"
+    device = tensors[0].device if tensors else None
+    if dtype.startswith(("int", "uint")):
+        np.asarray(value, dtype)  # raises OverflowError if it does not fit
+    elif "float" in dtype:
+        # torch.full refuses to round a large number to infinity.
+        value = float(value) * (
+            math.inf if abs(value) > torch.finfo(getattr(torch, dtype)).max else 1
+        )
+    return torch.full((), value, dtype=getattr(torch, dtype), device=device)
+
+
+def _promote_weakly(strong: Any, weak: Any) -> Any:
+    """The weaker type counts only if it is of a higher kind."""
+
+    def kind(dtype: Any) -> int:
+        return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)
+
+    if kind(weak) <= kind(strong):
+        return strong
+    return strong.to_complex() if strong.is_floating_point else weak
+
+
+def _check_tensor(function: str, name: str, tensor: Any, device: Any) -> None:
+    if tensor.device != device:
+        raise TypeError(
+            f"{function}: expected tensors on one device, got {name} on {tensor.device} beside one "
+            f"on {device}; move it with .to()"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(
+            f"{function}: expected {name} to be a dense tensor, got a sparse or nested one; "
+            f"convert it with {name}.to_dense() or .to_padded_tensor()"
+        )
+    if type(tensor) not in PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+        raise TypeError(
+            f"{function}: expected {name} to be a plain tensor, got a masked one; "
+            f"convert it with {name}.to_tensor(float('nan'))"
+        )
+    if not tensor.is_cpu and device.type not in _DEVICES:
+        raise TypeError(
+            f"{function}: expected {name} on the CPU or on CUDA, got {device}; use .cpu()"
+        )
+
+
+def _from_list(function: str, name: str, operand: Any, tensors: Sequence[Any], device: Any) -> Any:
+    try:
+        tensor = torch.tensor(operand, device=device)
+    except (TypeError, RuntimeError, ValueError) as error:
+        raise TypeError(
+            f"{function}: expected {name} to be an array of numbers, but {error}"
+        ) from None
+    # Floats would otherwise be rounded to float32 on their way to a float64 result.
+    if any(t.dtype in (torch.float64, torch.complex128) for t in tensors):
+        if tensor.is_floating_point() or tensor.is_complex():
+            wide = torch.complex128 if tensor.is_complex() else torch.float64
+            return torch.tensor(operand, dtype=wide, device=device)
+    return tensor
+
+

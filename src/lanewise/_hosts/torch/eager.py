@@ -1,0 +1,73 @@
+"""A call from outside, once the tracer of `torch.compile` is out of the way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from lanewise._hosts import outs
+from lanewise._hosts.torch.autograd import Differentiating
+from lanewise._hosts.torch.tensors import TENSORS
+from lanewise._hosts.torch.watching import is_watched
+from lanewise._operator import Callee, Operator, Options
+
+
+class Eager(Differentiating):
+    def call(
+        self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options
+    ) -> Any:
+        operator = callee.current()
+        tensors = self.arrays_for(operator, inputs)
+        if operator.traits.autocast and torch._C._is_any_autocast_enabled():
+            tensors = _autocast(operator, tensors)
+        if out is not None:
+            return self._into(operator, tensors, out, options)
+        if not is_watched(tensors):
+            return TENSORS.execute(operator, tensors, None, options)
+        return self.invoke(
+            operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
+        )
+
+    def _into(self, operator: Operator, tensors: list[Any], out: Any, options: Options) -> Any:
+        name, targets = operator.name, outs.as_tuple(self, operator, out)
+        operands = [*tensors, *targets]
+        self.adopt(name, [*operator.parameters.inputs, *["out"] * len(targets)], operands)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands):
+            raise RuntimeError(
+                f"{name}: expected no out= where a gradient is needed, got a tensor that requires "
+                "grad; drop out=, or call under torch.no_grad()"
+            )
+        if any(t.is_inference() for t in targets) and not torch.is_inference_mode_enabled():
+            raise RuntimeError(
+                f"{name}: expected out to be writable, got an inference tensor; clone it"
+            )
+        if not is_watched(operands) and not any(t.is_neg() or t.is_conj() for t in targets):
+            try:
+                return TENSORS.execute(operator, tensors, out, options)
+            finally:
+                torch.autograd.graph.increment_version(targets)
+        results = self.call(operator, tensors, None, options)
+        pairs = list(
+            zip(targets, results if isinstance(results, tuple) else [results], strict=True)
+        )
+        for target, result in pairs:
+            outs.check(self, operator, target, tuple(result.shape), self.dtype_of(result))
+        for target, result in pairs:
+            target.copy_(result)
+        return targets[0] if len(targets) == 1 else targets
+
+
+def _autocast(operator: Operator, tensors: list[Any]) -> list[Any]:
+    device = tensors[0].device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return tensors
+    lower = operator.traits.autocast == "lower"
+    dtype = torch.get_autocast_dtype(device) if lower else torch.float32
+    return [
+        t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors
+    ]
+
+
+EAGER = Eager()
