@@ -1,0 +1,240 @@
+"""A job made ready to run on a CUDA device, again and again. It knows no array library."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise._bounded import cached_property
+from lanewise._compiler.failure import Failure
+from lanewise._compiler.ir import BOOL, F32, F64, INT
+from lanewise._devices.cuda import totals
+from lanewise._devices.cuda.prelude import with_prelude
+from lanewise._devices.cuda.schedule import phases_of
+from lanewise._devices.cuda.source import (
+    BLOCK_THREADS,
+    VECTOR_BYTES,
+    Alignment,
+    Kernel,
+    write_kernel,
+)
+from lanewise._devices.job import Job, item_error
+from lanewise._dtypes import ITEMSIZE
+
+MAX_THREADS = 2**27
+# About as many as a large GPU holds at once. More would only need more memory.
+MAX_THREADS_WITH_MEMORY = 2**18
+WORKSPACE_BYTES = 2**28
+MAX_SCRATCH_BYTES = 2**31
+
+_WORD_FORMATS = {BOOL: "?7x", INT: "q", F32: "f4x", F64: "d"}
+
+# Called as a `cupy.RawKernel` is: (blocks, threads in a block, arguments).
+RawKernel = Callable[[tuple[int], tuple[int], tuple[Any, ...]], None]
+
+
+class Device(NamedTuple):
+    """All that a launch needs from outside. Everything happens on the caller's current stream.
+
+    load      (source, the kernel's name) -> the kernel
+    allocate  (length) -> an unset int64 array, which `tolist` brings to the host
+    address   (array) -> its first byte
+    """
+
+    load: Callable[[str, str], RawKernel]
+    allocate: Callable[[int], Any]
+    address: Callable[[Any], int]
+
+
+class _Stopped(NamedTuple):
+    item: int
+    why: Failure | int
+    payload: tuple[Any, ...]
+
+
+def kernels_of(job: Job, alignment: Alignment) -> list[Kernel]:
+    copies, phases = _copies(job), phases_of(job, alignment is not Alignment.BYTE)
+    return [write_kernel(job, phase, k, alignment, copies) for k, phase in enumerate(phases)]
+
+
+def source_of(job: Job) -> str:
+    """The kernels that run one after another, for arrays that start where an allocation does."""
+    kernels = kernels_of(job, Alignment.VECTOR if _has_whole_strides(job) else Alignment.BYTE)
+    return with_prelude("\n\n".join(kernel.text for kernel in kernels))
+
+
+def _summed(job: Job) -> list[int]:
+    return [k for k, summed in enumerate(job.summed, len(job.program.inputs)) if summed]
+
+
+def _copies(job: Job) -> dict[int, totals.Copies]:
+    return {k: copies for k in _summed(job) if (copies := totals.copies_of(job, k))}
+
+
+def _has_whole_strides(job: Job) -> bool:
+    return not any(s % ITEMSIZE[x.dtype] for x in job.layouts for s in (*x.batch, *x.core))
+
+
+class Launch:
+    def __init__(self, job: Job, device: Device) -> None:
+        self.job, self.device = job, device
+        self._items, self._whole_strides = job.items, _has_whole_strides(job)
+        self._sizes = [ITEMSIZE[layout.dtype] for layout in job.layouts]
+        self._steps: dict[Alignment, list[_Step]] = {}
+        copies = _copies(job)
+        self._totals = [_Total(job, k, copies.get(k), device) for k in _summed(job)]
+
+    def __call__(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
+        steps = self._steps_for(self._alignment(addresses)) if self._items else []
+        # A worker that runs out of scratch says so, and the call starts again with more.
+        capacities = {step: [region.capacity for region in step.kernel.regions] for step in steps}
+        while True:
+            places = list(addresses)
+            spaces = [total.begin(places) for total in self._totals]
+            step, stopped = self._run(steps, places, floats, capacities)
+            if stopped is None:
+                break
+            if isinstance(stopped.why, Failure):
+                raise item_error(self.job, stopped.why, stopped.payload, stopped.item)
+            step.grow(capacities[step], stopped.why, stopped.payload[0])
+        for total, space in zip(self._totals, spaces, strict=True):
+            total.finish(space, addresses)
+
+    def _run(
+        self,
+        steps: list[_Step],
+        addresses: Sequence[int],
+        floats: Sequence[float],
+        capacities: dict[_Step, list[int]],
+    ) -> tuple[_Step, _Stopped] | tuple[Any, None]:
+        """After a failure the earlier items go on, since one of them may fail in a later stage."""
+        lowest: tuple[_Step, _Stopped] | tuple[Any, None] = None, None
+        items = self._items
+        for step in steps:
+            if items and (stopped := step.run(items, addresses, floats, capacities[step])):
+                lowest, items = (step, stopped), stopped.item
+        return lowest
+
+    def _alignment(self, addresses: Sequence[int]) -> Alignment:
+        if not self._whole_strides:
+            return Alignment.BYTE
+        if not any(address % VECTOR_BYTES for address in addresses):
+            return Alignment.VECTOR
+        is_split = any(a % size for a, size in zip(addresses, self._sizes, strict=True))
+        return Alignment.BYTE if is_split else Alignment.ELEMENT
+
+    def _steps_for(self, alignment: Alignment) -> list[_Step]:
+        if alignment not in self._steps:
+            kernels = kernels_of(self.job, alignment)
+            self._steps[alignment] = [_Step(self.job.name, each, self.device) for each in kernels]
+        return self._steps[alignment]
+
+
+class _Step:
+    """One kernel, loaded."""
+
+    def __init__(self, name: str, kernel: Kernel, device: Device) -> None:
+        self.name, self.kernel, self.device = name, kernel, device
+        self._raw = device.load(with_prelude(kernel.text), kernel.name)
+        self._cells, self._lanes = kernel.phase.cells, kernel.phase.lanes
+        parameters = [(np.dtype(each.dtype).type, each.key) for each in kernel.parameters]
+        self._fixed = [cast(key) if isinstance(key, int) else None for cast, key in parameters]
+        self._given = [(k, *pair) for k, pair in enumerate(parameters) if self._fixed[k] is None]
+
+    @cached_property
+    def _clear_word(self) -> Launch:
+        return Launch(totals.zeroing(1, INT), self.device)
+
+    def run(
+        self, items: int, addresses: Sequence[int], floats: Sequence[float], capacities: list[int]
+    ) -> _Stopped | None:
+        kernel, device, units = self.kernel, self.device, items * self._cells
+        workers = min(units, self._max_workers(capacities))
+        given: dict[Hashable, Any] = {"units": units, "workers": workers}
+        given.update((("address", k), address) for k, address in enumerate(addresses))
+        given.update((("option", k), option) for k, option in enumerate(floats))
+        spaces = [
+            self._allocate(workers * capacity * region.itemsize)
+            for region, capacity in zip(kernel.regions, capacities, strict=True)
+        ]
+        for k, space in enumerate(spaces):
+            given["space", k], given["capacity", k] = device.address(space), capacities[k]
+        if not kernel.stops:
+            self._launch(workers, given)
+            return None
+        words = given["record_words"] = kernel.record_words
+        lowest, records = device.allocate(1), self._allocate(8 * workers * words)
+        given["lowest"], given["records"] = device.address(lowest), device.address(records)
+        self._clear_word([given["lowest"]], ())
+        self._launch(workers, given)
+        (complement,) = lowest.tolist()
+        if not complement:
+            return None
+        unit = ~complement
+        number, *payload = records[unit % workers * words :][:words].tolist()
+        why, types = kernel.stops[number]
+        formats = "".join(_WORD_FORMATS[type_] for type_ in types)
+        values = struct.unpack_from(f"<{formats}", struct.pack(f"<{len(payload)}q", *payload))
+        return _Stopped(unit // self._cells, why, values)
+
+    def grow(self, capacities: list[int], number: int, wanted: int) -> None:
+        most = MAX_SCRATCH_BYTES // self.kernel.regions[number].itemsize
+        if wanted >= most:
+            raise self._out_of_memory()
+        capacities[number] = min(max(wanted, 4 * capacities[number]), most - 1)
+
+    def _max_workers(self, capacities: list[int]) -> int:
+        if not capacities and not self.kernel.stops:
+            return MAX_THREADS // self._lanes
+        each = sum(n * x.itemsize for n, x in zip(capacities, self.kernel.regions, strict=True))
+        return max(min(MAX_THREADS_WITH_MEMORY // self._lanes, WORKSPACE_BYTES // max(each, 1)), 1)
+
+    def _launch(self, workers: int, given: dict[Hashable, Any]) -> None:
+        arguments = list(self._fixed)
+        # An option past float32's range becomes infinity.
+        with np.errstate(over="ignore"):
+            for position, cast, key in self._given:
+                arguments[position] = cast(given[key])
+        blocks = -(-workers * self._lanes // BLOCK_THREADS)
+        self._raw((blocks,), (BLOCK_THREADS,), tuple(arguments))
+
+    def _allocate(self, size: int) -> Any:
+        try:
+            return self.device.allocate(max(-(-size // 8), 1))
+        except MemoryError as error:
+            raise self._out_of_memory() from error
+
+    def _out_of_memory(self) -> MemoryError:
+        return MemoryError(
+            f"{self.name}: one item needs a scratch array, or a record for its derivative, that is "
+            f"larger than the GPU's free memory or than the limit of {MAX_SCRATCH_BYTES >> 30} GiB; "
+            "use smaller items"
+        )
+
+
+class _Total:
+    """A summed output, which starts as zeros."""
+
+    def __init__(self, job: Job, number: int, copies: totals.Copies | None, device: Device) -> None:
+        self.number, self.device = number, device
+        dtype = job.layouts[number].dtype
+        cells = totals.cells_of(job, number) * (copies.count if copies else 1)
+        self._words = -(-cells * ITEMSIZE[dtype] // 8)
+        self._clear = Launch(totals.zeroing(cells, dtype), device)
+        self._add_up = Launch(copies.adding_up, device) if copies else None
+
+    def begin(self, addresses: list[int]) -> Any:
+        """Points `addresses` at the copies, if there are any, and gives their memory."""
+        space = None
+        if self._add_up:
+            space = self.device.allocate(self._words)
+            addresses[self.number] = self.device.address(space)
+        self._clear([addresses[self.number]], ())
+        return space
+
+    def finish(self, space: Any, addresses: Sequence[int]) -> None:
+        if self._add_up:
+            self._add_up([self.device.address(space), addresses[self.number]], ())

@@ -1,0 +1,73 @@
+"""Where the cells of one item's arrays lie, as C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise._devices.cuda.expressions import ELEMENT_TYPES, bare, call
+
+
+class Axis(NamedTuple):
+    """A batch axis, with the step that each operand takes along it."""
+
+    length: int
+    steps: tuple[int, ...]
+
+
+def merged_axes(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
+    """As few axes as give the same items in the same order: each costs a thread a division."""
+    axes: list[Axis] = []
+    for length, *steps in zip(batch, *strides, strict=True):
+        if length == 1:
+            continue
+        if axes and axes[-1].steps == tuple(step * length for step in steps):
+            length *= axes.pop().length
+        axes.append(Axis(length, tuple(steps)))
+    return axes
+
+
+def product(factors: Sequence[str]) -> str:
+    numbers = [f.removesuffix("LL") for f in factors]
+    constant = math.prod(int(number) for number in numbers if number.isdigit())
+    rest = [f for f, number in zip(factors, numbers, strict=True) if not number.isdigit()]
+    if not constant or not rest:
+        return str(constant)
+    return " * ".join(rest if constant == 1 else [*rest, str(constant)])
+
+
+def offset(indices: Sequence[str], strides: Sequence[Sequence[str]]) -> str:
+    """Each stride is a list of factors."""
+    terms = [product([index, *stride]) for index, stride in zip(indices, strides, strict=True)]
+    constant = sum(int(term) for term in terms if term.isdigit())
+    rest = [term for term in terms if not term.isdigit()]
+    return " + ".join([*rest, str(constant)] if constant or not rest else rest)
+
+
+def dense_strides(shape: Sequence[str]) -> list[list[str]]:
+    return [list(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Strides count elements, or bytes if it is `unaligned`."""
+
+    name: str
+    dtype: str
+    strides: list[list[str]]
+    unaligned: bool = False
+
+    def cell(self, indices: Sequence[str]) -> str:
+        return f"{self.name}[{bare(offset(indices, self.strides))}]"
+
+    def load(self, indices: Sequence[str]) -> str:
+        if self.unaligned:
+            return call(f"load_bytes<{ELEMENT_TYPES[self.dtype]}>", f"&{self.cell(indices)}")
+        return self.cell(indices)
+
+    def store(self, indices: Sequence[str], raw: str) -> str:
+        if self.unaligned:
+            return call(f"store_bytes<{ELEMENT_TYPES[self.dtype]}>", f"&{self.cell(indices)}", raw)
+        return f"{self.cell(indices)} = {bare(raw)}"

@@ -1,0 +1,51 @@
+"""CUDA C++ to machine code, by the NVRTC that CuPy finds. It needs no GPU and no driver.
+
+A `cupy.RawKernel` made from source would be simpler, but CuPy adds `-ftz=true` after the caller's
+options, which flushes float32 subnormals to zero.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cupy.cuda import nvrtc
+
+from lanewise._devices.cpu import cache
+
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+
+
+class Compiled(NamedTuple):
+    ptx: bytes
+    cubin: bytes
+    log: str
+
+
+def compile_for(source: str, architecture: str, *extra: str) -> Compiled:
+    """`architecture` is such as "sm_80", or "compute_80" for PTX alone."""
+    program = nvrtc.createProgram(source, "lanewise.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture={architecture}", *extra])
+        cubin = nvrtc.getCUBIN(program) if architecture.startswith("sm_") else b""
+        return Compiled(nvrtc.getPTX(program), cubin, nvrtc.getProgramLog(program))
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise RuntimeError(f"NVRTC could not compile for {architecture}:\n{log}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def image_for(source: str, capability: int) -> tuple[bytes, str]:
+    """What a GPU of this compute capability can load, and the suffix for its file."""
+    known = nvrtc.getSupportedArchs()
+    is_native = capability in known
+    # For a GPU that NVRTC does not know, the driver compiles the PTX of an older one.
+    nearest = max((number for number in known if number <= capability), default=capability)
+    architecture = f"sm_{capability}" if is_native else f"compute_{nearest}"
+    key = cache.key_of(source, architecture, str(nvrtc.getVersion()), *OPTIONS)
+    image = cache.read(key)
+    if image is None:
+        compiled = compile_for(source, architecture)
+        image = compiled.cubin if is_native else compiled.ptx
+        cache.write(key, image)
+    return image, ".cubin" if is_native else ".ptx"

@@ -1,0 +1,163 @@
+"""One phase of a job as a CUDA kernel: from a thread's number to its unit, then the body."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from lanewise._compiler import ir
+from lanewise._compiler.ir import Array, Const
+from lanewise._devices.cuda.body import Body, Stop
+from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES
+from lanewise._devices.cuda.function import Function, Parameter, identifier
+from lanewise._devices.cuda.memory import Memory, dense_strides, merged_axes, offset
+from lanewise._devices.cuda.schedule import Phase, known_sizes
+from lanewise._devices.cuda.totals import Copies
+from lanewise._devices.cuda.workspace import Region
+from lanewise._devices.job import Job
+from lanewise._dtypes import ITEMSIZE
+
+BLOCK_THREADS = 128
+VECTOR_BYTES = 16
+
+
+class Alignment(Enum):
+    """What every address of a call is a multiple of."""
+
+    BYTE = 0
+    ELEMENT = 1
+    VECTOR = 2
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    text: str
+    phase: Phase
+    parameters: list[Parameter]
+    regions: list[Region]
+    stops: list[Stop]
+
+    @property
+    def record_words(self) -> int:
+        return 1 + max(len(types) for _, types in self.stops)
+
+
+def write_kernel(
+    job: Job, phase: Phase, number: int, alignment: Alignment, copies: Mapping[int, Copies]
+) -> Kernel:
+    writer = _Writer(job, phase, alignment, copies)
+    writer.write()
+    f, body = writer.f, writer.body
+    name = f"{identifier(job.name) or 'kernel'}_stage{number}"
+    worker, unit = "warp" if phase.shared else "thread", "grid index" if phase.grid else "item"
+    header = [
+        f"// One {worker} per {unit}.",
+        f'extern "C" __global__ void __launch_bounds__({BLOCK_THREADS}) {name}(',
+        ",\n".join(f"    {parameter.declaration}" for parameter in f.parameters),
+        ") {",
+    ]
+    text = "\n".join([*header, *f.lines, "}"])
+    return Kernel(name, text, phase, f.parameters, body.regions, body.stops)
+
+
+class _Writer:
+    def __init__(
+        self, job: Job, phase: Phase, alignment: Alignment, copies: Mapping[int, Copies]
+    ) -> None:
+        self.job, self.phase, self.alignment, self.copies = job, phase, alignment, copies
+        self.f = Function()
+        self.body = Body(self.f, phase, known_sizes(phase.program, job))
+        self.layouts = [copies[k].layout if k in copies else x for k, x in enumerate(job.layouts)]
+        strides = [x.batch for x in self.layouts] + [each.term_steps for each in copies.values()]
+        self.axes = merged_axes(job.batch, strides)
+
+    def write(self) -> None:
+        f, phase, body = self.f, self.phase, self.body
+        f.number("units", "units")
+        f.number("workers", "workers")
+        for name, size in phase.program.sizes.items():
+            body.texts[size] = f.number(f.name(name), self.job.sizes[name])
+        for position, (name, option) in enumerate(phase.program.floats.items()):
+            type_, key = VALUE_TYPES[option.type], ("option", position)
+            body.texts[option] = f.parameter(type_, f.name(name), option.type, key)
+        thread = "i64(blockIdx.x) * blockDim.x + threadIdx.x"
+        if phase.shared:
+            f.line(f"const i64 lane = threadIdx.x % {phase.lanes};")
+            thread = f"({thread}) / {phase.lanes}"
+        f.line(f"const i64 worker = {thread};")
+        f.line("if (worker >= workers) return;")
+        with f.braces("for (i64 unit = worker; unit < units; unit += workers)"):
+            position_in_batch = self.take_apart()
+            nodes = ir.walk(*phase.program.body.statements)
+            used = {node.array for node in nodes if isinstance(node, ir.Load | ir.Store)}
+            for number, array in enumerate(phase.program.arrays):
+                if array in used:
+                    body.memory[array] = self.locate(number, array, position_in_batch)
+            body.write()
+        if body.stops:
+            f.pointer("u64*", "lowest", "lowest")
+            f.pointer("i64*", "records", "records")
+            f.number("record_words", "record_words")
+
+    def take_apart(self) -> list[str]:
+        """The unit's indices in the grid, the last moving fastest, and then in the batch."""
+        f, phase = self.f, self.phase
+        batch = [f"batch{axis}" for axis in range(len(self.axes))]
+        digits: list[tuple[str, int, bool]] = [
+            (name, axis.length, False) for name, axis in zip(batch, self.axes, strict=True)
+        ]
+        for loop, extent in zip(phase.grid, phase.extents, strict=True):
+            name = self.body.texts[loop.index] = f.name(loop.index.name or "i")
+            digits.append((name, extent, isinstance(loop.index.count, Const)))
+        if len(digits) > 1:
+            f.line("u64 rest = unit;")
+        for name, length, is_baked in reversed(digits[1:]):
+            count = str(length) if is_baked else f.number(f"{name}_count", length)
+            f.line(f"const i64 {name} = rest % {count};")
+            f.line(f"rest /= {count};")
+        if digits:
+            f.line(f"const i64 {digits[0][0]} = {'rest' if len(digits) > 1 else 'unit'};")
+        return batch
+
+    def locate(self, number: int, array: Array, batch: Sequence[str]) -> Memory:
+        f, layout = self.f, self.layouts[number]
+        name, shape = f.name(array.name), self.job.core_shapes()[number]
+        # Summed outputs are our own allocations.
+        unaligned = self.alignment is Alignment.BYTE and not array.summed
+        size = 1 if unaligned else ITEMSIZE[layout.dtype]
+        element = "char" if unaligned else ELEMENT_TYPES[layout.dtype]
+        pointer = f"const {element}*" if array.role == "input" else f"{element}*"
+        # Only an elementwise operator may have an output that is also its input.
+        restrict = " __restrict__" if any(each.shape for each in self.phase.program.arrays) else ""
+        start = f.pointer(pointer + restrict, f"{name}_data", ("address", number))
+        if steps := self.along_batch(number, f"{name}_step", size, batch):
+            start += f" + {steps}"
+        if number in self.copies:
+            copies, column = self.copies[number], len(self.layouts) + [*self.copies].index(number)
+            term = self.along_batch(column, f"{name}_term", 1, batch)
+            count = f.number(f"{name}_copies", copies.count)
+            start += f" + ({term}) % {count} * {f.number(f'{name}_copy', copies.step // size)}"
+        dense = dense_strides(self.body.each(array.shape))
+        is_dense = [
+            not unaligned and (length <= 1 or stride == size * math.prod(shape[axis + 1 :]))
+            for axis, (length, stride) in enumerate(zip(shape, layout.core, strict=True))
+        ]
+        strides = [
+            dense[axis] if is_dense[axis] else [f.number(f"{name}_stride{axis}", stride // size)]
+            for axis, stride in enumerate(layout.core)
+        ]
+        if self.alignment is Alignment.VECTOR and shape and all(is_dense) and not array.summed:
+            # The compiler can then move several cells of a small item at once.
+            multiple = math.gcd(VECTOR_BYTES, *layout.batch)
+            if multiple > size and array.fixed_size():
+                start = f"({pointer})__builtin_assume_aligned({start}, {multiple})"
+        f.line(f"{pointer} const {name} = {start};")
+        return Memory(name, layout.dtype, strides, unaligned)
+
+    def along_batch(self, column: int, name: str, size: int, batch: Sequence[str]) -> str:
+        moving = [k for k, axis in enumerate(self.axes) if axis.steps[column]]
+        steps = [[self.f.number(f"{name}{k}", self.axes[k].steps[column] // size)] for k in moving]
+        return offset([batch[k] for k in moving], steps) if moving else ""

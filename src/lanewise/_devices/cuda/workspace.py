@@ -1,0 +1,77 @@
+"""How much scratch and tape a worker needs, where that can be known before the launch."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from lanewise._compiler import ir, ranges
+from lanewise._compiler.ir import INT, Array, Compute, Statement, Value
+from lanewise._dtypes import ITEMSIZE
+
+_MAX_UNCHECKED_BYTES = 2**26
+_FIRST_GUESS = 256
+
+
+class Region(NamedTuple):
+    """Each worker's cells for one array or tape. If `checked`, they may prove too few."""
+
+    itemsize: int
+    capacity: int
+    checked: bool
+
+
+def stack_of(slot: ir.Slot) -> Hashable:
+    """A tape is kept as one stack for each type, so that all of a stack's cells are alike."""
+    return slot.tape, slot.type
+
+
+class Demand:
+    def __init__(self, statements: Sequence[Statement], known: Mapping[Value, int]) -> None:
+        self._limits = {value: Value(INT, "", size, size) for value, size in known.items()}
+        self._pushes: Counter[Hashable] = Counter()
+        self._count_pushes(statements, 1)
+
+    def scratch(self, array: Array) -> Region:
+        return _region(array.type, math.prod(self._most(size) for size in array.shape))
+
+    def tape(self, slot: ir.Slot) -> Region:
+        return _region(slot.type, self._pushes[stack_of(slot)])
+
+    def _count_pushes(self, statements: Sequence[Statement], times: int) -> None:
+        for node in statements:
+            passes = 1
+            if isinstance(node, ir.Push):
+                self._pushes[stack_of(node.slot)] += times
+            elif isinstance(node, ir.Loop):
+                count = node.index.count
+                passes = ir.INT_MAX if count is None else self._most(count)
+                # A generous limit on a loop that ends early would starve the other workers.
+                if node.alive is not None and passes > 4 * _FIRST_GUESS:
+                    passes = ir.INT_MAX
+            for block in ir.blocks_of(node):
+                self._count_pushes(block.statements, times * passes)
+
+    def _most(self, value: Value) -> int:
+        return max(self._limit(value, 16).high, 0)
+
+    def _limit(self, value: Value, depth: int) -> Value:
+        """A stand-in for an integer, with the range that it has at this call's sizes."""
+        if value.type != INT or not depth or value in self._limits:
+            return self._limits.get(value, value)
+        if isinstance(value, ir.Index) and value.count is not None:
+            low, high = 0, max(self._limit(value.count, depth - 1).high - 1, 0)
+        elif isinstance(value, Compute):
+            args = tuple(self._limit(arg, depth - 1) for arg in value.args)
+            low, high = ranges.interval(value.op, args)
+        else:
+            return value
+        self._limits[value] = Value(INT, "", max(low, value.low), min(high, value.high))
+        return self._limits[value]
+
+
+def _region(type_: str, cells: int) -> Region:
+    is_known = cells * ITEMSIZE[type_] <= _MAX_UNCHECKED_BYTES
+    return Region(ITEMSIZE[type_], cells if is_known else _FIRST_GUESS, not is_known)

@@ -1,0 +1,41 @@
+"""CUDA tensors: PyTorch's memory, device and stream, with kernels launched through CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from lanewise._devices.cuda.launch import Device, Launch
+from lanewise._devices.job import Job
+from lanewise._hosts.library import Runner
+
+
+def prepare(job: Job, like: Any) -> Runner:
+    try:
+        import cupy
+    except ImportError as error:
+        extra = "cuda13" if (torch.version.cuda or "").startswith("13") else "cuda12"
+        raise ImportError(
+            f"{job.name}: expected CuPy, which launches the kernels for CUDA tensors, but it cannot "
+            f"be imported; run pip install 'lanewise[{extra}]'"
+        ) from error
+    from lanewise._devices.cuda.driver import load
+
+    device = like.device
+
+    def allocate(length: int) -> Any:
+        try:
+            return torch.empty(length, dtype=torch.int64, device=device)
+        except torch.cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from error
+
+    launch = Launch(job, Device(load, allocate, torch.Tensor.data_ptr))
+
+    def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
+        stream = torch.cuda.current_stream(device)
+        with cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(stream):
+            launch([tensor.data_ptr() for tensor in tensors], floats)
+
+    return run
