@@ -1,7 +1,5 @@
 """Random kernels with inputs, and the comparison of any way to run one with plain Python."""
 
-import linecache
-import math
 import os
 import random
 import re
@@ -10,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from hypothesis import strategies as st
+from kernel_text import kernel_from
 
 import lanewise as lw
 from fuzzing.writer import INPUTS, KINDS, OUTPUTS, PRELUDE, Writer
@@ -42,12 +41,7 @@ class Program:
 
     @cached_property
     def kernel(self):
-        source = PRELUDE + self.text
-        file = f"<fuzzed {hash(source):x}>"
-        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-        names = {"math": math, "np": np, "lw": lw, "HALF": 0.5, "__name__": "fuzzed"}
-        exec(compile(source, file, "exec"), names)
-        return lw.kernel(self.signature)(names["fuzzed"])
+        return kernel_from(f"{PRELUDE}{self.text}loop = fuzzed\n", self.signature, HALF=0.5)
 
     def run(self):
         return self.kernel(*self.inputs, **self.options)
@@ -91,7 +85,12 @@ def write_program(seed, differentiable=False):
             array[special] = numbers.choice([np.nan, np.inf, -np.inf, -0.0], special.sum())
         return np.asfortranarray(array) if chooser.random() < 0.15 else array
 
-    values = {"gain": 0.625, "shift": chooser.randint(-1, 2), "flip": chooser.random() < 0.5, "k": k}
+    values = {
+        "gain": 0.625,
+        "shift": chooser.randint(-1, 2),
+        "flip": chooser.random() < 0.5,
+        "k": k,
+    }
     signature = "->".join(
         ",".join(cores.get(name, "()") for name in names)
         for cores, names in ((INPUTS, inputs), (OUTPUTS, outputs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import dis
+import hashlib
 import inspect
 import linecache
 import sys
@@ -22,6 +23,7 @@ from lanewise._compiler.primitives import PRIMITIVES
 from lanewise._errors import KernelError
 
 MAX_CHARACTERS = 100_000
+MAX_HELPER_DEPTH = 50
 
 _MISSING = object()
 _LIBRARIES = frozenset({"numpy", "scipy", "torch", "cupy", "jax", *sys.stdlib_module_names})
@@ -57,10 +59,12 @@ class Source:
         return _local_names(self.tree)
 
     @cached_property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> str:
         """Equal for two snapshots only if they compile to the same thing."""
         bound = (*self.names.items(), *self.defaults.items())
-        return (self.text, self.file, self.first_line, *((n, _key(value)) for n, value in bound))
+        parts = (self.text, self.file, self.first_line, [(n, _key(value)) for n, value in bound])
+        # A digest, or a helper that is reached by many paths would be compared once for each.
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     @cached_property
     def content(self) -> str:
@@ -92,6 +96,7 @@ class _Snapshots:
     def __init__(self, watches: list[Watch]) -> None:
         self.watches = watches
         self.taken: dict[FunctionType, Source | Refused] = {}
+        self.depth = 0
 
     def watch(self, read: Callable[[], Any]) -> Any:
         value = read()
@@ -113,7 +118,8 @@ class _Snapshots:
         positional = code.co_varnames[: code.co_argcount]
         given = reversed(self.watch(partial(getattr, function, "__defaults__")) or ())
         defaults = dict(zip(reversed(positional), given, strict=False))
-        defaults.update(function.__kwdefaults__ or {})
+        if code.co_kwonlyargcount:
+            defaults.update(self.watch(partial(getattr, function, "__kwdefaults__")) or {})
         defaults = {name: self.freeze(value) for name, value in defaults.items()}
         source = Source(function.__name__, text, code.co_filename, first_line, names, defaults)
         self.taken[function] = source
@@ -142,10 +148,16 @@ class _Snapshots:
             return value
         if _is_library(value):
             return value
+        if self.depth == MAX_HELPER_DEPTH:
+            return Refused(f"helpers are nested too deeply, past {MAX_HELPER_DEPTH}; flatten them")
+        self.depth += 1
         try:
             return self.taken.get(value) or self.take(value)
         except KernelError as error:
-            return Refused(str(error))
+            self.taken[value] = Refused(str(error))
+            return self.taken[value]
+        finally:
+            self.depth -= 1
 
 
 def _is_library(function: FunctionType) -> bool:

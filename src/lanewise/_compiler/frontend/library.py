@@ -102,7 +102,8 @@ def numpy_isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any
 
 def modf(x: Any) -> Any:
     whole = np.trunc(x)
-    return (math.copysign(0.0, x) if math.isinf(x) else x - whole), whole
+    fraction = -(whole - x) if math.copysign(1.0, x) < 0 else x - whole
+    return (math.copysign(0.0, x) if math.isinf(x) else fraction), whole
 
 
 def ulp(x: Any) -> Any:

@@ -1,0 +1,43 @@
+"""LANEWISE_FUZZ_PROGRAMS sets how many programs each of these tests writes."""
+
+import pytest
+from hypothesis import Phase, assume, given, settings
+from hypothesis import strategies as st
+
+from fuzzing.derivatives import MODES, check_derivative
+from fuzzing.programs import assert_same_outcome, program_count, programs, write_program
+from fuzzing.schedules import SCHEDULES, check_schedule
+
+# A program is drawn as one seed, and a smaller seed is no simpler.
+UNSHRUNK = [Phase.generate]
+
+
+@settings(max_examples=program_count(50), phases=UNSHRUNK)
+@given(programs())
+def test_every_schedule_agrees_with_python(program):
+    for schedule in SCHEDULES:
+        check_schedule(program, schedule)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@settings(max_examples=program_count(12), phases=UNSHRUNK)
+@given(programs(differentiable=True), st.sampled_from(SCHEDULES))
+def test_derivatives_agree_with_pytorch(mode, program, schedule):
+    assume(check_derivative(program, mode, schedule))
+
+
+def test_the_comparison_notices_another_outcome():
+    candidates = [write_program(seed) for seed in range(40)]
+    fine = next(program for program in candidates if not program.raises)
+    failing = next(program for program in candidates if program.raises)
+
+    def in_another_item():
+        raise type(failing.expected.error)(f"in item {failing.expected.item + 1}")
+
+    for program, run in [
+        (fine, lambda: tuple(output[::-1] for output in fine.expected)),
+        (failing, lambda: fine.expected),
+        (failing, in_another_item),
+    ]:
+        with pytest.raises(AssertionError):
+            assert_same_outcome(program, run)
