@@ -68,6 +68,7 @@ class Traits:
     indices      the inputs that hold positions, and so are not promoted
     complete     each output cell is stored exactly once
     in_range     its indices are right by construction, so they need no checks
+    divisible    core sizes along which it can run block by block; one the output lacks is summed
     bools        it is defined on bools
     ufunc        `out` may be larger than the result, or be one of the inputs, as in NumPy
     schedule     the CPU schedule, where the operator knows better than the compiler
@@ -85,6 +86,7 @@ class Traits:
     indices: tuple[int, ...] = ()
     complete: bool = False
     in_range: bool = False
+    divisible: tuple[str, ...] = ()
     bools: bool = True
     ufunc: bool = False
     schedule: str | None = None

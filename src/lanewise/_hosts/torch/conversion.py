@@ -34,6 +34,19 @@ def adopt(function: str, names: Sequence[str], operands: Sequence[Any]) -> list[
     return adopted
 
 
+def bare(tensor: Any) -> Any:
+    """Its values alone, in real memory."""
+    tensor = tensor.detach()
+    has_values = torch._C._has_storage(tensor) and tensor.untyped_storage().device.type != "meta"
+    if not has_values or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise NotImplementedError(
+            "expected tensors with values, since the result's shape depends on them, got a meta, "
+            "fake or torch.func tensor; make this call outside torch.func and torch.export"
+        )
+    is_lazy = tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    return (tensor.clone() if is_lazy else tensor).as_subclass(torch.Tensor)
+
+
 def promote(operands: Sequence[Any]) -> Any:
     """Tensors with axes count most, then those without, then Python's scalars."""
     tensors = [x for x in operands if type(x) not in SCALARS]

@@ -40,6 +40,11 @@ class Tensors(Host):
         with torch._C._DisableAutocast():
             return self.run(operator, plain, out, options, dtype, summed)
 
+    def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with torch.no_grad(), torch._C._DisableAutocast():
+            plain = [conversion.bare(x) if isinstance(x, torch.Tensor) else x for x in arguments]
+            return function(TENSORS, *plain)
+
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
         return conversion.adopt(function, names, operands)
 
@@ -99,7 +104,16 @@ class Tensors(Host):
             return prepare(job, like)
         with no_fork:
             launch = Launch(job)
-        return lambda tensors, floats: launch([t.data_ptr() for t in tensors], floats, team)
+
+        def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
+            addresses = [tensor.data_ptr() for tensor in tensors]
+            if 0 in addresses and any(t.numel() and not t.data_ptr() for t in tensors):
+                raise RuntimeError(
+                    f"{job.name}: expected tensors with memory, got one whose storage was freed"
+                )
+            launch(addresses, floats, team)
+
+        return run
 
 
 def _name(dtype: Any) -> str:
