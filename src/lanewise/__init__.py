@@ -8,9 +8,12 @@ from lanewise._ops.elementwise import add, divide, multiply, subtract
 from lanewise._ops.geometry import cross, length, normalize, vecdot
 from lanewise._ops.gram import gram_triangle
 from lanewise._ops.linear import matmul, transform, transform_points
+from lanewise._ops.search import cosine_pairs, cosine_topk
 from lanewise._ops.similarity import cosine_similarity, paired_cosine
 from lanewise._ops.solve import solve, solve_vectors
 from lanewise._ops.triangle import pack_triangle, unpack_triangle
+from lanewise._taichi import from_taichi
+from lanewise._verify import verify
 
 __version__ = "0.1.0"
 
@@ -19,9 +22,12 @@ __all__ = [
     "KernelError",
     "SingularMatrixError",
     "add",
+    "cosine_pairs",
     "cosine_similarity",
+    "cosine_topk",
     "cross",
     "divide",
+    "from_taichi",
     "get_num_threads",
     "gram_triangle",
     "grid",
@@ -40,4 +46,5 @@ __all__ = [
     "transform_points",
     "unpack_triangle",
     "vecdot",
+    "verify",
 ]

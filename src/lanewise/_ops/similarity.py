@@ -1,10 +1,97 @@
 """Cosine similarity."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise._compiler.primitives import grid
+from lanewise._operator import Call, Path
 from lanewise._ops import norms
-from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, with_rows
+from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, pays, with_rows
+from lanewise._ops.linear import MATMUL, summed_product, transposed
+from lanewise._ops.products import CLIP, COLUMNS, UNIT_ROWS
+from lanewise._signature import Shape
+
+# From here on it pays to make unit rows first, and then only multiply.
+_MIN_ROWS = 6
+_MIN_PRODUCTS = 200_000
+_TILE_BYTES = 2 * 2**20
+_GPU_TILE_BYTES = 32 * 2**20
+
+
+def _all_pairs(x: Any, y: Any, out: Any) -> None:
+    for i, j in grid(len(x), len(y)):
+        out[i, j] = norms.cosine(x[i], y[j])
+
+
+def _one_matrix(call: Call, x: Any, y: Any, out: Any) -> None:
+    host, dtype = call.host, call.dtype
+    by_library = host.on_gpu(x) or pays(False)
+    rows = max((_GPU_TILE_BYTES if by_library else _TILE_BYTES) // (4 * x.shape[1] + 1024), 1)
+    for left in range(0, len(y), 4 * rows):
+        columns = host.run(UNIT_ROWS, [y[left : left + 4 * rows]], None, {}, dtype)
+        for top in range(0, len(x), rows):
+            units = host.run(UNIT_ROWS, [x[top : top + rows]], None, {}, dtype)
+            tile = out[top : top + rows, left : left + 4 * rows]
+            if by_library:
+                host.run(CLIP, [host.matmul(units, columns.T, None)], tile, {}, dtype)
+            else:
+                host.run(COLUMNS, [columns, units], tile.T, {}, dtype)
+
+
+def _by_tiles(call: Call, out: Any) -> Any:
+    batch = tuple(out.shape[:-2])
+    x, y = (call.host.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in call.inputs)
+    for item in np.ndindex(batch):
+        _one_matrix(call, x[item], y[item], out[item])
+    return out
+
+
+def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path:
+    return _by_tiles
+
+
+def _units(call: Call) -> list[Any]:
+    return [call.host.invoke(UNIT_ROWS, [rows], {}, call.dtype) for rows in call.inputs]
+
+
+def _backward(call: Call, _: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    units, back = _units(call), UNIT_ROWS.pullback([0], [0])
+    sides = zip(
+        call.inputs, (gradients[0], transposed(gradients[0])), units[::-1], wanted, strict=True
+    )
+    wide = call._replace(dtype=call.host.dtype_of(units[0]))
+    return [
+        call.host.invoke(back, [rows, summed_product(wide, g, other, rows)], {}, call.dtype)
+        if needed
+        else None
+        for rows, g, other, needed in sides
+    ]
+
+
+def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
+    host, terms, onward = call.host, [], UNIT_ROWS.pushforward([0], [0])
+    units = _units(call)
+    for side, tangent in enumerate(tangents):
+        if tangent is not None:
+            moved = host.invoke(onward, [call.inputs[side], tangent], {}, call.dtype)
+            left, right = (units[0], moved) if side else (moved, units[1])
+            terms.append(host.invoke(MATMUL, [left, transposed(right)], {}, host.dtype_of(moved)))
+    return [sum(terms[1:], terms[0])]
+
 
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, "fractional")
-_EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", norms.cosine, "fractional")
+EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", norms.cosine, "fractional")
+ALL_PAIRS = builtin(
+    "cosine_similarity",
+    "(n,d),(m,d)->(n,m)",
+    _all_pairs,
+    "fractional",
+    choose_path=_choose_path,
+    backward=_backward,
+    forward=_forward,
+)
 
 
 def paired_cosine(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
@@ -30,7 +117,7 @@ def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
            [0.96, 1.  ]])
     """
     name = "cosine_similarity"
-    _, (x, y) = as_arrays(name, ("x", "y"), (x, x if y is None else y))
+    host, (x, y) = as_arrays(name, ("x", "y"), (x, x if y is None else y))
     if x.shape[-1] < y.shape[-1] or x.shape[-1] > y.shape[-1]:
         raise ValueError(
             f"{name}: expected y to have rows of {x.shape[-1]}, like x of shape {tuple(x.shape)}, "
@@ -38,4 +125,7 @@ def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
         )
     absent = x.ndim == 1, y.ndim == 1
     x, y = x[None] if absent[0] else x, y[None] if absent[1] else y
-    return with_rows(_EACH_PAIR, (x[..., None, :], y[..., None, :, :]), out, absent)
+    n, m, d = x.shape[-2], y.shape[-2], x.shape[-1]
+    if host.is_lazy or pays(n >= _MIN_ROWS and m >= _MIN_ROWS and n * m * d >= _MIN_PRODUCTS):
+        return with_rows(ALL_PAIRS, (x, y), out, absent)
+    return with_rows(EACH_PAIR, (x[..., None, :], y[..., None, :, :]), out, absent)

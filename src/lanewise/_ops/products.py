@@ -1,0 +1,55 @@
+"""Loops that multiply rows of unit length, many by many, for the similarities and the searches.
+
+One side lies across two vectors of lanes and six rows of the other are read at a time, so twelve
+sums stay in registers: the inner loop of a tuned matrix product, from an ordinary kernel.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lanewise._compiler.primitives import add_pair_products, from_int_bits
+from lanewise._ops import norms
+from lanewise._ops.builtin import builtin
+
+ROWS = 6
+
+
+def multiply_rows(item: Any, rows: Any, top: Any, packed: bool) -> Any:
+    """The dot products of `item` with six rows from `top`; the last row repeats past the end."""
+    last = len(rows) - 1
+    sums = np.zeros(ROWS)
+    for k in range(len(item)):
+        for r in range(ROWS):
+            if packed:
+                sums[r] = add_pair_products(sums[r], item[k], rows[min(top + r, last), k])
+            else:
+                sums[r] += item[k] * rows[min(top + r, last), k]
+    if packed:
+        for r in range(ROWS):
+            sums[r] = from_int_bits(sums[r])
+    return sums
+
+
+def _column_of_scores(y: Any, x: Any, out: Any) -> None:
+    for top in range(0, len(x), ROWS):
+        sums = multiply_rows(y, x, top, False)
+        for r in range(ROWS):
+            if top + r < len(x):
+                out[top + r] = norms.clipped(sums[r])
+
+
+def _unit_row(x: Any, out: Any) -> None:
+    norms.direction(x, out)
+
+
+def _clip(score: Any) -> Any:
+    return norms.clipped(score)
+
+
+_NAME = "cosine_similarity"
+UNIT_ROWS = builtin(_NAME, "(d)->(d)", _unit_row, "fractional", out_dtypes=("wide",), complete=True)
+COLUMNS = builtin(
+    _NAME, "(d),(n,d)->(n)", _column_of_scores, schedule="wide", complete=True, in_range=True
+)
+CLIP = builtin(_NAME, "()->()", _clip, ufunc=True)
