@@ -28,8 +28,7 @@ def info() -> None:
     lines["features"] = " ".join(filter(target.has, _FEATURES)) or "none reported"
     lines["threads"] = str(lanewise.get_num_threads())
     lines["devices"] = ", ".join(
-        each.name if each.detail in each.name else f"{each.name} ({each.detail})"
-        for each in devices()
+        f"{each.name} ({each.detail})" if each.detail else each.name for each in devices()
     )
     lines["cache"] = "none; set LANEWISE_CACHE_DIR to have one"
     if folder is not None:

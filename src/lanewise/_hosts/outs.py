@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
-from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts.library import Library
 from lanewise._operator import Operator
 
@@ -61,11 +60,12 @@ def check(
 
 def is_direct(library: Library, target: Any, shape: tuple[int, ...], dtype: str) -> bool:
     """Whether it is what the loop would write, and no two of its elements can share memory."""
-    if (tuple(target.shape), library.dtype_of(target)) != (shape, dtype) or library.is_swapped(
-        target
-    ):
-        return False
-    reach = ITEMSIZE[dtype]
+    fits = (tuple(target.shape), library.dtype_of(target)) == (shape, dtype)
+    return fits and not library.is_swapped(target) and has_separate_cells(library, target)
+
+
+def has_separate_cells(library: Library, target: Any) -> bool:
+    reach, shape = target.itemsize, tuple(target.shape)
     for stride, length in sorted(zip(map(abs, library.strides(target)), shape, strict=True)):
         if length > 1 and stride < reach:
             return 0 in shape
@@ -74,10 +74,17 @@ def is_direct(library: Library, target: Any, shape: tuple[int, ...], dtype: str)
 
 
 class Overlap:
-    """Tells whether outputs may share memory with other operands, from the addresses of a call."""
+    """Tells whether outputs may share memory with other operands, from the addresses of a call.
+
+    An output may be, element for element, one of the inputs whose positions are `in_place`.
+    """
 
     def __init__(
-        self, library: Library, inputs: Sequence[Any], targets: Sequence[Any], in_place: bool
+        self,
+        library: Library,
+        inputs: Sequence[Any],
+        targets: Sequence[Any],
+        in_place: Container[int],
     ) -> None:
         arrays = [*inputs, *targets]
         spans = [_span(library, array) for array in arrays]
@@ -88,7 +95,7 @@ class Overlap:
                 o,
                 spans[i][0] - spans[o][1],
                 spans[i][1] - spans[o][0],
-                in_place and layouts[i] == layouts[o],
+                i in in_place and layouts[i] == layouts[o],
             )
             for o in range(len(inputs), len(arrays))
             for i in range(o)
@@ -105,5 +112,4 @@ class Overlap:
 def _span(library: Library, array: Any) -> tuple[int, int]:
     """The bytes that it covers, from its first element."""
     ends = [(n - 1) * stride for n, stride in zip(array.shape, library.strides(array), strict=True)]
-    size = ITEMSIZE[library.dtype_of(array)]
-    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + size
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + array.itemsize

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from lanewise._devices.job import Job, Layout
-from lanewise._dtypes import ITEMSIZE, value_type
-from lanewise._hosts import outs
+from lanewise._dtypes import HALVES, ITEMSIZE, value_type
+from lanewise._hosts import outs, pieces
 from lanewise._hosts.library import Library, Runner
 from lanewise._operator import Call, Operator, Options, Path, Summed
 from lanewise._signature import MAX_SIZE, Shape
@@ -54,14 +59,21 @@ class Plan(Outline):
             outs.check(library, operator, target, shape, dtype)
         self.path: Path | None = None
         self.overlaps: outs.Overlap | None = None
+        self.piece = 0
+        self.on_gpu = library.on_gpu(call.inputs[0])
         if not self.compiles:
+            if not targets:
+                self._check_room()
             return
         if max([*self.sizes.values(), math.prod(self.batch)]) > MAX_SIZE:
             raise MemoryError(
                 f"{operator.name}: expected at most 2**48 items and sizes of at most 2**48, "
                 f"got a batch of {self.batch} with sizes {self.sizes}"
             )
-        if traits.choose_path and not any(self.summed) and all(0 not in s for s in self.shapes):
+        if traits.promotes != "floats" and len(self.shapes) == 1 and 0 in self.shapes[0]:
+            # A built-in has nothing to do, however many empty items there are.
+            self.path = lambda _, out: out
+        elif traits.choose_path and not any(self.summed) and all(0 not in s for s in self.shapes):
             self.path = traits.choose_path(call, self.batch, self.sizes)
         self.float_names = list(self.recipe.generic.floats)
         self.allocators = [self._allocator(call.inputs, *result) for result in results]
@@ -70,8 +82,37 @@ class Plan(Outline):
             outs.is_direct(library, target, *result)
             for target, result in zip(targets, results, strict=True)
         ):
-            in_place = traits.ufunc and not any(operator.signature.inputs)
+            is_elementwise = traits.ufunc and not any(operator.signature.inputs)
+            in_place = range(len(call.inputs) if is_elementwise else 0)
             self.overlaps = outs.Overlap(library, call.inputs, targets, in_place)
+        if not any(self.summed) and not self.on_gpu:
+            self._plan_pieces(call.inputs, targets)
+        if not targets:
+            self._check_room()
+
+    def _plan_pieces(self, inputs: Sequence[Any], targets: Sequence[Any] | None) -> None:
+        library, operator = self.library, self.operator
+        self.converts = self.path is not None and (
+            self.dtype in HALVES
+            or any(own != self.dtype for own in self.input_dtypes)
+            or any(map(library.is_swapped, inputs))
+        )
+        if not (targets or self.converts):
+            return
+        piece = pieces.items_in_piece(operator, inputs, self.batch, self.shapes)
+        if piece and all(
+            tuple(target.shape) == shape and outs.has_separate_cells(library, target)
+            for target, shape in zip(targets or (), self.shapes, strict=False)
+        ):
+            # A piece may overwrite its own items, but not the first input if errors read it again.
+            ranks = {len(core) for core in operator.signature.outputs}
+            in_place = [
+                k
+                for k, core in enumerate(operator.signature.inputs)
+                if ranks == {len(core)} and (k or not operator.traits.explain)
+            ]
+            self.piece = piece
+            self.pieces_overlap = outs.Overlap(library, inputs, targets or (), in_place)
 
     def run(
         self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
@@ -84,6 +125,10 @@ class Plan(Outline):
             and not self.overlaps([*map(library.address, (*inputs, *targets))])
         ):
             direct = targets
+        if self.piece and (self.converts or direct is None):
+            finished = self._run_pieces(inputs, targets, options)
+            if finished is not None:
+                return finished
         try:
             if self.compiles and self.path is None:
                 results = self._run_loop(inputs, direct, options)
@@ -104,6 +149,21 @@ class Plan(Outline):
 
     def _call(self, inputs: Sequence[Any], options: Options) -> Call:
         return Call(self.library, inputs, {**self.options, **options}, self.dtype)
+
+    def _run_pieces(
+        self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
+    ) -> Sequence[Any] | None:
+        """None if the batch must run whole: for an overlap, or for an error that names all items."""
+        if targets and self.pieces_overlap([*map(self.library.address, (*inputs, *targets))]):
+            return None
+        results, call = targets or self._allocate(), self._call(inputs, options)
+        try:
+            pieces.run_in_pieces(self.operator, call, results, self.batch, self.piece)
+        except np.linalg.LinAlgError:
+            if self.operator.traits.explain is None:
+                raise
+            return None
+        return results
 
     def _run_loop(
         self, inputs: Sequence[Any], direct: Sequence[Any] | None, options: Options
@@ -133,14 +193,24 @@ class Plan(Outline):
         try:
             return [allocate() for allocate in self.allocators]
         except (MemoryError, ValueError, RuntimeError) as error:
-            shape, dtype = max(
-                zip(self.shapes, self.dtypes, strict=True), key=lambda r: math.prod(r[0])
-            )
-            raise MemoryError(
-                f"{self.operator.name}: the {dtype} result of shape {shape} needs "
-                f"{math.prod(shape) * ITEMSIZE[dtype] / 2**30:.3g} GiB, which is more than is free; "
-                "check how the inputs broadcast, or work in blocks"
-            ) from error
+            raise self._too_large() from error
+
+    def _largest(self) -> tuple[int, Shape, str]:
+        results = zip(self.shapes, self.dtypes, strict=True)
+        return max((math.prod(shape) * ITEMSIZE.get(own, 8), shape, own) for shape, own in results)
+
+    def _check_room(self) -> None:
+        """A system that overcommits would grant the memory, and kill the process as it fills."""
+        if not self.on_gpu and self._largest()[0] > _machine_memory():
+            raise self._too_large()
+
+    def _too_large(self) -> MemoryError:
+        size, shape, dtype = self._largest()
+        return MemoryError(
+            f"{self.operator.name}: the {dtype} result of shape {shape} needs "
+            f"{size / 2**30:,.1f} GiB, which is more than is free; "
+            "check how the inputs broadcast, or work in blocks"
+        )
 
     def _allocator(self, inputs: Sequence[Any], shape: Shape, dtype: str) -> Callable[[], Any]:
         library, signature = self.library, self.operator.signature
@@ -164,7 +234,28 @@ class Plan(Outline):
         program = self.recipe.program(self.sizes, math.prod(self.batch))
         steps, schedule = self.recipe.steps(self.sizes), self.operator.traits.schedule
         name = self.operator.name
-        return Job(name, program, self.batch, self.sizes, layouts, self.summed, steps, schedule)
+        return Job(
+            name,
+            program,
+            self.batch,
+            self.sizes,
+            layouts,
+            self.summed,
+            steps,
+            schedule,
+            self.recipe,
+        )
+
+
+@cache
+def _machine_memory() -> float:
+    """In bytes, with room for as much swap again, or for all of it where Linux tells."""
+    with suppress(OSError, KeyError, ValueError), open("/proc/meminfo") as lines:
+        sizes = {line.split()[0]: int(line.split()[1]) for line in lines}
+        return 1024 * (sizes["MemTotal:"] + sizes["SwapTotal:"])
+    with suppress(AttributeError, OSError, ValueError):
+        return 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return math.inf
 
 
 def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> Layout:

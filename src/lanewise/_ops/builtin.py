@@ -12,7 +12,7 @@ from lanewise._compiler.source import snapshot
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._operator import Call, Operator, Traits
-from lanewise._signature import parse
+from lanewise._signature import Shape, parse
 
 # An array of NumPy, PyTorch, CuPy or Dask, or what `np.asarray` reads; a result is of the same library.
 Array = Any
@@ -57,17 +57,27 @@ def through_view(
     out: Any,
     expand: Callable[[Any], Any],
     restore: Callable[[Any], Any],
+    seen: Callable[[Shape], Shape],
 ) -> Any:
-    """Call an operator whose result has other axes than the user's: `expand` gives it those."""
+    """Call an operator whose result has other axes than the user's.
+
+    `expand` gives an array the operator's axes, `restore` the user's, and `seen` a shape the user's.
+    """
     if out is None:
         return restore(apply(operator, inputs, None, {}))
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    is_array = isinstance(out, host_of(operator.name, inputs).array_type)
     try:
-        view = expand(out) if hasattr(out, "ndim") else out
-    except IndexError:
+        apply(operator, inputs, expand(out) if is_array else out, {})
+    except (IndexError, ValueError):
+        names, shapes = operator.parameters.inputs, [array.shape for array in inputs]
+        found = operator.signature.resolve(operator.name, names, shapes, {})
+        wanted = seen((*found.batch, *found.cores[0]))
+        if tuple(getattr(out, "shape", wanted)) == wanted:
+            raise
         raise ValueError(
-            f"{operator.name}: expected out to have the result's axes, got shape {tuple(out.shape)}"
+            f"{operator.name}: expected out of shape {wanted}, got shape {tuple(out.shape)}"
         ) from None
-    apply(operator, inputs, view, {})
     return out
 
 
@@ -83,7 +93,10 @@ def with_rows(
     def restore(result: Any) -> Any:
         return result[dropped if result.ndim == 2 else (..., *dropped)]
 
-    return through_view(operator, inputs, out, lambda target: target[added], restore)
+    def seen(shape: Shape) -> Shape:
+        return (*shape[:-2], *(n for n, lacks in zip(shape[-2:], absent, strict=True) if not lacks))
+
+    return through_view(operator, inputs, out, lambda target: target[added], restore, seen)
 
 
 def along_axis(
@@ -105,11 +118,41 @@ def along_axis(
             )
     moveaxis, place = host.xp.moveaxis, int(axis)
     inputs = [moveaxis(array, place, -1) for array in arrays]
-    if not operator.signature.outputs[0]:
-        return apply(operator, inputs, out, {})
-    return through_view(
-        operator, inputs, out, lambda x: moveaxis(x, place, -1), lambda x: moveaxis(x, -1, place)
-    )
+
+    def seen(shape: Shape) -> Shape:
+        return (*shape[:-1][: place % len(shape)], shape[-1], *shape[:-1][place % len(shape) :])
+
+    try:
+        if not operator.signature.outputs[0]:
+            return apply(operator, inputs, out, {})
+        expand, restore = lambda x: moveaxis(x, place, -1), lambda x: moveaxis(x, -1, place)
+        return through_view(operator, inputs, out, expand, restore, seen)
+    except ValueError:
+        _check_vectors(operator, names, [tuple(array.shape) for array in arrays], place)
+        raise
+
+
+def _check_vectors(
+    operator: Operator, names: Sequence[str], shapes: Sequence[Shape], axis: int
+) -> None:
+    """The signature's shape errors, for the axes as the user has them."""
+    (size,) = operator.signature.inputs[0]
+    wanted = size if isinstance(size, int) else shapes[0][axis]
+    for name, shape in zip(names, shapes, strict=True):
+        if differ(shape[axis], wanted):
+            why = "" if isinstance(size, int) else f", like {names[0]} of shape {shapes[0]}"
+            raise ValueError(
+                f"{operator.name}: expected {name} to have length {wanted} along axis {axis}{why}, "
+                f"got shape {shape}"
+            ) from None
+    batches = [shape[:axis] + shape[axis:][1:] for shape in shapes]
+    for n, m in zip(batches[0][::-1], batches[-1][::-1], strict=False):
+        if differ(n, m) and 1 not in (n, m):
+            found = " and ".join(f"{a} of shape {s}" for a, s in zip(names, shapes, strict=True))
+            raise ValueError(
+                f"{operator.name}: expected the axes other than {axis} to broadcast together, "
+                f"got {found}"
+            ) from None
 
 
 def differ(size: Any, other: Any) -> Any:

@@ -67,12 +67,8 @@ def _gram_gradient(x: Any, gradient: Any, out: Any, *, lower: bool, diagonal: bo
 
 def _by_blas(call: Call, out: Any) -> Any:
     """A band of rows at a time, which is one stretch of the packed result."""
-    host, (x,), lower, diagonal = (
-        call.host,
-        call.inputs,
-        call.options["lower"],
-        call.options["diagonal"],
-    )
+    host, (x,) = call.host, call.inputs
+    lower, diagonal = call.options["lower"], call.options["diagonal"]
     n, done = x.shape[-2], 0
     for top in range(0, n, _BLAS_ROWS):
         bottom = min(top + _BLAS_ROWS, n)
@@ -87,11 +83,9 @@ def _by_blas(call: Call, out: Any) -> Any:
 
 
 def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
-    return (
-        _by_blas
-        if "float" in call.dtype and pays(sizes["n"] > 4 * _BLAS_ROWS and sizes["d"] > 32)
-        else None
-    )
+    # The bands are copied out row by row, which on a GPU would be a launch for each row.
+    suits = "float" in call.dtype and not call.host.on_gpu(call.inputs[0])
+    return _by_blas if suits and pays(sizes["n"] > 4 * _BLAS_ROWS and sizes["d"] > 32) else None
 
 
 def _backward(call: Call, _: Any, gradients: Sequence[Any], __: Any) -> Any:

@@ -19,6 +19,8 @@ from lanewise._signature import Shape
 # The crossovers to LAPACK: for a stack that fills the lanes, and for fewer matrices.
 _LAPACK_SIZE = 64
 _LAPACK_SIZE_ALONE = 24
+# On a GPU each thread takes a system, and keeps it in registers.
+_GPU_LIBRARY_SIZE = 16
 _FEW_MATRICES = 8
 _MANY_COLUMNS = 16
 _MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
@@ -77,19 +79,39 @@ def _by_lapack(columns: bool, call: Call, out: Any) -> Any:
     return _around_singular(columns, call._replace(dtype=wide), out)
 
 
+def _refused(call: Call, a: Any) -> Any:
+    """Which matrices the library's solver refuses. Its determinant may round otherwise."""
+    host, n = call.host, a.shape[-1]
+    stack = (transposed(a) if call.options["transpose"] else a).reshape(-1, n, n)
+    refused = np.zeros(len(stack), bool)
+    suspects = [(0, len(stack))]
+    while suspects:
+        start, stop = suspects.pop()
+        if host.solve(stack[start:stop], stack[start:stop, :, :1]) is None:
+            middle = (start + stop) // 2
+            refused[start] = stop - start == 1
+            suspects += [(start, middle), (middle, stop)] if stop - start > 1 else []
+    return host.from_numpy(refused.reshape(tuple(a.shape[:-2])), a)
+
+
 def _around_singular(columns: bool, call: Call, out: Any = None) -> Any:
     """By the library, with the identity standing in for each matrix that is singular."""
     host, xp, (a, b) = call.host, call.host.xp, promoted(call)
-    used = transposed(a) if call.options["transpose"] else a
-    singular = xp.linalg.slogdet(used)[0] == 0
+    with np.errstate(all="ignore"):
+        singular = xp.linalg.slogdet(transposed(a) if call.options["transpose"] else a)[0] == 0
     if call.options["tolerant"]:
         rows = (xp.concatenate(row, -1) for row in ((a.real, -a.imag), (a.imag, a.real)))
         real = xp.concatenate(list(rows), -2)
         singular = singular | host.run(_IS_SINGULAR, [real], None, _pick(call, "rtol", "tolerant"))
+    identity = host.astype(host.from_numpy(np.eye(a.shape[-1]), a), call.dtype)
+    regular = xp.where(singular[..., None, None], identity, a)
+    x = _library_solve(columns, call, regular, b)
+    if x is None:
+        singular = singular | _refused(call, regular)
+        regular[singular] = identity
+        x = _library_solve(columns, call, regular, b)
     if call.options["on_singular"] == RAISE and singular.any():
         raise SingularMatrixError("solve", np.argwhere(host.to_numpy(singular)))
-    identity = host.astype(host.from_numpy(np.eye(a.shape[-1]), a), call.dtype)
-    x = _library_solve(columns, call, xp.where(singular[..., None, None], identity, a), b)
     filler = math.nan if call.options["on_singular"] == NAN else 0.0
     x = xp.where(singular[..., None, None] if columns else singular[..., None], filler, x)
     if out is None:
@@ -110,7 +132,8 @@ def _fallback(name: str, columns: bool, call: Call) -> Any:
 def _choose_path(columns: bool, call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
     matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(batch)
     sides = items * sizes.get("k", 1)
-    is_large = sizes["n"] > (_LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE)
+    limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
+    is_large = sizes["n"] > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
         return partial(_by_lapack, columns)

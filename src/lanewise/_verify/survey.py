@@ -38,9 +38,12 @@ def installed(module: str) -> Any:
 
 
 def devices() -> Iterator[Device]:
-    yield Device("NumPy", "CPU", np.asarray)
+    has_cpu = installed("llvmlite.binding") is not None
+    if has_cpu:
+        yield Device("NumPy", "", np.asarray)
     if torch := installed("torch"):
-        yield Device("PyTorch CPU", "CPU", torch.as_tensor)
+        if has_cpu:
+            yield Device("PyTorch CPU", "", torch.as_tensor)
         for k in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
             put = lambda array, k=k: torch.as_tensor(array, device=f"cuda:{k}")  # noqa: E731
             yield Device(f"PyTorch CUDA {k}", torch.cuda.get_device_name(k), put)
@@ -68,6 +71,9 @@ def _on_gpu(cupy: Any, number: int) -> Callable[[Any], Any]:
 def survey() -> bool:
     """Print the table, and then each failure in full. True if there was none."""
     present, samples, failures = list(devices()), [*SAMPLES, *SEARCHES], []
+    if not present:
+        print("No device can run: llvmlite does not import, and there is no GPU")
+        return False
     print("Largest error in float32, against the uncompiled loop in float64\n")
     print(f"{'operator':26}" + "".join(f"{device.name:>20}" for device in present))
     for sample in samples:
