@@ -59,9 +59,14 @@ _HOST = Differentiating()
 class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(spec: Spec, *inputs: Any) -> tuple[Any, ...]:
-        if is_watched(inputs):
-            return tuple(torch.ops.lanewise.call(spec.text(inputs), list(inputs)))
-        return spec.execute(inputs)
+        if not is_watched(inputs):
+            return spec.execute(inputs)
+        if any(map(_functorch.is_legacy_batchedtensor, inputs)):
+            raise NotImplementedError(
+                f"{spec.operator.name}: vectorize=True and is_grads_batched=True are not "
+                "supported; use torch.func.jacrev or torch.vmap"
+            )
+        return tuple(_below_autograd(spec.text(inputs), list(inputs)))
 
     @staticmethod
     def setup_context(ctx: Any, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -125,15 +130,23 @@ class _FirstOrderOnly(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def _keep_for_graph(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
-    text, tensors = inputs
-    ctx.wanted = [tensor.requires_grad for tensor in tensors]
-    derivatives.keep(ctx, Spec.parse(text), tensors, output)
+def _below_autograd(text: str, inputs: list[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.lanewise.call.default(text, inputs)
 
 
-# For graphs that hold the bare operator, as exported ones do.
-torch.library.register_autograd(
-    "lanewise::call",
-    lambda ctx, gradients: (None, derivatives.backward(_HOST, ctx, gradients, ctx.wanted)),
-    setup_context=_keep_for_graph,
-)
+def _transformed(text: str, inputs: list[Any]) -> Any:
+    return list(Differentiable.apply(Spec.parse(text), *inputs))
+
+
+def _recorded(text: str, inputs: list[Any]) -> Any:
+    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    is_differentiated = needs_graph or forward_ad._current_level >= 0
+    return (_transformed if is_differentiated else _below_autograd)(text, inputs)
+
+
+# For graphs that hold the bare operator, as exported ones do. With `register_autograd` alone,
+# forward mode would silently give zeros.
+_library = torch.library.Library("lanewise", "IMPL")
+_library.impl("call", _recorded, "Autograd")
+_library.impl("call", _transformed, "FuncTorchDynamicLayerFrontMode")

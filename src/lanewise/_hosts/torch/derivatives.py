@@ -75,26 +75,27 @@ def backward(host: Any, ctx: Any, gradients: Sequence[Any], wanted: Sequence[boo
         for k, result in zip(places, _as_tuple(results), strict=True):
             found[k] = result.reshape(inputs[k].shape)
     return [
-        _fitted(operator.name, name, gradient, x) if needed and gradient is not None else None
-        for name, gradient, x, needed in zip(
-            operator.parameters.inputs, found, inputs, wanted, strict=True
-        )
+        _fitted(spec, inputs, k, gradient) if needed and gradient is not None else None
+        for k, (gradient, needed) in enumerate(zip(found, wanted, strict=True))
     ]
 
 
-def _fitted(function: str, name: str, gradient: Any, x: Any) -> Any:
+def _fitted(spec: Spec, inputs: Sequence[Any], position: int, gradient: Any) -> Any:
     """A rule may leave a gradient with the batch axes that its input was broadcast along."""
+    operator, x = spec.operator, inputs[position]
+    subject = f"{operator.name}: expected the gradient of {operator.parameters.inputs[position]}"
     if not isinstance(gradient, torch.Tensor):
-        raise TypeError(
-            f"{function}: expected the gradient of {name} to be a tensor or None, "
-            f"got {type(gradient).__name__}"
-        )
+        raise TypeError(f"{subject} to be a tensor or None, got {type(gradient).__name__}")
     if gradient.shape != x.shape:
-        axes = zip(reversed(x.shape), reversed(gradient.shape), strict=False)
-        if gradient.ndim < x.ndim or any(own != 1 and own != found for own, found in axes):
+        core = x.shape[x.ndim - len(operator.signature.inputs[position]) :]
+        whole = (*_batch_of(spec, inputs), *core)
+        padded = (*[1] * len(whole), *x.shape)
+        axes = zip(gradient.shape[::-1], padded[::-1], whole[::-1], strict=False)
+        if not x.ndim <= gradient.ndim <= len(whole) or any(
+            found != own and found != stretched for found, own, stretched in axes
+        ):
             raise ValueError(
-                f"{function}: expected the gradient of {name} to have shape {tuple(x.shape)}, "
-                f"got shape {tuple(gradient.shape)}"
+                f"{subject} to have shape {tuple(x.shape)}, got shape {tuple(gradient.shape)}"
             )
         gradient = gradient.sum_to_size(x.shape)
     return gradient.to(x.dtype)

@@ -12,7 +12,7 @@ from lanewise._devices.cpu.launch import Launch
 from lanewise._devices.job import Job
 from lanewise._hosts.base import Host
 from lanewise._hosts.library import Runner
-from lanewise._hosts.torch import conversion, memory
+from lanewise._hosts.torch import conversion, memory, namespace
 from lanewise._hosts.torch.openmp import team
 from lanewise._operator import Operator, Options, Summed
 
@@ -20,7 +20,7 @@ from lanewise._operator import Operator, Options, Summed
 class Tensors(Host):
     label = "PyTorch"
     array_type = torch.Tensor
-    xp = torch
+    xp = namespace
 
     def execute(
         self,
