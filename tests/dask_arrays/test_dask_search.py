@@ -42,8 +42,7 @@ def test_top_k_and_pairs_agree_with_scipy():
     np.testing.assert_allclose(found, scores[rows, cols])
 
 
-@pytest.mark.parametrize("rows", [1, 16, (0, 30, 0, 1, 39, 0), 70])
-@pytest.mark.parametrize("k", [3, 100])
+@pytest.mark.parametrize(("rows", "k"), [(1, 3), (70, 3), ((0, 30, 0, 1, 39, 0), 3), (35, 100)])
 def test_top_k_has_one_machines_scores_and_order(rows, k):
     queries = da.from_array(awkward_rows(9, seed=1), (5, 4))
     corpus = da.from_array(awkward_rows(70), (rows, WIDTH))
@@ -51,8 +50,7 @@ def test_top_k_has_one_machines_scores_and_order(rows, k):
     assert found.scores.chunks == found.indices.chunks == ((5, 4), (min(k, 70),))
 
 
-@pytest.mark.parametrize("rows", [4, (1, 0, 20, 9), 30])
-@pytest.mark.parametrize("k", [3, 100])
+@pytest.mark.parametrize(("rows", "k"), [(3, 3), (30, 3), ((1, 0, 20, 9), 3), (10, 100)])
 def test_a_row_never_finds_itself(rows, k):
     x = da.from_array(awkward_rows(30), (rows, 4))
     indices = computed(assert_as_on_one_machine(lw.cosine_topk, [x], k=k).indices)

@@ -73,7 +73,7 @@ def joined(array: Any, axes: Collection[int]) -> Any:
     split = {axis: -1 for axis in axes if array.numblocks[axis] > 1}
     if not split:
         return array
-    if fits_joined(array, axes) or math.isnan(array.size):
+    if fits_joined(array, axes) or math.isnan(array.size) or array.dtype.hasobject:
         return rechunked(array, split)
     return array.rechunk([-1 if axis in axes else "auto" for axis in range(array.ndim)])
 
