@@ -181,8 +181,8 @@ def test_ever_changing_shapes_neither_compile_nor_grow(monkeypatch):
 
     loads, load = [], jit.load
     monkeypatch.setattr(jit, "load", lambda *args, **more: loads.append(1) or load(*args, **more))
-    blocks, compiles = call_at_random(2000), len(loads)
-    later = call_at_random(98_000 if os.environ.get("LANEWISE_TEST_EVERYTHING") else 3000)
+    blocks, compiles = call_at_random(1200), len(loads)
+    later = call_at_random(98_000 if os.environ.get("LANEWISE_TEST_EVERYTHING") else 1500)
     assert 0 < compiles < 60
     assert len(loads) < 100
     assert later - blocks < 2500

@@ -245,6 +245,17 @@ def test_independent_iterations_are_not():
     assert lw.verify(independent, [[0.0, 1, 1], [0, 0, 0]]).ok
 
 
+def test_one_that_only_has_a_reference_method():
+    class Wrapped:
+        reference = staticmethod(np.negative)
+
+        def __call__(self, x):
+            return -abs(x)
+
+    assert lw.verify(Wrapped(), np.ones(3)).ok
+    assert lw.verify(Wrapped(), np.array([1.0, -1, 1])).where == (1,)
+
+
 def test_searches():
     x = normal(300, 8)
     x[7], x[9] = 0, np.nan

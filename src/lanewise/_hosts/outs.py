@@ -13,8 +13,9 @@ def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
     name, count = operator.name, len(operator.signature.outputs)
     targets = out if type(out) is tuple else (out,)
     if len(targets) != count:
+        wanted = "1 array" if count == 1 else f"{count} arrays"
         raise ValueError(
-            f"{name}: expected out to hold {count} arrays, one for each output, got {len(targets)}"
+            f"{name}: expected out to hold {wanted}, one for each output, got {len(targets)}"
         )
     for target in targets:
         if not isinstance(target, library.array_type) or hasattr(target, "mask"):

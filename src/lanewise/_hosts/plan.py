@@ -183,11 +183,19 @@ class Plan(Outline):
         return results
 
     def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:
+        if self.path is not None:
+            return [self.path(call, (direct or self._allocate())[0])]
         fallback = self.operator.traits.fallback
-        if self.path is None:
-            assert fallback is not None
+        assert fallback is not None
+        try:
             return [fallback(call)]
-        return [self.path(call, (direct or self._allocate())[0])]
+        except (TypeError, AttributeError) as error:
+            if "object" not in self.input_dtypes or str(error).startswith(self.operator.name):
+                raise
+            name = self.operator.parameters.inputs[self.input_dtypes.index("object")]
+            raise TypeError(
+                f"{self.operator.name}: expected {name} to hold numbers, got other objects ({error})"
+            ) from None
 
     def _allocate(self) -> list[Any]:
         try:
@@ -272,9 +280,8 @@ def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:
     for name, dtype in zip(operator.parameters.inputs, dtypes, strict=True):
         is_number = dtype.startswith(("complex", "float", "object", "timedelta", "datetime"))
         if dtype not in ITEMSIZE and not (is_number and operator.traits.fallback):
-            advice = (
-                "pass its real and imaginary parts" if "complex" in dtype else "convert it first"
-            )
+            is_complex = "complex" in dtype
+            advice = "pass its real and imaginary parts" if is_complex else "convert it first"
             raise TypeError(
                 f"{operator.name}: expected {name} to hold bools, integers or floats of at most "
                 f"64 bits, got {dtype}; {advice}"

@@ -112,6 +112,15 @@ def for_vectors(
     substitute(lu, swapped, singular, vectors, out, on_singular=on_singular, transpose=transpose)
 
 
+def for_one_vector(
+    a: Any, b: Any, out: Any, *, rtol: float, tolerant: bool, on_singular: int, transpose: bool
+) -> None:
+    """Errors take the operands' names from the loop, and `solve` has other names for them."""
+    for_vectors(
+        a, b, out, rtol=rtol, tolerant=tolerant, on_singular=on_singular, transpose=transpose
+    )
+
+
 def for_columns(
     a: Any, b: Any, out: Any, *, rtol: float, tolerant: bool, on_singular: int, transpose: bool
 ) -> None:

@@ -34,7 +34,9 @@ def _length_forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 
 
 CROSS = builtin("cross", "(3),(3)->(3)", _cross, bools=False, fallback=_library_cross)
-VECDOT = builtin("vecdot", "(n),(n)->()", norms.dot, ufunc=True, fallback=_library_vecdot)
+VECDOT = builtin(
+    "vecdot", "(n),(n)->()", norms.dot, ufunc=True, divisible=("n",), fallback=_library_vecdot
+)
 LENGTH = builtin(
     "length",
     "(n)->()",

@@ -177,6 +177,7 @@ MATMUL = builtin(
     "(n,k),(k,m)->(n,m)",
     _matrix_product,
     ufunc=True,
+    divisible=("n", "k", "m"),
     autocast="lower",
     choose_path=_matmul_path,
     fallback=lambda call: call.host.xp.matmul(*promoted(call)),
@@ -189,8 +190,8 @@ _TRANSFORM: dict[str, Any] = {
     "fallback": _library_transform,
     "backward": _transform_backward,
 }
-LINEAR = builtin("transform", "(m,n),(n)->(m)", _linear, **_TRANSFORM)
-AFFINE = builtin("transform", "(m,n),(n),(m)->(m)", _affine, **_TRANSFORM)
+LINEAR = builtin("transform", "(m,n),(n)->(m)", _linear, divisible=("m", "n"), **_TRANSFORM)
+AFFINE = builtin("transform", "(m,n),(n),(m)->(m)", _affine, divisible=("m",), **_TRANSFORM)
 MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, in_range=True)
 PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, "fractional", in_range=True)
 

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from lanewise._errors import SingularMatrixError
-from lanewise._hosts import apply
+from lanewise._hosts import apply, host_of
 from lanewise._operator import Call, Operator, Path
 from lanewise._ops import elimination
-from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted
+from lanewise._ops.builtin import Array, builtin, differ, pays, promoted
 from lanewise._ops.elimination import NAN, RAISE, ZERO
 from lanewise._ops.linear import MATMUL, summed_product, transposed
 from lanewise._signature import Shape
@@ -165,7 +165,9 @@ def _finite_solution(operator: Operator, call: Call, outputs: Sequence[Any]) -> 
     return x if len(operator.signature.outputs[0]) == 2 else x[..., None]
 
 
-def _solver(name: str, columns: bool) -> Operator:
+def _solver(name: str, loop: Any) -> Operator:
+    columns = loop is elimination.for_columns
+
     def backward(
         call: Call, outputs: Sequence[Any], gradients: Sequence[Any], wanted: Sequence[bool]
     ) -> Any:
@@ -192,7 +194,7 @@ def _solver(name: str, columns: bool) -> Operator:
     operator = builtin(
         name,
         "(n,n),(n,k)->(n,k)" if columns else "(n,n),(n)->(n)",
-        elimination.for_columns if columns else elimination.for_vectors,
+        loop,
         "fractional",
         autocast="float32",
         choose_path=partial(_choose_path, columns),
@@ -205,9 +207,9 @@ def _solver(name: str, columns: bool) -> Operator:
     return operator
 
 
-SOLVE = _solver("solve", columns=True)
-SOLVE_ONE = _solver("solve", columns=False)
-SOLVE_VECTORS = _solver("solve_vectors", columns=False)
+SOLVE = _solver("solve", elimination.for_columns)
+SOLVE_ONE = _solver("solve", elimination.for_one_vector)
+SOLVE_VECTORS = _solver("solve_vectors", elimination.for_vectors)
 
 
 def _options(function: str, singular: str, rtol: float) -> dict[str, Any]:
@@ -247,16 +249,17 @@ def solve(
            [1., 2.]])
     """
     options = _options("solve", singular, rtol)
-    _, (a, b) = as_arrays("solve", ("a", "b"), (a, b))
-    if a.ndim < 2 or differ(a.shape[-2], a.shape[-1]):
+    a, b = host_of("solve", (a, b)).adopt("solve", ("a", "b"), (a, b))
+    if getattr(a, "ndim", 0) < 2 or differ(a.shape[-2], a.shape[-1]):
         raise np.linalg.LinAlgError(
-            f"solve: expected a to hold square matrices, of shape (..., n, n), got shape {tuple(a.shape)}"
+            "solve: expected a to hold square matrices, of shape (..., n, n), "
+            f"got shape {tuple(getattr(a, 'shape', ()))}"
         )
-    rows = b.shape[-min(b.ndim, 2)]
-    if differ(rows, a.shape[-1]):
+    shape = getattr(b, "shape", ())
+    if not shape or differ(shape[-min(len(shape), 2)], a.shape[-1]):
         raise ValueError(
             f"solve: expected b of shape ({a.shape[-1]},) or (..., {a.shape[-1]}, k), got shape "
-            f"{tuple(b.shape)}; for a batch of vectors, use solve_vectors"
+            f"{tuple(shape)}; for a batch of vectors, use solve_vectors"
         )
     return apply(SOLVE_ONE if b.ndim == 1 else SOLVE, (a, b), out, options)
 
