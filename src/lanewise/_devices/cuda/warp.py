@@ -74,14 +74,16 @@ def gain(
     """The steps that the lanes share, less those that they repeat. Branches go the better way."""
     total = 0
     for node in statements:
-        if node in shared:
-            total += Cost([node])(known)
-        elif isinstance(node, ir.If):
+        if isinstance(node, ir.If):
             total += max(gain(block.statements, shared, known) for block in ir.blocks_of(node))
         elif isinstance(node, Loop):
             count = None if node.index.count is None else evaluate(node.index.count, known)
             count = WARP if count is None else max(count, 0)
-            total += count * gain(node.body.statements, shared, {**known, node.index: count // 2})
+            inside = {**known, node.index: count // 2}
+            if node in shared and count >= WARP:
+                total += Cost([node])(known)
+            else:
+                total += count * gain(node.body.statements, shared, inside)
         else:
             total -= 1
     return total

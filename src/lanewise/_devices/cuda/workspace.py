@@ -31,8 +31,7 @@ def stack_of(slot: ir.Slot) -> Hashable:
 class Demand:
     def __init__(self, statements: Sequence[Statement], known: Mapping[Value, int]) -> None:
         self._limits = {value: Value(INT, "", size, size) for value, size in known.items()}
-        self._pushes: Counter[Hashable] = Counter()
-        self._count_pushes(statements, 1)
+        self._pushes = self._count_pushes(statements)
 
     def scratch(self, array: Array) -> Region:
         return _region(array.type, math.prod(self._most(size) for size in array.shape))
@@ -40,19 +39,22 @@ class Demand:
     def tape(self, slot: ir.Slot) -> Region:
         return _region(slot.type, self._pushes[stack_of(slot)])
 
-    def _count_pushes(self, statements: Sequence[Statement], times: int) -> None:
+    def _count_pushes(self, statements: Sequence[Statement]) -> Counter[Hashable]:
+        """No stack grows by more than this while the statements run."""
+        counts = Counter(stack_of(node.slot) for node in statements if isinstance(node, ir.Push))
         for node in statements:
-            passes = 1
-            if isinstance(node, ir.Push):
-                self._pushes[stack_of(node.slot)] += times
-            elif isinstance(node, ir.Loop):
-                count = node.index.count
-                passes = ir.INT_MAX if count is None else self._most(count)
-                # A generous limit on a loop that ends early would starve the other workers.
-                if node.alive is not None and passes > 4 * _FIRST_GUESS:
-                    passes = ir.INT_MAX
             for block in ir.blocks_of(node):
-                self._count_pushes(block.statements, times * passes)
+                inner = self._count_pushes(block.statements)
+                if inner and isinstance(node, ir.Loop):
+                    for stack in _outlasting(node):
+                        inner[stack] *= self._most_passes(node)
+                counts.update(inner)
+        return counts
+
+    def _most_passes(self, loop: ir.Loop) -> int:
+        passes = ir.INT_MAX if loop.index.count is None else self._most(loop.index.count)
+        # A generous limit on a loop that ends early would starve the other workers.
+        return ir.INT_MAX if loop.alive is not None and passes > 4 * _FIRST_GUESS else passes
 
     def _most(self, value: Value) -> int:
         return max(self._limit(value, 16).high, 0)
@@ -68,8 +70,16 @@ class Demand:
             low, high = ranges.interval(value.op, args)
         else:
             return value
-        self._limits[value] = Value(INT, "", max(low, value.low), min(high, value.high))
+        low = max(low, value.low)
+        self._limits[value] = Value(INT, "", low, max(min(high, value.high), low))
         return self._limits[value]
+
+
+def _outlasting(loop: ir.Loop) -> set[Hashable]:
+    """The stacks on which a pass leaves values for code after the loop."""
+    nodes = list(ir.walk(loop))
+    popped = {node.slot for node in nodes if isinstance(node, ir.Pop)}
+    return {stack_of(n.slot) for n in nodes if isinstance(n, ir.Push) and n.slot not in popped}
 
 
 def _region(type_: str, cells: int) -> Region:

@@ -1,0 +1,110 @@
+"""Users' kernels that between them reach every way of running on a GPU."""
+
+import math
+
+import numpy as np
+
+import lanewise as lw
+
+
+@lw.kernel("(n),(n)->()")
+def distance(a, b):
+    total = 0
+    for i in range(len(a)):
+        total += (a[i] - b[i]) ** 2
+    return math.sqrt(total)
+
+
+@lw.kernel("(n)->()")
+def product(x):
+    total = 1.0
+    for i in range(len(x)):
+        total *= x[i]
+    return total
+
+
+@lw.kernel("(),()->()")
+def halvings(x, limit):
+    while x > limit:
+        x = x * math.exp(-0.01) + 1e-9 * x * x
+    return x
+
+
+@lw.kernel("(n)->(n)")
+def centred(x, out):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    for i in lw.grid(len(x)):
+        out[i] = x[i] - total / len(x)
+
+
+@lw.kernel("(n),(n)->(bins)")
+def histogram(places, weights, out, *, bins):
+    for i in lw.grid(len(places)):
+        out[places[i]] += weights[i]
+
+
+@lw.kernel("(n),(m)->(n,m)")
+def outer(a, b, out):
+    for i, j in lw.grid(len(a), len(b)):
+        out[i, j] = a[i] * b[j]
+
+
+@lw.kernel("(n)->(n)")
+def backwards(x, out):
+    held = np.empty(len(x))
+    for i in range(len(x)):
+        held[len(x) - 1 - i] = x[i]
+    for i in range(len(x)):
+        out[i] = held[i] + out[i - 1]
+
+
+@lw.kernel("()->()")
+def triangular(n):
+    counts = np.zeros((n, 2))
+    for i in range(1, n):
+        counts[i, 1] = counts[i - 1, 1] + i
+    return counts[n - 1, 1]
+
+
+@lw.kernel("()->()")
+def root(x, *, floor=0.0):
+    if x < floor:
+        raise ValueError(x, x < -5, int(x))
+    return math.sqrt(x)
+
+
+@lw.kernel("(n)->(n),(n)")
+def two_checks(x, first, second):
+    for i in lw.grid(len(x)):
+        assert x[i] != 1, "first"
+        first[i] = x[i]
+    for i in lw.grid(len(x)):
+        assert x[i] != 2, "second"
+        second[i] = x[i]
+
+
+@lw.kernel("(),()->(),(),(),()")
+def integers(a, b):
+    return a // b, a % b, a * b + abs(a), (a << 3) ^ (-b >> 1)
+
+
+@lw.kernel("(),()->(16)")
+def functions(x, y, out):
+    out[0] = math.exp(x) + math.exp2(x) + math.expm1(x) + math.cbrt(x)
+    out[1] = math.log(y) + math.log2(y) + math.log10(y) + math.log1p(y)
+    out[2] = math.sin(x) + math.cos(x) + math.tan(x)
+    out[3] = math.asin(x) + 2 * math.acos(x) + math.atan(x)
+    out[4] = math.sinh(x) + math.cosh(x) + math.tanh(x)
+    out[5] = math.asinh(x) + math.acosh(y) + math.atanh(x)
+    out[6] = math.erf(x) + 2 * math.erfc(x)
+    out[7] = math.gamma(y) + math.lgamma(y)
+    out[8] = np.floor(y) + np.ceil(y) + np.trunc(y) + np.rint(y)
+    out[9] = y**x + math.atan2(x, y) + math.hypot(x, y)
+    out[10] = math.fmod(y, x) + math.remainder(y, x)
+    out[11] = math.copysign(y, -x) + math.nextafter(x, y)
+    out[12] = math.ldexp(x, 3) + math.frexp(y)[1]
+    out[13] = np.minimum(x, y) - np.maximum(x, y)
+    out[14] = -math.inf if x > 0 else math.nan
+    out[15] = y // x + y % x
