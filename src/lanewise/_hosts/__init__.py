@@ -1,4 +1,4 @@
-"""Who owns the arrays of a call. No array library but NumPy is imported until its arrays are seen."""
+"""Who owns the arrays of a call. No library but NumPy is imported until its arrays are seen."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ class Host(Library, ABC):
 
     @abstractmethod
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
-        """The operands as this library's arrays on one device. Python's scalars stay as they are."""
+        """The operands as this library's arrays on one device. Python's scalars stay scalars."""
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
         """By the library's BLAS, into `out` or a new array. All three have one floating type."""

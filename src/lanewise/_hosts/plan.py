@@ -20,7 +20,7 @@ from lanewise._signature import MAX_SIZE, Shape
 
 
 class Outline:
-    """The shapes and types of a call's results. It needs no data, so lazy and fake arrays will do."""
+    """The shapes and types of a call's results. It reads no data: lazy and fake arrays will do."""
 
     def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
         self.operator, self.library = operator, call.host
@@ -153,7 +153,7 @@ class Plan(Outline):
     def _run_pieces(
         self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
     ) -> Sequence[Any] | None:
-        """None if the batch must run whole: for an overlap, or for an error that names all items."""
+        """None if the batch must run whole: for an overlap, or an error that lists its items."""
         if targets and self.pieces_overlap([*map(self.library.address, (*inputs, *targets))]):
             return None
         results, call = targets or self._allocate(), self._call(inputs, options)
@@ -194,7 +194,8 @@ class Plan(Outline):
                 raise
             name = self.operator.parameters.inputs[self.input_dtypes.index("object")]
             raise TypeError(
-                f"{self.operator.name}: expected {name} to hold numbers, got other objects ({error})"
+                f"{self.operator.name}: expected {name} to hold numbers, "
+                f"got other objects ({error})"
             ) from None
 
     def _allocate(self) -> list[Any]:

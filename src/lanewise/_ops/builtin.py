@@ -14,7 +14,7 @@ from lanewise._hosts.base import SCALARS, Host
 from lanewise._operator import Call, Operator, Traits
 from lanewise._signature import Shape, parse
 
-# An array of NumPy, PyTorch, CuPy or Dask, or what `np.asarray` reads; a result is of the same library.
+# An array of NumPy, PyTorch, CuPy or Dask, or whatever `np.asarray` reads.
 Array = Any
 
 
@@ -61,7 +61,7 @@ def through_view(
 ) -> Any:
     """Call an operator whose result has other axes than the user's.
 
-    `expand` gives an array the operator's axes, `restore` the user's, and `seen` a shape the user's.
+    `expand` gives an array the operator's axes. `restore` undoes that, as `seen` does for a shape.
     """
     if out is None:
         return restore(apply(operator, inputs, None, {}))

@@ -151,7 +151,7 @@ def _is_builtin(op: Any) -> bool:
 
 
 def _loop_of(op: Any) -> Any:
-    """What runs as Python: itself, or for a Taichi kernel the `reference` it may have been given."""
+    """What runs as Python: itself, or the `reference` that a Taichi kernel may have."""
     if isinstance(op, Kernel):
         foreign: Any = op._callee.traits.foreign
         return foreign.reference if foreign else op

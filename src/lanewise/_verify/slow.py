@@ -51,7 +51,7 @@ class Probe(np.ndarray[Any, Any]):
 
 
 class SamplingHost(NumpyHost):
-    """Its results are zero but for the sample, which follows from the shapes, `limit` and `seed`."""
+    """Its results are zero but for the sample, which the shapes, `limit` and `seed` decide."""
 
     def __init__(self, work: Work, limit: int, seed: int) -> None:
         self.work, self.limit, self.seed = work, limit, seed

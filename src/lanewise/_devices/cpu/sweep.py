@@ -29,7 +29,7 @@ _compiled: WeakKeyDictionary[Program, dict[Variant, tuple[Module, jit.Code]]] = 
 
 
 class Sum:
-    """An output that items add into together. They add into 64-bit copies, which are then merged."""
+    """An output that items add into together, by way of 64-bit copies that are then merged."""
 
     def __init__(
         self, number: int, batch: Sequence[int], core: Sequence[int], layout: Layout
