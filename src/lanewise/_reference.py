@@ -57,7 +57,8 @@ def run_reference(
             values = () if result is None else result if isinstance(result, tuple) else (result,)
             if len(values) != len(returned):
                 raise TypeError(
-                    f"{operator.name}: expected it to return {len(returned)} numbers, got {result!r}"
+                    f"{operator.name}: expected it to return {len(returned)} numbers, "
+                    f"got {result!r}"
                 )
             for out, value in zip(returned, values, strict=True):
                 out[item] = value

@@ -7,11 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from forcing import forcing
+from fuzzing.schedules import running
+from fuzzing.writer import KINDS, OUTPUTS, PRELUDE
 
 import lanewise as lw
-from fuzzing.schedules import no_second_run
-from fuzzing.writer import KINDS, OUTPUTS, PRELUDE
 
 MODES = ("reverse", "forward", "reverse over reverse", "forward over reverse")
 _TOO_LARGE = 1e30
@@ -138,7 +137,7 @@ def check_derivative(program, mode, schedule):
     scale = np.max([np.abs(array).max() for array in expected])
     if not scale < _TOO_LARGE:
         return False
-    with forcing(schedule=schedule), no_second_run():
+    with running(schedule):
         results = _derivative(_compiled(program), program, mode, True)
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(result.detach().numpy(), wanted, 1e-8, 1e-10 * (1 + scale))

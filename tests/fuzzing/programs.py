@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from fuzzing.writer import INPUTS, KINDS, OUTPUTS, PRELUDE, Writer
 from hypothesis import strategies as st
 from kernel_text import kernel_from
 
 import lanewise as lw
-from fuzzing.writer import INPUTS, KINDS, OUTPUTS, PRELUDE, Writer
 
 _ERRORS = (ArithmeticError, AssertionError, LookupError, ValueError)
 
@@ -67,9 +67,13 @@ class Raised:
 
 def write_program(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
-    text, inputs, outputs, options = Writer(chooser, differentiable).function()
-    n, k = chooser.choice([1, 2, 3, 4, 5, 9, 33, 35]), chooser.randint(1, 3)
+    writer = Writer(chooser, differentiable)
+    text, inputs, outputs, options = writer.function()
+    n, k = chooser.choice([1, 2, 3, 4, 5, 9, 18, 33, 35]), chooser.randint(1, 3)
     batch = chooser.choice([5, 9] if differentiable else [11, 19, 37] if n < 33 else [11, 19])
+    if not (writer.nests_long_loops or "halve_above" in text) and chooser.random() < 0.06:
+        # Long enough to be summed in blocks.
+        n, batch = (150, 2) if differentiable else (2100, 3)
     dtype = np.float64 if differentiable or chooser.random() < 0.5 else np.float32
     has_specials = not differentiable and chooser.random() < 0.3
 

@@ -1,24 +1,35 @@
 """Runs a random program on one CPU schedule."""
 
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from forcing import forcing
-
 from fuzzing.programs import assert_same_outcome
+
+from lanewise._devices.cpu import split, walk
 from lanewise._devices.cpu.launch import Launch
 
 SCHEDULES = ("within", "across", "wide")
+# The compiler's own choice, with work shared between threads as if it were large.
+THREADED = "threaded"
 
 
-def no_second_run():
-    """A failed call is run again on the plain schedule, which would hide a false failure."""
-    return mock.patch.object(Launch, "_explain", side_effect=RuntimeError("a false failure"))
+@contextmanager
+def running(schedule, target=None, may_fail=False):
+    with ExitStack() as stack:
+        if schedule == THREADED:
+            stack.enter_context(forcing(target=target, threads=3))
+            for module in (split, walk):
+                stack.enter_context(mock.patch.object(module, "MIN_SLICE_STEPS", 4))
+        else:
+            stack.enter_context(forcing(schedule=schedule, target=target))
+        if not may_fail:
+            # A failed call is run again on the plain schedule, which would hide a false failure.
+            alarm = RuntimeError("a false failure")
+            stack.enter_context(mock.patch.object(Launch, "_explain", side_effect=alarm))
+        yield
 
 
 def check_schedule(program, schedule, target=None):
-    with forcing(schedule=schedule, target=target):
-        if program.raises:
-            assert_same_outcome(program, program.run)
-        else:
-            with no_second_run():
-                assert_same_outcome(program, program.run)
+    with running(schedule, target, may_fail=program.raises):
+        assert_same_outcome(program, program.run)

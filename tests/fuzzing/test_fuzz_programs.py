@@ -1,12 +1,11 @@
 """LANEWISE_FUZZ_PROGRAMS sets how many programs each of these tests writes."""
 
 import pytest
-from hypothesis import Phase, assume, given, settings
-from hypothesis import strategies as st
-
 from fuzzing.derivatives import MODES, check_derivative
 from fuzzing.programs import assert_same_outcome, program_count, programs, write_program
-from fuzzing.schedules import SCHEDULES, check_schedule
+from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
+from hypothesis import Phase, assume, given, settings
+from hypothesis import strategies as st
 
 # A program is drawn as one seed, and a smaller seed is no simpler.
 UNSHRUNK = [Phase.generate]
@@ -15,13 +14,13 @@ UNSHRUNK = [Phase.generate]
 @settings(max_examples=program_count(50), phases=UNSHRUNK)
 @given(programs())
 def test_every_schedule_agrees_with_python(program):
-    for schedule in SCHEDULES:
+    for schedule in (*SCHEDULES, THREADED):
         check_schedule(program, schedule)
 
 
 @pytest.mark.parametrize("mode", MODES)
 @settings(max_examples=program_count(12), phases=UNSHRUNK)
-@given(programs(differentiable=True), st.sampled_from(SCHEDULES))
+@given(programs(differentiable=True), st.sampled_from([*SCHEDULES, THREADED]))
 def test_derivatives_agree_with_pytorch(mode, program, schedule):
     assume(check_derivative(program, mode, schedule))
 

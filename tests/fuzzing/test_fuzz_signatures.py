@@ -2,11 +2,11 @@ import ast
 import operator
 
 import pytest
+from fuzzing.programs import program_count
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
-from fuzzing.programs import program_count
 from lanewise._signature import evaluate, parse
 
 PIECES = [*"(),+-*%/?. \n\0", "()", "(n)", "->", "//", "**", "n", "m", "é", "²", "٣", "0", "9" * 20]

@@ -60,7 +60,7 @@ class Writer:
     def __init__(self, random, smooth):
         self.random, self.smooth = random, smooth
         self.risky = not smooth and random.random() < 0.3
-        self.budget = random.randint(3, 9)
+        self.budget = random.randint(3, random.choice([8, 8, 16]))
         self.floats = random.sample(["f", "g"], random.randint(1, 2))
         self.integers = random.sample(["a", "b"], random.randint(1, 2))
         self.arrays = random.choice([["out"], ["t"], ["out", "t"], ["t", "u"], ["table"]])
@@ -71,10 +71,13 @@ class Writer:
         self.loops = 0
         self.serial = 0
         self.in_grid = False
+        self.nests_long_loops = False
 
     def function(self):
         """The text of `fuzzed`, and the names of its inputs, outputs and options."""
         body = []
+        if self.random.random() < 0.1:
+            body, self.budget = self.grid(), self.random.randint(0, 2)
         while self.budget > 0:
             body += self.statement(0)
         for name in self.arrays:
@@ -109,7 +112,7 @@ class Writer:
 
     def index(self, size, depth=1):
         if self.dares():
-            return self.integer(depth)
+            return self.pick(self.linear, lambda: self.integer(depth))
         within = [name for name, limit in self.counters if limit == size]
         if within and self.random.random() < 0.7:
             i = self.pick(*within)
@@ -117,6 +120,59 @@ class Writer:
         if depth and self.random.random() < 0.6:
             return f"{self.integer(depth - 1)} % {size}" + self.pick(" + 0", f" - {size}")
         return self.pick("0", "-1", f"{size} // 2")
+
+    def linear(self):
+        """The kind of index whose check the compiler tries to prove or to hoist."""
+        counters = [name for name, _ in self.counters]
+        first = self.pick(*counters * 4, *self.integers)
+        second = self.pick(*counters, *self.integers, "1", "2", "n", "k", "shift", "n // 2")
+        return self.pick(
+            f"{first} + {second}",
+            f"{first} - {second}",
+            f"{second} - {first}",
+            f"2 * {first} - {second}",
+            f"{self.pick('min', 'max')}({first} + 1, {second})",
+        )
+
+    def guarded(self):
+        """A risky program's guard may be off by one."""
+        index = self.linear()
+        low = self.pick("0 <=", "-1 <", "-n <=", self.risky and "-n - 1 <=")
+        high = self.pick("< n", "<= n - 1", self.risky and "<= n")
+        target = self.pick(*self.floats, lambda: self.cell(self.pick(*self.arrays)))
+        use = f"{target} = x[{index}] * {self.real(0)}"
+        if self.random.random() < 0.5:
+            return [f"if {low} {index} {high}:", f"    {use}"]
+        return [
+            f"if {index} {high}:",
+            f"    if not {low} {index}:",
+            "        pass",
+            "    else:",
+            f"        {use}",
+        ]
+
+    def local_scratch(self):
+        """Made afresh on each pass of any loop around it, with a size that may differ by item."""
+        name, i = self.fresh("s"), self.fresh("i")
+        size = self.pick("3", "k", lambda: f"1 + {self.integer(0)} % 4")
+        return [
+            f"{name} = {self.pick(f'np.zeros({size})', f'np.full({size}, {self.real(0)})')}",
+            f"for {i} in range(1, len({name})):",
+            f"    {name}[{i}] = ({name}[{i} - 1] - {self.real(0)}) * 0.5",
+            f"{name}[{self.integer(0)} % len({name})] *= {self.real(0)}",
+            f"{self.pick(*self.floats)} = {name}[-1] * {name}[0]",
+        ]
+
+    def chosen_row(self):
+        name, f = self.fresh("r"), self.pick(*self.floats)
+        rows = [array for array in self.arrays if array != "table"] * 2
+        if rows:
+            first, second = self.pick(*rows), self.pick(*rows, "u")
+            use = f"{name}[{self.index('n')}], {f} = {self.real(1)}, {name}[{self.index('n')}]"
+        else:
+            first, second = (f"m[{self.index('k')}]" for _ in range(2))
+            use = f"{f} = {name}[{self.index('n')}]"
+        return [f"{name} = {first} if {self.condition(0)} else {second}", use]
 
     def cell(self, array, depth=1):
         indices = [self.index(size, depth) for size in _AXES[array]]
@@ -224,6 +280,8 @@ class Writer:
             loops = [self.for_loop, self.for_loop, self.while_loop] * (self.loops < 2)
             kinds = [self.branch, *loops, *([self.grid] if depth == 0 and roll < 0.3 else [])]
             return self.random.choice(kinds)(depth + 1)
+        if self.random.random() < 0.2:
+            return self.random.choice([self.guarded, self.local_scratch, self.chosen_row])()
         if roll > (0.75 if self.loops else 0.92):
             return [f"if {self.condition(1)}:", *_indent(self.jump())]
         if self.dares():
@@ -293,7 +351,16 @@ class Writer:
             step = f"{self.integer(0)} % 5 - 2" if self.dares(0.5) else self.pick("-2", "3")
             bounds, size = f"{self.integer(0)} % 9 - 4, {self.integer(0)} % 9 - 4, {step}", None
         name = self.fresh("i")
-        return self.loop([f"for {name} in range({bounds}):"], name, size, depth)
+        self.nests_long_loops |= is_long and size == "n"
+        head = [f"for {name} in range({bounds}):"]
+        if self.random.random() < 0.15:
+            limit = self.pick("k", "n // 2", "shift", *outer, lambda: self.integer(0))
+            head.append(f"    if {name} {self.pick('<', '<=', '>', '>=')} {limit}:")
+            return self.loop(head, name, size, depth, _indent)
+        lines = self.loop(head, name, size, depth)
+        if self.random.random() < 0.1:
+            return [f"{name} = -1", *lines, f"{self.pick(*self.integers)} = {name}"]
+        return lines
 
     def while_loop(self, depth):
         name, limit = self.fresh("j"), self.pick("3", "k", "6")
@@ -304,27 +371,30 @@ class Writer:
         )
         return self.loop([f"{name} = 0", *head], name, None, depth)
 
-    def loop(self, head, name, size, depth):
+    def loop(self, head, name, size, depth, arrange=list):
         self.counters.append((name, size))
         self.loops += 1
-        lines = head + self.block(depth)
+        lines = head + arrange(self.block(depth))
         self.loops -= 1
         self.counters.pop()
         return lines + (["else:", *self.block(depth)] if self.random.random() < 0.15 else [])
 
-    def grid(self, depth):
+    def grid(self, depth=0):
         i, j = self.fresh("i"), self.fresh("i")
-        self.in_grid, self.counters = True, [(i, "n"), (j, "k")]
-        lines = [
-            f"for {i}, {j} in lw.grid(n, k):",
-            f"    if {j} == 0:",
-            f"        out[{i}] = {self.real(1)}",
-            f"    if {self.condition(0)}:",
-            "        continue",
-            f"    {self.cell('sums')} += {self.exact()}",
+        self.in_grid, self.counters = True, [(i, "n")]
+        own_cell = f"out[{i}] {self.pick('=', '=', '*=')} {self.real(1)}"
+        self.counters.append((j, "k"))
+        shared = [
+            *self.random.choice([[], [f"if {self.condition(0)}:", "    continue"]]),
+            f"{self.cell('sums')} += {self.exact()}",
+            *self.random.choice([[], [], [f"counts[{self.index('k')}] += {i} % 3"]]),
         ]
         self.in_grid, self.counters = False, []
-        return lines
+        if self.random.random() < 0.5:
+            head = self.pick(f"for {i}, {j} in lw.grid(n, k):", f"for {j}, {i} in lw.grid(k, n):")
+            return [head, *_indent([f"if {j} == 0:", f"    {own_cell}", *shared])]
+        inner = f"for {j} in {self.pick('range', 'lw.grid')}({self.pick('k', f'{i} % k + 1')}):"
+        return [f"for {i} in lw.grid(n):", *_indent([own_cell, inner, *_indent(shared)])]
 
 
 def _indent(lines):

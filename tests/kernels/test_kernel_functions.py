@@ -16,9 +16,9 @@ REALS = [0.0, -0.0, 0.3, -0.7, 0.5, 1, -1, 1.5, 2.5, -2, 7.25, -31.5, 1e-30, 1e3
 REALS += [math.inf, -math.inf, math.nan]
 INTEGERS = [0, 1, -1, 2, 3, -3, 7, -12, 64, 2**31, -(2**40) - 1, 2**63 - 1, -(2**63)]
 
-SAME_NAME = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs".split()
-SAME_NAME += "degrees radians isnan isinf isfinite".split()
-INVERSES = "sin cos tan sinh cosh tanh".split()
+INVERSES = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+SAME_NAME = ["sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "fabs"]
+SAME_NAME += ["degrees", "radians", "isnan", "isinf", "isfinite", *INVERSES]
 # Each expression, with what gives its value where Python would raise.
 UNARY = {
     **{f"{module}.{name}(a)": f"np.{name}(a)" for name in SAME_NAME for module in ("math", "np")},
@@ -26,10 +26,14 @@ UNARY = {
         f"{stem}{name}(a)": f"np.arc{name}(a)" for name in INVERSES for stem in ("math.a", "np.arc")
     },
     **{f"math.{name}(a)": f"special.{name}(a)" for name in ("erf", "erfc")},
-    **{f"np.{name}(a)": None for name in "floor ceil trunc rint round sign square abs".split()},
+    **{f"np.{name}(a)": None for name in ("floor", "ceil", "trunc", "rint", "round")},
+    **{f"np.{name}(a)": None for name in ("sign", "square", "abs")},
     "np.rad2deg(a)": None,
     "np.deg2rad(a)": None,
     "np.clip(a, -1, 2)": None,
+    "np.clip(a, None, 2)": None,
+    "np.clip(1, a, 2)": None,
+    "a * float('-inf')": None,
     "-a": None,
     "abs(a)": None,
     "a ** 2": None,
@@ -47,9 +51,10 @@ UNARY = {
 BINARY = {
     **{f"a {symbol} b": None for symbol in ("+", "-", "*", "/", "//", "%", "<", "<=", "==", "!=")},
     **{
-        f"math.{name}(a, b)": f"np.{name}(a, b)" for name in "hypot fmod copysign nextafter".split()
+        f"math.{name}(a, b)": f"np.{name}(a, b)"
+        for name in ["hypot", "fmod", "copysign", "nextafter"]
     },
-    **{f"np.{name}(a, b)": None for name in "hypot fmod remainder arctan2 isclose".split()},
+    **{f"np.{name}(a, b)": None for name in ["hypot", "fmod", "remainder", "arctan2", "isclose"]},
     "np.minimum(a, b) + 0.0": None,
     "np.maximum(a, b) + 0.0": None,
     "math.atan2(a, b)": "np.arctan2(a, b)",
@@ -106,6 +111,8 @@ def test_functions_that_numpy_lacks_follow_math(schedule):
     table += ["math.isclose(a, b)", "math.isclose(a, b, rel_tol=0.5)", "math.hypot(a, b, 2)"]
     table += ["math.dist((a, 1), (b, 3))", "math.prod((a, b), start=2)", "math.fsum((a, b, -a))"]
     table += ["a ** 0.5", "divmod(a, b)[1]", "math.pi * a + math.e", "max(a, b, 1)"]
+    newer = {"fma": "math.fma(a, b, -(a * b))", "sumprod": "math.sumprod((a, 2), (b, 3))"}
+    table += [text for name, text in newer.items() if hasattr(math, name)]
     inputs = pairs(REALS, REALS, float)
     results = all_in_one(table, inputs)(*inputs)
     for column, text in zip(results.T, table, strict=True):
@@ -125,7 +132,7 @@ def test_every_function_of_math_is_in_the_language():
     from lanewise._compiler.frontend.functions import FUNCTIONS
 
     functions = {name for name in dir(math) if name[0] != "_" and callable(getattr(math, name))}
-    assert {name for name in functions if getattr(math, name) not in FUNCTIONS} <= {"fma"}
+    assert {name for name in functions if getattr(math, name) not in FUNCTIONS} == set()
 
 
 def test_integer_operators_are_pythons_wrapped_to_64_bits(schedule):

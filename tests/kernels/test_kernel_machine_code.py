@@ -35,7 +35,7 @@ RUNNABLE = [
     and target.is_arm == host_target().is_arm
     and all(host_target().has(feature[1:]) for feature in target.features.split(","))
 ]
-MAX_ULPS = {"exp": 1.5, "log": 1.5}
+MAX_ULPS = {"exp": 1.1, "log": 0.9}
 
 
 @pytest.fixture(params=RUNNABLE or [None])
@@ -57,6 +57,14 @@ def total(x):
     return result
 
 
+@lw.kernel("(n),(n)->()")
+def dot(a, b):
+    result = 0
+    for i in range(len(a)):
+        result += a[i] * b[i]
+    return result
+
+
 @lw.kernel("(),()->()")
 def product(a, b):
     return a * b
@@ -72,6 +80,7 @@ def test_the_compiler_chooses_vector_instructions(name):
             (box_iou, (ones(99, 4), ones(99, 4)), "div"),
             (time_warping, (ones(99, 40), ones(99, 40)), "add"),
             (total, (ones(1000),), "add"),
+            (dot, (ones(64, 384), ones(64, 384)), r"(mul|fmadd\d+|mla)"),
             (exp_and_log, (ones(1000), ones(1000)), "div"),
         ]:
             text = kernel.source("asm", *inputs)

@@ -20,7 +20,7 @@ Operations of `Compute`; operands have the result's type unless noted:
     minimum maximum          floating; NaN if either is
     ldexp exponent           (float, integer) to float; frexp's exponent, as an integer
     pack_pair add_pair_products from_int_bits   see `primitives`; for the search, on a CPU only
-    UNARY_MATH BINARY_MATH   as in C's <math.h>
+    fma UNARY_MATH BINARY_MATH   as in C's <math.h>
 """
 
 from __future__ import annotations

@@ -29,7 +29,8 @@ _NUMPY_NAMES = {
 }  # fmt: skip
 _MAY_RAISE = (
     "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin",
-    "acos", "sinh", "cosh", "acosh", "atanh", "pow", "fmod", "remainder", "ldexp", "gamma", "lgamma",
+    "acos", "sinh", "cosh", "acosh", "atanh", "pow", "fmod", "remainder", "ldexp", "gamma",
+    "lgamma", "fma",
 )  # fmt: skip
 
 
@@ -119,7 +120,7 @@ def _adapt(value: Any, floating: Any) -> Any:
     if isinstance(value, Source):
         return interpret(value, floating)
     name = getattr(value, "__name__", "") if callable(value) else ""
-    if name in _MAY_RAISE and value is getattr(math, name):
+    if name in _MAY_RAISE and value is getattr(math, name, None):
         return partial(_quietly, name)
     if value is pow:
         return partial(_arithmetic, ast.Pow, floating)
@@ -160,6 +161,8 @@ def _quietly(name: str, *args: Any) -> Any:
         return math.nan if x < 0 and (x == -math.inf or x == int(x)) else math.copysign(math.inf, x)
     if name in ("lgamma", "remainder"):
         return math.inf if name == "lgamma" else math.nan
+    if name == "fma":
+        return np.float64(x) * args[1] + args[2]
     if name == "log" and len(args) == 2:
         return np.log(x) / np.log(float(args[1]))
     return getattr(np, _NUMPY_NAMES.get(name, name))(x, *args[1:])

@@ -15,7 +15,7 @@ from lanewise._compiler.passes.dead_code import remove_dead_code
 
 
 def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str]) -> Program:
-    """(inputs, tangents of the `moving` inputs, kept as `dtypes`) -> tangents of floating outputs"""
+    """(inputs, tangents of the `moving` inputs, as `dtypes`) -> tangents of floating outputs"""
     sources = [program.inputs[k] for k in moving]
     results = [array for array in program.outputs if is_float(array.type)]
     dual = _Dual(program, find_active(program, sources))

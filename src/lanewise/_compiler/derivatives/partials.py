@@ -33,6 +33,8 @@ def times_partial(
         return op("ldexp", change, get(node.args[1]), type_=node.type)
     if name == "nextafter":
         return zero if position else change
+    if name == "fma":
+        return change if position == 2 else op("scale", change, get(node.args[1 - position]))
     if name == "scale" and position == 1:
         return op("scale", get(node.args[0]), change)
     if name in ("mul", "scale"):

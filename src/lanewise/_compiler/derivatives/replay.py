@@ -11,7 +11,7 @@ class Replayer(Rewriter):
 
     def __init__(self, program: Program) -> None:
         super().__init__()
-        self.dropped = set()
+        self.dropped: set[ir.Array] = set()
         for array in program.outputs:
             if "load" in uses_of(array, *program.body.statements):
                 self.arrays[array] = self.builder.scratch(array.name, array.type, array.shape)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise._compiler import ir
 from lanewise._compiler.builder import Builder
@@ -23,7 +24,7 @@ from lanewise._compiler.passes.outputs import is_complete, uses_of
 def pull_back(
     program: Program, wanted: Sequence[int], given: Sequence[int], dtypes: Sequence[str]
 ) -> Program:
-    """(inputs, gradients of the `given` outputs, kept as `dtypes`) -> gradients of `wanted` inputs"""
+    """(inputs, gradients of the `given` outputs, as `dtypes`) -> gradients of `wanted` inputs"""
     sweep = _Sweep(program, [program.inputs[k] for k in wanted])
     builder, seeds = sweep.builder, {}
     for k, dtype in zip(given, dtypes, strict=True):
@@ -51,6 +52,16 @@ def pull_back(
     return mark_accumulators(remove_dead_code(derived))
 
 
+class _Replay(NamedTuple):
+    """A pass that is run again: what the program's values stand for, and the arrays to leave be.
+
+    Those arrays are never read on the way back, and may no longer exist.
+    """
+
+    aliases: dict[Value, Value]
+    written: set[Array]
+
+
 class _Sweep:
     """Each method emits the reverse of some statements, and returns their forward form."""
 
@@ -63,7 +74,7 @@ class _Sweep:
         self.adjoints: dict[Value, Value] = {}
         self.shadows: dict[Array, Array] = {}
         self.slots: dict[ir.Slot, ir.Slot] = {}
-        self.replays: dict[Block, dict[Value, Value]] = {}
+        self.replays: dict[Block, _Replay] = {}
 
     def adjoint(self, value: Value) -> Value:
         return self.adjoints.get(value) or Const(0, value.type)
@@ -184,7 +195,9 @@ class _Sweep:
             builder.block.statements[:0] = forward if replays else pops
             if replays:
                 unused = {value: ir.Undefined(value.type) for value in node.carried}
-                self.replays[builder.block] = {**aliases, **unused, node.index: index}
+                written = {n.array for n in _on_outer_arrays(node) if isinstance(n, ir.Store)}
+                stand_ins = {**aliases, **unused, node.index: index}
+                self.replays[builder.block] = _Replay(stand_ins, written)
             return [self.adjoint(value) for value in [*(node.carried[k] for k in moving), *free]]
 
         any_order = replays and not any(
@@ -241,13 +254,15 @@ def _can_replay(loop: Loop) -> bool:
 
 
 class _Joiner(Replayer):
-    """`replays` gives what the program's values stand for in each pass that is run again."""
-
-    def __init__(self, program: Program, replays: dict[Block, dict[Value, Value]]) -> None:
+    def __init__(self, program: Program, replays: dict[Block, _Replay]) -> None:
         super().__init__(program)
         self.replays = replays
 
     def block(self, block: Block) -> list[Value]:
-        aliases = self.replays.get(block, {})
+        aliases, written = self.replays.get(block) or _Replay({}, set())
         self.values.update(zip(aliases, self.each(aliases.values()), strict=True))
-        return super().block(block)
+        dropped = self.dropped
+        self.dropped = dropped | written
+        yields = super().block(block)
+        self.dropped = dropped
+        return yields

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -51,6 +52,10 @@ def _rounding(name: str, to_integer: bool, context: Context, x: Item) -> Item:
 def _log(context: Context, x: Item, base: Item = NONE) -> Item:
     value = _unary("log", context, x)
     return value if base is NONE else binary(context, ast.Div, value, _unary("log", context, base))
+
+
+def _fma(context: Context, a: Item, b: Item, c: Item) -> Item:
+    return context.builder.op("fma", *context.promote((a, b, c), context.floating))
 
 
 def _hypot(context: Context, first: Item, *rest: Item) -> Item:
@@ -134,7 +139,19 @@ def _scaled(factor: float, context: Context, x: Item) -> Item:
 
 
 def _clip(context: Context, x: Item, low: Item, high: Item) -> Item:
-    return _extreme("min", context, _extreme("max", context, x, low), high)
+    for name, limit in (("max", low), ("min", high)):
+        if not (isinstance(limit, Static) and limit.value is None):
+            x, bound = context.promote((_extreme(name, context, x, limit), limit), BOOL)
+            if is_float(x.type):
+                x = context.builder.select(context.builder.op("ne", bound, bound), bound, x)
+    return x
+
+
+def _float(context: Context, x: Item) -> Item:
+    if isinstance(x, Static) and isinstance(x.value, str):
+        with suppress(ValueError):
+            return context.constant(float(x.value))
+    return context.real(x)
 
 
 def _pack_pair(context: Context, a: Item, b: Item) -> Item:
@@ -171,7 +188,7 @@ def _element_type(context: Context, dtype: Item) -> str:
     if dtype.value is None or dtype.value is float:
         return context.floating
     try:
-        name = np.dtype(dtype.value).name
+        name: str = np.dtype(dtype.value).name
     except TypeError:
         name = repr(dtype.value)
     if name not in ITEMSIZE or name == "float16":
@@ -230,6 +247,7 @@ def _table() -> dict[Any, Handler]:
     register(partial(_filled, ir.integer(1)), np.ones)
     register(_scratch, np.full)
     register(_log, math.log)
+    register(_fma, *in_both("fma"))
     register(_hypot, math.hypot)
     register(_numpy_fmod, np.fmod)
     register(_clip, np.clip)
@@ -240,7 +258,7 @@ def _table() -> dict[Any, Handler]:
     register(lambda c, x: binary(c, ast.Mult, x, x), np.square)
     register(lambda c, a, b: (binary(c, ast.FloorDiv, a, b), binary(c, ast.Mod, a, b)), divmod)
     register(lambda c, x: c.to_integer(c.number(x)), int, np.int64)
-    register(lambda c, x: c.real(x), float)
+    register(_float, float)
     register(lambda c, x: c.truth(x), bool, np.bool_)
     register(lambda c, x: c.builder.convert(c.number(x), F32), np.float32)
     register(lambda c, x: c.builder.convert(c.number(x), F64), np.float64)

@@ -133,7 +133,7 @@ def flatten(item: Item, kind: Kind, builder: Builder) -> list[Value]:
     if isinstance(kind, _MaybeKind):
         bound: Value = ir.Undefined(BOOL) if item is UNREACHED else ir.TRUE
         if isinstance(item, Maybe):
-            item, bound = item.item, item.bound
+            bound, item = item.bound, item.item
         elif item is UNBOUND:
             item, bound = UNREACHED, ir.FALSE
         return [bound, *flatten(item, kind.kind, builder)]

@@ -52,12 +52,17 @@ class Loops(Expressions):
         rising = op("lt", 0, step)
         low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
         count = op("sub", high, low)
-        if (count.low, count.high) == (ir.INT_MIN, ir.INT_MAX):
-            saturated = builder.select(op("lt", count, 0), ir.integer(ir.INT_MAX), count)
+        wrapped: Value = FALSE
+        if high.high - low.low > ir.INT_MAX or high.low - low.high <= ir.INT_MIN:
+            wrapped = op("and", op("lt", low, high), op("lt", count, 0))
+            saturated = builder.select(wrapped, ir.integer(ir.INT_MAX), count)
             count = builder.select(op("lt", low, high), saturated, ir.integer(0))
         if not (isinstance(step, Const) and abs(step.value) == 1):
             stride = op("max", op("abs", op("max", step, -ir.INT_MAX)), 1)
             count = op("add", op("floordiv", op("sub", count, 1), stride), 1)
+            (count,) = builder.branch(
+                wrapped, lambda: [self.count_far_apart(low, high, stride)], lambda: [count]
+            )
 
         def enter(index: Value) -> None:
             position = op("add", op("mul", index, step), start)
@@ -66,6 +71,14 @@ class Loops(Expressions):
             self.assign(node.target, position)
 
         self.repeat(node, count, enter)
+
+    def count_far_apart(self, low: Value, high: Value, stride: Value) -> Value:
+        """The length of a range whose ends differ by more than 64 bits can hold."""
+        op = self.builder.op
+        whole = op("sub", op("floordiv", high, stride), op("floordiv", low, stride))
+        one_more = op("lt", op("mod", low, stride), op("mod", high, stride))
+        count = op("add", whole, self.builder.convert(one_more, ir.INT))
+        return self.builder.select(op("le", count, 0), ir.integer(ir.INT_MAX), count)
 
     def over_grid(self, node: ast.For, sizes: list[Value]) -> None:
         frame = self.frames[-1]

@@ -13,7 +13,7 @@ from lanewise._devices.cpu.llvm_text import ELEMENTS, Operand, Variable, constan
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sum": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTEGER_PREDICATES = {"lt": "slt", "le": "sle", "eq": "eq", "ne": "ne"}
-_INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
+_INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"}
 # Windows has no float version of these.
 _DOUBLE_ONLY = {"hypot", "ldexp"}
 _MAX_POWER = 5000

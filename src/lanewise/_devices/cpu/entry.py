@@ -78,7 +78,7 @@ def lower(program: Program, variant: Variant) -> Module:
 
 
 class _Row:
-    """row(addresses..., count, arguments, plan, heap, status) runs items along the last batch axis."""
+    """row(addresses..., count, arguments, plan, heap, status) runs the last batch axis."""
 
     def __init__(self, program: Program, variant: Variant) -> None:
         self.program, self.variant, self.lanes = program, variant, variant.lanes

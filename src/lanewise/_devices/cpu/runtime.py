@@ -158,7 +158,8 @@ def _should_stop() -> Function:
     (status,) = f.parameters
     watcher = f.word("ptr", status, WATCHER)
     with f.when(f.compare("ne", watcher, constant("ptr", 0))):
-        with f.when(f.compare("ne", f.call(watcher, "i32", []), 0)):
+        wants_stop = f.call(watcher, "i32", [])
+        with f.when(f.compare("ne", wants_stop, 0)):
             f.finish(constant("i1", 1))
     f.close(f.compare("ne", f.word("i64", status, CANCELLED), 0))
     return f

@@ -99,7 +99,7 @@ class Stage:
         if inward:
             self._copy_spill(inward)
 
-    def _by_columns(self, outside: Memory, _tile: int, inward: bool) -> None:
+    def _by_columns(self, outside: Memory, tile: int, inward: bool) -> None:
         """The items' copies of each cell already lie side by side."""
         near = replace(outside, lanes=self.lanes)
         source, target = (near, self.inside) if inward else (self.inside, near)
@@ -113,7 +113,7 @@ class Stage:
     def _flat(self) -> Memory:
         return replace(self.inside, strides=[i64(self.cell_bytes)])
 
-    def _by_shuffles(self, outside: Memory, _tile: int, inward: bool) -> None:
+    def _by_shuffles(self, outside: Memory, tile: int, inward: bool) -> None:
         """Items of two or three cells, end to end: one wide access and a shuffle for each cell."""
         f, lanes, storage, flat = self.f, self.lanes, outside.storage, self._flat()
         cells = int(self.cells.text)
@@ -171,7 +171,7 @@ def _transpose(f: Function, rows: list[Operand]) -> list[Operand]:
         )
 
     if size == 2:
-        return [mix(*rows, (0, 2)), mix(*rows, (1, 3))]
+        return [mix(rows[0], rows[1], pattern) for pattern in ((0, 2), (1, 3))]
     columns = []
     for pairs in ((0, 4, 1, 5), (2, 6, 3, 7)):
         top, bottom = mix(rows[0], rows[1], pairs), mix(rows[2], rows[3], pairs)
