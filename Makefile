@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 # Each target has its own environment, named for its extra.
 .venv-%/ready: pyproject.toml
@@ -20,3 +20,7 @@ test: .venv-test/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
+
+# For a machine that already has NumPy, CuPy, PyTorch and pytest.
+gpu:
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py --all

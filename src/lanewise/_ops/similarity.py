@@ -1,14 +1,14 @@
 """Cosine similarity."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.primitives import grid
 from lanewise._operator import Call, Path
 from lanewise._ops import norms
-from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, pays, with_rows
+from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, differ, pays, with_rows
 from lanewise._ops.linear import MATMUL, summed_product, transposed
 from lanewise._ops.products import CLIP, COLUMNS, UNIT_ROWS
 from lanewise._signature import Shape
@@ -20,9 +20,29 @@ _TILE_BYTES = 2 * 2**20
 _GPU_TILE_BYTES = 32 * 2**20
 
 
+def _one_pair(x: Any, y: Any) -> Any:
+    return norms.cosine(x, y)
+
+
 def _all_pairs(x: Any, y: Any, out: Any) -> None:
-    for i, j in grid(len(x), len(y)):
-        out[i, j] = norms.cosine(x[i], y[j])
+    """`norms.cosine` of each pair, but with each row's sum of squares made only once."""
+    squares, all_moderate = np.empty(len(y)), True
+    for j in range(len(y)):
+        squares[j] = norms.dot(y[j], y[j])
+        all_moderate &= norms.is_moderate(squares[j])
+    for i in range(len(x)):
+        own = norms.dot(x[i], x[i])
+        if all_moderate & norms.is_moderate(own):
+            for j in range(len(y)):
+                out[i, j] = norms.clipped(norms.dot(x[i], y[j]) / math.sqrt(own * squares[j]))
+        else:
+            for j in range(len(y)):
+                out[i, j] = norms.cosine(x[i], y[j])
+
+
+def _by_pairs(call: Call, out: Any) -> Any:
+    x, y = call.inputs
+    return call.host.run(EACH_PAIR, [x[..., None, :], y[..., None, :, :]], out, {}, call.dtype)
 
 
 def _one_matrix(call: Call, x: Any, y: Any, out: Any) -> None:
@@ -48,8 +68,15 @@ def _by_tiles(call: Call, out: Any) -> Any:
     return out
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path:
-    return _by_tiles
+def _is_small(n: int, m: int, d: int) -> bool:
+    return n * m * d < _MIN_PRODUCTS
+
+
+def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+    n, m, d = sizes["n"], sizes["m"], sizes["d"]
+    if pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
+        return _by_tiles
+    return None if _is_small(n, m, d) and not call.host.on_gpu(call.inputs[0]) else _by_pairs
 
 
 def _units(call: Call) -> list[Any]:
@@ -82,13 +109,14 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 
 
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, "fractional")
-EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", norms.cosine, "fractional")
+EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, "fractional")
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",
     _all_pairs,
     "fractional",
     choose_path=_choose_path,
+    divisible=("n", "m"),
     backward=_backward,
     forward=_forward,
 )
@@ -107,9 +135,10 @@ def paired_cosine(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> A
 
 
 def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
-    """The cosine of every row of `x` with every row of `y`: (..., n, d), (..., m, d) -> (..., n, m).
+    """The cosine of every row of `x` with every row of `y`.
 
-    `y=None` is `x`. A 1-D operand is one vector, and leaves no axis in the result.
+    (..., n, d), (..., m, d) -> (..., n, m). `y=None` is `x`. A 1-D operand is one vector, and
+    leaves no axis in the result.
 
     >>> import lanewise as lw
     >>> lw.cosine_similarity([[3, 4], [4, 3]])
@@ -118,7 +147,7 @@ def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
     """
     name = "cosine_similarity"
     host, (x, y) = as_arrays(name, ("x", "y"), (x, x if y is None else y))
-    if x.shape[-1] < y.shape[-1] or x.shape[-1] > y.shape[-1]:
+    if differ(x.shape[-1], y.shape[-1]):
         raise ValueError(
             f"{name}: expected y to have rows of {x.shape[-1]}, like x of shape {tuple(x.shape)}, "
             f"got shape {tuple(y.shape)}"
@@ -126,6 +155,10 @@ def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
     absent = x.ndim == 1, y.ndim == 1
     x, y = x[None] if absent[0] else x, y[None] if absent[1] else y
     n, m, d = x.shape[-2], y.shape[-2], x.shape[-1]
-    if host.is_lazy or pays(n >= _MIN_ROWS and m >= _MIN_ROWS and n * m * d >= _MIN_PRODUCTS):
+    # A few rows against many are pairs in a batch, whose gradient needs no unit rows of the many.
+    if host.is_lazy or pays((n >= _MIN_ROWS and m >= _MIN_ROWS) or _is_small(n, m, d)):
         return with_rows(ALL_PAIRS, (x, y), out, absent)
+    if x.ndim > 2 and y.ndim > 2:
+        # For its error, which shows the shapes as they were given.
+        ALL_PAIRS.signature.resolve(name, ("x", "y"), (x.shape, y.shape), {})
     return with_rows(EACH_PAIR, (x[..., None, :], y[..., None, :, :]), out, absent)

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
-from lanewise._ops.builtin import Array, as_arrays, flag
+from lanewise._ops.builtin import Array, as_arrays, differ, flag
 from lanewise._ops.search import blocks, rescoring
 from lanewise._ops.search.nearest import NEAREST
 from lanewise._ops.search.threshold import find_pairs
@@ -106,8 +106,8 @@ def _check_real(function: str, host: Any, **arrays: Any) -> None:
     for name, array in arrays.items():
         if host.dtype_of(array) not in ITEMSIZE:
             raise TypeError(
-                f"{function}: expected {name} to hold bools, integers or floats of at most 64 bits, "
-                f"got {host.dtype_of(array)}"
+                f"{function}: expected {name} to hold bools, integers or floats of at most "
+                f"64 bits, got {host.dtype_of(array)}"
             )
 
 
@@ -117,7 +117,7 @@ def _check_rows(function: str, name: str, rows: Any, other_name: str, other: Any
             f"{function}: expected {name} of shape (rows, d), got shape {tuple(rows.shape)}; "
             "reshape it to two axes"
         )
-    if rows.shape[1] < other.shape[-1] or rows.shape[1] > other.shape[-1]:
+    if differ(rows.shape[1], other.shape[-1]):
         raise ValueError(
             f"{function}: expected {name} to have rows of {other.shape[-1]}, like {other_name} of "
             f"shape {tuple(other.shape)}, got shape {tuple(rows.shape)}"

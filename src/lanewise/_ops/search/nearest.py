@@ -44,7 +44,7 @@ class Search:
         self.indices[...] = -1
         start, most = 0, queries_at_once(self.corpus.shape[1], k)
         while start < count and k:
-            # Rows with nothing in their heaps let everything through, so the first blocks are small.
+            # Rows with empty heaps let everything through, so the first blocks are small.
             size = (
                 min(max(start, 2 * k, 32), most)
                 if symmetric

@@ -107,7 +107,7 @@ _MARK = builtin(
 
 
 class Screen:
-    """For a block of queries. `tile_rows` keeps what it holds at once to a few tens of megabytes."""
+    """For a block of queries. `tile_rows` keeps what it holds to a few tens of megabytes."""
 
     def __init__(self, host: Host, queries: Any, dtype: str) -> None:
         self.host, self.queries, self.dtype = host, queries, dtype

@@ -29,8 +29,8 @@ class _Found(NamedTuple):
 
 def too_many_pairs(max_pairs: int) -> ValueError:
     return ValueError(
-        f"cosine_pairs: expected at most max_pairs={max_pairs} pairs, found more and stopped early; "
-        "raise threshold or max_pairs"
+        f"cosine_pairs: expected at most max_pairs={max_pairs} pairs, found more and stopped "
+        "early; raise threshold or max_pairs"
     )
 
 

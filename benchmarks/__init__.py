@@ -1,0 +1,1 @@
+"""lanewise beside its peers. `python -m benchmarks` runs it all; see docs/performance.md."""

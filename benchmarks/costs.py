@@ -1,0 +1,152 @@
+"""What lanewise costs besides its loops. Each is a figure with a limit, not a race."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import torch
+from distributed import Client, LocalCluster, wait
+from examples.soft_time_warping import soft_time_warping
+
+import lanewise as lw
+from benchmarks.data import normal, solvable
+from benchmarks.measure import Row, peak_extra_mb, race, seconds
+from examples.moving_average import moving_average
+from examples.time_warping import time_warping
+
+_SCRIPT = """
+import time
+import numpy as np
+{setup}
+start = time.perf_counter()
+{timed}
+print(time.perf_counter() - start)
+"""
+_ARRAYS = "import lanewise as lw\na = np.random.default_rng(0).random((1000, 8, 8), 'f')\n"
+_TENSORS = (
+    _ARRAYS + "import torch\nt = torch.tensor(a[:, 0, :3], requires_grad=True)\n"
+    "t.sum().backward()\ntotal = lw.normalize(t).sum()"
+)
+_FIRST_CALLS = {
+    "cross": (_ARRAYS + "v = a[:, 0, :3].copy()", "lw.cross(v, v)", 0.5),
+    "4x4 solve": (_ARRAYS + "m = a[:, :4, :4].copy()", "lw.solve_vectors(m, m[:, 0].copy())", 0.5),
+    "8x8 solve": (_ARRAYS, "lw.solve_vectors(a, a[:, 0].copy())", 1),
+    "8x8 matmul": (_ARRAYS, "lw.matmul(a, a)", 0.5),
+    "gradient of normalize": (_TENSORS, "total.backward()", 1),
+}
+
+
+def _cost(case: str, value: float | None, target: float | None) -> Row:
+    return Row("cost", case, "lanewise", "cost", value=value, target=target)
+
+
+def _in_new_process(setup: str, timed: str, cache: str) -> float:
+    script = _SCRIPT.format(setup=setup, timed=timed)
+    environment = {**os.environ, "LANEWISE_CACHE_DIR": cache}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+
+def start_up() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        times = [_in_new_process("", "import lanewise", cache) for _ in range(5)]
+        yield _cost("import, beyond NumPy's (s)", statistics.median(times), 0.1)
+        for name, (setup, timed, target) in _FIRST_CALLS.items():
+            cold, *warm = (_in_new_process(setup, timed, cache) for _ in range(3))
+            yield _cost(f"first call, compiling: {name} (s)", cold, target)
+            yield _cost(f"first call, from the cache: {name} (s)", min(warm), 0.15)
+
+
+def overhead() -> Iterator[Row]:
+    v, m = normal(1, 3), solvable(3, 3)
+    calls = {
+        "add": partial(lw.add, v, v),
+        "add with a Python number": partial(lw.add, v, 2.0),
+        "add with out=": partial(lw.add, v, v, out=v.copy()),
+        "transform": partial(lw.transform, m, v),
+        "solve_vectors": partial(lw.solve_vectors, m, v),
+        "pack_triangle": partial(lw.pack_triangle, m),
+        "a user's kernel": partial(moving_average, v),
+    }
+    for name, call in calls.items():
+        call()
+        yield _cost(f"warm NumPy call: {name} (us)", 1e6 * min(seconds(call) for _ in range(3)), 10)
+
+
+def memory() -> Iterator[Row]:
+    queries, corpus, crowd = normal(5000, 128), normal(500_000, 128), 1 + 0.01 * normal(4400, 32)
+    searches = {
+        "top-10, 5,000 x 500,000 x 128": partial(lw.cosine_topk, queries, corpus, k=10),
+        "top-1,000, 5,000 x 20,000 x 128": partial(
+            lw.cosine_topk, queries, corpus[:20_000], k=1000
+        ),
+        "pairs among 100,000 x 128": partial(lw.cosine_pairs, corpus[:100_000], threshold=0.4),
+        "9.7M pairs among 4,400 x 32": partial(lw.cosine_pairs, crowd, threshold=0.9),
+    }
+    lw.cosine_topk(queries[:50], corpus[:5000], k=10)
+    for name, search in searches.items():
+        yield _cost(f"memory: {name} (MB)", peak_extra_mb(search), 128)
+
+
+def growth() -> Iterator[Row]:
+    """Both sizes are past the caches, and both results are fresh memory."""
+    a, b, series = solvable(500_000, 3, 3), normal(500_000, 3), normal(20_000, 64)
+    for name, function, inputs in (
+        ("solve 3M of 3x3", lw.solve_vectors, [np.tile(a, (6, 1, 1)), np.tile(b, (6, 1))]),
+        ("time warping, 20,000 pairs", time_warping, [series, series[::-1].copy()]),
+    ):
+        larger = [np.concatenate([array] * 10) for array in inputs]
+        function(*inputs)
+        times = race({"small": partial(function, *inputs), "large": partial(function, *larger)})
+        yield _cost(f"ten times the batch: {name} (x)", times["large"] / times["small"], 12)
+
+
+def gradients() -> Iterator[Row]:
+    for name, kernel, shapes in (
+        ("soft time warping", soft_time_warping, [(2048, 64)] * 2),
+        ("time warping", time_warping, [(8192, 64)] * 2),
+        ("moving average", moving_average, [(4096, 1000)]),
+    ):
+        inputs = [torch.from_numpy(normal(*shape)).requires_grad_() for shape in shapes]
+        result = kernel(*inputs)
+        backward = partial(
+            torch.autograd.grad, result, inputs, torch.ones_like(result), retain_graph=True
+        )
+        backward()
+        times = race({"forward": partial(kernel, *inputs), "backward": backward})
+        yield _cost(f"gradient over forward: {name} (x)", times["backward"] / times["forward"], 5)
+
+
+def workers() -> Iterator[Row]:
+    times = {}
+    for count in (1, 2):
+        cluster = LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        )
+        with cluster, Client(cluster):
+            random = da.random.default_rng(0)
+            corpus = random.standard_normal(
+                (800_000, 128), chunks=(100_000, 128), dtype="f4"
+            ).persist()
+            wait(corpus)
+            search = lw.cosine_topk(normal(2000, 128), corpus, k=10).indices.compute
+            search()
+            times[count] = min(seconds(search) for _ in range(2))
+    yield _cost(
+        "Dask top-10: time on 2 one-thread workers over 1 (x)", times[2] / times[1], 1 / 1.6
+    )
+    rate = 2000 * 800_000 * 128 / times[1] / 1e9
+    yield _cost("Dask top-10: one worker's rate (billion multiply-adds a second)", rate, None)
+
+
+COSTS = [start_up, overhead, memory, growth, gradients, workers]

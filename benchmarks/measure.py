@@ -1,0 +1,148 @@
+"""Times one case: every peer on the same data and threads, in turn."""
+
+import ctypes
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lanewise as lw
+
+OURS, LIMIT = "lanewise", "copy"
+ROUNDS = 3
+SECONDS_PER_ROUND = 0.1
+# BLAS and OpenMP threads spin for a while after a call, and would slow the next peer.
+SETTLE_SECONDS = 0.15
+
+Run = Callable[[], Any]
+
+
+@dataclass
+class Trial:
+    """`peers` set the bar for the target; `kernels` are hand-written ones, measured beside them.
+
+    `error` gives a result's largest error against float64, relative to the largest element.
+    `traffic` is the bytes that must be read and written, where memory is the limit.
+    """
+
+    ours: Run
+    peers: dict[str, Run]
+    error: Callable[[Any], float]
+    traffic: int = 0
+    kernels: dict[str, Run] = field(default_factory=dict)
+
+
+@dataclass
+class Case:
+    """`target` is the speed-up wanted over the fastest peer; None for a case with no target."""
+
+    name: str
+    target: float | None
+    build: Callable[[], Trial]
+    headline: bool = True
+
+
+@dataclass
+class Row:
+    """One line of the results file. `role` is ours, peer, kernel, limit or cost."""
+
+    group: str
+    case: str
+    peer: str
+    role: str
+    seconds: float | None = None
+    first_call_seconds: float | None = None
+    error: float | None = None
+    peak_extra_mb: float | None = None
+    value: float | None = None
+    target: float | None = None
+
+
+def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 3) -> float:
+    """The median of as many calls as fit in the budget."""
+    times: list[float] = []
+    while len(times) < (least if sum(times) < 10 * budget else 1) or sum(times) < budget:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def race(runs: dict[str, Run], budget: float = SECONDS_PER_ROUND) -> dict[str, float]:
+    """Each one's best round. Taking turns spreads the machine's slow spells over all of them."""
+    best = dict.fromkeys(runs, float("inf"))
+    for turn in range(ROUNDS):
+        for name, run in runs.items():
+            # One that is far behind gains nothing from more rounds.
+            if turn == 0 or best[name] < max(4 * sorted(best.values())[:3][-1], budget):
+                time.sleep(SETTLE_SECONDS)
+                best[name] = min(best[name], seconds(run, budget))
+    return best
+
+
+def _resident(field_name: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.split(field_name + ":")[1].split()[0])
+
+
+def peak_extra_mb(run: Run) -> float | None:
+    """The most resident memory that a call adds, less its result. Only Linux can tell."""
+    if sys.platform != "linux":
+        return None
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _resident("VmRSS")
+    result = run()
+    parts = result if isinstance(result, tuple) else [result]
+    kept = sum(getattr(part, "nbytes", 0) for part in parts)
+    return max(_resident("VmHWM") - before - kept, 0) / 1e6
+
+
+def threaded_copy(traffic: int) -> Run:
+    """Reads half of `traffic`, and writes it to a new array."""
+    source, threads = np.ones(traffic // 2, np.uint8), lw.get_num_threads()
+    pool, cuts = ThreadPoolExecutor(threads), np.linspace(0, len(source), threads + 1).astype(int)
+    parts = list(map(slice, cuts, cuts[1:]))
+
+    def run() -> np.ndarray:
+        target = np.empty_like(source)
+        others = [pool.submit(np.copyto, target[part], source[part]) for part in parts[1:]]
+        np.copyto(target[parts[0]], source[parts[0]])
+        for other in others:
+            other.result()
+        return target
+
+    return run
+
+
+def measure(case: Case) -> list[Row]:
+    trial = case.build()
+    runs = {OURS: trial.ours, **trial.peers, **trial.kernels}
+    roles = (
+        {OURS: "ours"} | dict.fromkeys(trial.peers, "peer") | dict.fromkeys(trial.kernels, "kernel")
+    )
+    group, rows = "speed" if case.headline else "nearby", {}
+    for name, run in runs.items():
+        start = time.perf_counter()
+        result = run()
+        first = time.perf_counter() - start
+        rows[name] = Row(group, case.name, name, roles[name], None, first, trial.error(result))
+        del result
+        rows[name].peak_extra_mb = peak_extra_mb(run)
+    rows[OURS].target = case.target
+    if trial.traffic:
+        runs[LIMIT], rows[LIMIT] = (
+            threaded_copy(trial.traffic),
+            Row(group, case.name, LIMIT, "limit"),
+        )
+    for name, best in race(runs).items():
+        rows[name].seconds = best
+    return list(rows.values())

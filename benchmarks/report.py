@@ -1,0 +1,223 @@
+"""The results file, and the tables made from it."""
+
+import csv
+import platform
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+
+import lanewise as lw
+from benchmarks.measure import Row
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results.csv"
+PAGE = ROOT / "docs" / "performance.md"
+PACKAGES = (
+    "numpy llvmlite torch jax numba taichi warp-lang faiss-cpu simsimd scikit-learn numexpr dask"
+)
+# A target of 1 means level, which a run cannot tell from a few per cent either way.
+LEVEL = 0.95
+NEAR_COPY = 1.25
+
+
+@dataclass
+class Outcome:
+    """One case's rows."""
+
+    rows: list[Row]
+
+    def fastest(self, role: str) -> Row | None:
+        return min((r for r in self.rows if r.role == role), key=lambda r: r.seconds, default=None)
+
+    @property
+    def ours(self) -> Row:
+        return self.fastest("ours")
+
+    def ratio(self, role: str = "peer") -> float | None:
+        other = self.fastest(role)
+        return other and other.seconds / self.ours.seconds
+
+    @property
+    def verdict(self) -> str:
+        target, to_copy = self.ours.target, self.ratio("limit")
+        if target is None:
+            return ""
+        if self.ratio() >= (LEVEL if target == 1 else target):
+            return "met"
+        return "at the copy limit" if to_copy and 1 / to_copy <= NEAR_COPY else "**missed**"
+
+
+def outcomes(rows: list[Row], group: str) -> list[Outcome]:
+    cases = defaultdict(list)
+    for row in rows:
+        if row.group == group:
+            cases[row.case].append(row)
+    return [Outcome(found) for found in cases.values()]
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds * 1e6:.3g} us"
+        if seconds < 999e-6
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds < 0.999
+        else f"{seconds:.3g} s"
+    )
+
+
+def _cost_verdict(row: Row) -> str:
+    if row.target is None or row.value is None:
+        return ""
+    return "met" if row.value <= row.target else "**missed**"
+
+
+def line(rows: list[Row]) -> str:
+    if rows[0].role == "cost":
+        return f"{rows[0].case}: {rows[0].value or 0:.3g} {_cost_verdict(rows[0])}"
+    outcome, times = Outcome(rows), ", ".join(f"{r.peer} {duration(r.seconds)}" for r in rows)
+    worst = max(rows, key=lambda row: row.error or 0)
+    return (
+        f"{rows[0].case}: {outcome.ratio():.2f}x {outcome.verdict} ({times}); "
+        f"largest error {worst.error:.0e} ({worst.peer})"
+    )
+
+
+def _table(header: str, lines: list[list[str]]) -> str:
+    columns = header.split("|")
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in [columns, ["---"] * len(columns), *lines]
+    )
+
+
+def speed_table(rows: list[Row], group: str) -> str:
+    lines = []
+    for outcome in outcomes(rows, group):
+        ours, peer, to_copy = outcome.ours, outcome.fastest("peer"), outcome.ratio("limit")
+        target = "" if ours.target is None else "level" if ours.target == 1 else f"{ours.target:g}x"
+        lines.append([
+            ours.case,
+            duration(ours.seconds),
+            f"{peer.peer}, {duration(peer.seconds)}",
+            f"{outcome.ratio():.2f}x",
+            f"{target}: {outcome.verdict}" if target else "",
+            f"{1 / to_copy:.2f}x" if to_copy else "",
+            f"{ours.error:.0e} / {peer.error:.0e}",
+            f"{ours.peak_extra_mb or 0:.0f} / {peer.peak_extra_mb or 0:.0f}",
+        ])  # fmt: skip
+    header = "case|lanewise|fastest peer|speed-up|target|time over a copy's|error|extra MB"
+    return _table(header, lines)
+
+
+def kernel_table(rows: list[Row]) -> str:
+    names, lines = ["lanewise", "Numba", "Taichi", "Warp"], []
+    for outcome in outcomes(rows, "speed"):
+        found = {row.peer: row for row in outcome.rows}
+        if set(names) <= set(found):
+            cells = (
+                f"{duration(found[n].seconds)} ({found[n].first_call_seconds:.2f} s)" for n in names
+            )
+            best = min(found[name].seconds for name in names[1:])
+            lines.append([outcome.ours.case, *cells, f"{best / outcome.ours.seconds:.2f}x"])
+    return _table("|".join(["case", *names, "speed-up"]), lines)
+
+
+def named_peer_table(rows: list[Row]) -> str:
+    wanted = [("cross 2M", "NumPy", 12), ("pack (", "Taichi", 15), ("cosine 1 x", "NumPy", 10)]
+    lines = []
+    for outcome in outcomes(rows, "speed"):
+        for start, peer, target in wanted:
+            if outcome.ours.case.startswith(start):
+                ratio = (
+                    next(r.seconds for r in outcome.rows if r.peer == peer) / outcome.ours.seconds
+                )
+                verdict = "met" if ratio >= target else "**missed**"
+                lines.append([outcome.ours.case, peer, f"{ratio:.1f}x", f"{target}x: {verdict}"])
+    return _table("case|peer|speed-up|target", lines)
+
+
+def cost_table(rows: list[Row]) -> str:
+    lines = [
+        [r.case, f"{r.value or 0:.3g}", f"{r.target:.3g}: {_cost_verdict(r)}" if r.target else ""]
+        for r in rows
+        if r.group == "cost"
+    ]
+    return _table("cost|measured|at most", lines)
+
+
+def sweep_table(rows: list[Row]) -> str:
+    families = defaultdict(list)
+    for outcome in outcomes(rows, "sweep"):
+        family, _, point = outcome.ours.case.partition("|")
+        families[family].append((outcome.ratio(), point))
+    lines = []
+    for family, points in families.items():
+        points.sort()
+        losses = sum(ratio < LEVEL for ratio, _ in points)
+        middle, worst = points[len(points) // 2][0], f"{points[0][0]:.2f}x ({points[0][1]})"
+        lines.append([family, f"{middle:.1f}x", f"{losses} of {len(points)}", worst])
+    return _table("operator|median speed-up|losses|worst", lines)
+
+
+def _machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    from llvmlite.binding import get_host_cpu_name
+
+    name = found[1] if found else platform.processor()
+    return f"{name} ({get_host_cpu_name()}), {lw.get_num_threads()} threads, {platform.system()}"
+
+
+def save(rows: list[Row]) -> None:
+    versions = [f"Python {platform.python_version()}"] + [
+        f"{p} {version(p)}" for p in PACKAGES.split()
+    ]
+    setting = {"machine": _machine(), "versions": ", ".join(versions)}
+    with RESULTS.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [*asdict(rows[0]), *setting], lineterminator="\n")
+        writer.writeheader()
+        for number, row in enumerate(rows):
+            cells = {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in asdict(row).items()}
+            # The same for every row, so only the first spells it out.
+            writer.writerow(cells | ({} if number else setting))
+
+
+def load() -> tuple[list[Row], str]:
+    with RESULTS.open(newline="") as file:
+        records = list(csv.DictReader(file))
+    rows = [
+        Row(
+            *(
+                r[f.name] if f.type is str else float(r[f.name]) if r[f.name] else None
+                for f in fields(Row)
+            )
+        )
+        for r in records
+    ]
+    return rows, f"Measured on {records[0]['machine']}, with {records[0]['versions']}."
+
+
+def tables() -> dict[str, str]:
+    rows, setting = load()
+    return {
+        "setting": setting,
+        "speed": speed_table(rows, "speed"),
+        "named": named_peer_table(rows),
+        "kernels": kernel_table(rows),
+        "nearby": speed_table(rows, "nearby"),
+        "costs": cost_table(rows),
+        "sweep": sweep_table(rows),
+    }
+
+
+def publish() -> None:
+    from benchmarks.chart import draw
+
+    page = PAGE.read_text()
+    for name, table in tables().items():
+        before, start, rest = page.partition(f"<!-- {name} -->\n")
+        page = f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}"
+    PAGE.write_text(page)
+    rows, setting = load()
+    draw(outcomes(rows, "speed"), setting.partition(", with")[0], ROOT / "docs" / "speed.png")
