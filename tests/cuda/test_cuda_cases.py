@@ -162,6 +162,17 @@ def test_singular_matrices_are_named(device, n):
     assert_array_equal(x, [ones / 2, ones * np.nan])
 
 
+def test_searches(device):
+    rows = np.random.default_rng(0).normal(size=(300, 40)).astype(np.float32)
+    rows[[17, 200]] = rows[3]
+    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    scores, indices = run(device, lw.cosine_topk, rows[:5], rows, k=3)
+    assert_allclose(scores, -np.sort(-unit[:5] @ unit.T)[:, :3], atol=1e-5)
+    assert indices[3].tolist() == [3, 17, 200]
+    found = run(device, lw.cosine_pairs, rows, threshold=1.0)
+    assert_array_equal(found, [[3, 3, 17], [17, 200, 200], [1, 1, 1]])
+
+
 def gradient(tensor):
     return tensor.grad.double().cpu().numpy()
 

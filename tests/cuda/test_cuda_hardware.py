@@ -77,10 +77,3 @@ def test_cupy_with_lists_scalars_and_reversed_views(gpu_cupy):
     assert lw.vecdot(x[::-2], [1, 10, 100]).item() == 135
     with pytest.raises(TypeError, match="one library"):
         lw.add(x, np.ones(6))
-
-
-def test_search(gpu_cupy):
-    rows = np.random.default_rng(0).normal(size=(3000, 64)).astype(np.float32)
-    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    scores, _ = lw.cosine_topk(gpu_cupy.asarray(rows[:50]), gpu_cupy.asarray(rows), k=5)
-    np.testing.assert_allclose(scores.get(), -np.sort(-unit[:50] @ unit.T)[:, :5], atol=1e-5)

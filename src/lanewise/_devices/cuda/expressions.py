@@ -118,7 +118,7 @@ def _on_floats(op: str, type_: str, args: Sequence[str]) -> str:
         return call(op, *args)
     if op == "ldexp":
         return math_call(op, type_, a, call("power_of_two", b))
-    if op == "abs" or op in ir.UNARY_MATH | ir.BINARY_MATH:
+    if op in ("abs", "fma") or op in ir.UNARY_MATH | ir.BINARY_MATH:
         return math_call("fabs" if op == "abs" else op, type_, *args)
     raise NotImplementedError(f"the operation {op} runs only on a CPU")
 

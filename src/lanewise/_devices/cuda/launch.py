@@ -210,8 +210,8 @@ class _Step:
     def _out_of_memory(self) -> MemoryError:
         return MemoryError(
             f"{self.name}: one item needs a scratch array, or a record for its derivative, that is "
-            f"larger than the GPU's free memory or than the limit of {MAX_SCRATCH_BYTES >> 30} GiB; "
-            "use smaller items"
+            f"larger than the GPU's free memory or than the limit of {MAX_SCRATCH_BYTES >> 30} "
+            "GiB; use smaller items"
         )
 
 

@@ -75,7 +75,7 @@ def _rolled(job: Job) -> Program | None:
         return None
     if not any(isinstance(n, Loop) and n.parallel for n in job.recipe.generic.body.statements):
         return None
-    ranges = {name: (0, MAX_BAKED_SIZE) for name in baked}
+    ranges = dict.fromkeys(baked, (0, MAX_BAKED_SIZE))
     ranges |= {name: (size.low, size.high) for name, size in job.program.sizes.items()}
     program = job.recipe.within(ranges)
     # Unknown sizes can leave checks and scratch arrays that the baked ones did away with.

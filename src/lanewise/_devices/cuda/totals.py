@@ -51,9 +51,8 @@ def copies_of(job: Job, number: int) -> Copies | None:
     # Neighbouring items reach neighbouring addresses: other copies of a cell, or other cells.
     innermost = max(axis for axis, n in enumerate(job.batch) if n > 1)
     spread, step = (count, size) if term_steps[innermost] else (1, cells * size)
-    layout = Layout(
-        layout.dtype, *(tuple(s * spread for s in part) for part in (layout.batch, layout.core))
-    )
+    batch, core = (tuple(s * spread for s in part) for part in (layout.batch, layout.core))
+    layout = Layout(layout.dtype, batch, core)
     layouts = Layout(layout.dtype, (size * spread,), (step,)), Layout(layout.dtype, (size,), ())
     adding_up = Job(
         "add_up", _summer(layout.dtype), (cells,), {"n": count}, layouts, (False,), count

@@ -18,8 +18,8 @@ def prepare(job: Job, like: Any) -> Runner:
     except ImportError as error:
         extra = "cuda13" if (torch.version.cuda or "").startswith("13") else "cuda12"
         raise ImportError(
-            f"{job.name}: expected CuPy, which launches the kernels for CUDA tensors, but it cannot "
-            f"be imported; run pip install 'lanewise[{extra}]'"
+            f"{job.name}: expected CuPy, which launches the kernels for CUDA tensors, but it "
+            f"cannot be imported; run pip install 'lanewise[{extra}]'"
         ) from error
     from lanewise._devices.cuda.driver import load
 
