@@ -167,7 +167,7 @@ def test_a_wrong_gradient_fails(factor, reference):
         return x * x + y
 
     square_plus.register_backward(lambda inputs, _, g: (factor * inputs[0] * g[0], g[0]))
-    x = torch.as_tensor(normal(30)).requires_grad_()
+    x = torch.as_tensor(normal(30_000)).requires_grad_()
     with torch.no_grad():
         report = lw.verify(square_plus, x, x, reference=reference)
     assert report.ok == (factor == 2), report
@@ -179,6 +179,8 @@ def test_kinks_and_jumps_are_no_mismatch():
     zeros = torch.zeros(4, 3, requires_grad=True)
     assert lw.verify(lw.normalize, zeros).ok
     assert lw.verify(lw.length, zeros).ok
+    assert lw.verify(lw.normalize, torch.rand(4, 1, requires_grad=True)).ok
+    assert lw.verify(lw.normalize, torch.rand(0, 3, requires_grad=True)).ok
 
 
 @lw.kernel("(n)->(n)")

@@ -179,7 +179,7 @@ class Plan(Outline):
                 else self.library.prepare(self.job(arrays), inputs[0])
             )
         names = self.float_names
-        runner(arrays, names and [options.get(name, self.options[name]) for name in names])
+        runner(arrays, [options.get(name, self.options[name]) for name in names] if names else ())
         return results
 
     def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:

@@ -68,7 +68,8 @@ def _stored(call: Call, result: Any, out: Any) -> Any:
 
 
 def _matmul_by_blas(call: Call, out: Any) -> Any:
-    return _stored(call, _by_blas(call, *call.inputs, out), out)
+    a, b = call.inputs
+    return _stored(call, _by_blas(call, a, b, out), out)
 
 
 def _matmul_by_rows(call: Call, out: Any) -> Any:

@@ -77,7 +77,7 @@ def verify(
         return Report(name, found, None, ())
     values = _check_values(got, trial.expected(trial.arrays), tolerances)
     gradient = None
-    if differentiates and values.count:
+    if differentiates and values.checked:
         stored = [host.dtype_of(x) for x in (*inputs, *outputs) if hasattr(x, "requires_grad")]
         gradient = check_gradient(
             host,

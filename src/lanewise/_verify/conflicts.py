@@ -35,7 +35,7 @@ def find_conflicts(kernel: Any, inputs: Sequence[Any], options: Options) -> tupl
 class _Access(NamedTuple):
     kind: str
     cell: int
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     location: Location
 
 
@@ -176,7 +176,7 @@ class _Tracer:
         lines = dict.fromkeys([where, access.location])
         self.found.setdefault(
             frozenset(lines),
-            f"lw.grid iterations conflict: iteration {before} {kind} cell {list(access.index)}, "
+            f"lw.grid iterations conflict: iteration {before} {kind} cell {list(access.place)}, "
             f"which iteration {now} {access.kind}; use range, or only += into a shared cell\n"
             + "\n".join(map(str, lines)),
         )

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from lanewise._verify.report import Finding, combined, compare
-from lanewise._verify.slow import Picked, widened
+from lanewise._verify.slow import Picked, spread, widened
 
 _TRIALS = 4
+_MAX_WEIGHTS = 64
 _STEP = 1e-6
 # Finite differences in float64 are no better than this.
 _MIN_RTOL = 1e-6
@@ -38,11 +39,7 @@ def check_gradient(
     rng, findings = np.random.default_rng(0), []
     for trial in range(_TRIALS if floating else 0):
         parts = reference(arrays, trial)
-        # Powers of two, which every floating type holds exactly.
-        weights = {
-            k: rng.choice([-1, -0.5, 0.5, 1], len(parts[k].values)) * np.isfinite(parts[k].values)
-            for k in floating
-        }
+        weights = {k: _weights(rng, parts[k].values) for k in floating}
         gradients = _pull_back(host, [inputs[k] for k in moving], outputs, parts, weights)
 
         def weighed(k: int, change: Any, trial: int = trial, weights: Any = weights) -> Any:
@@ -53,18 +50,34 @@ def check_gradient(
         for k, gradient in zip(moving, gradients, strict=True):
             step = _direction(rng, arrays[k])
             with np.errstate(all="ignore"):
-                slope, doubt = _slope([weighed(k, n * step) for n in range(-2, 3)])
+                points = [weighed(k, n * step) for n in range(-2, 3)]
+                slope, doubt = _slope(points)
                 terms = np.nan_to_num(np.real(np.conj(gradient) * step / _STEP), nan=0.0)
+                # The signs are random, so errors add up as squares. A slope may also cancel to 0.
+                size = (
+                    3 * np.hypot.reduce(np.ravel(terms), initial=0) + 0.01 * np.abs(points[2]).sum()
+                )
             if np.isfinite(slope + doubt):
-                allowed = max(rtol, _MIN_RTOL) * min(np.abs(terms).sum(), 1e300) + doubt
-                got, place = np.array([terms.sum()]), parts[floating[0]]
-                what = f"the slope along a random change of input {k}, of the item with the result"
-                findings.append(compare(got, np.array([slope]), allowed, _first(place), what))
+                allowed = max(rtol, _MIN_RTOL) * min(size, 1e300) + doubt
+                got, place = (
+                    np.array([terms.sum()]),
+                    _first(parts[floating[0]], weights[floating[0]]),
+                )
+                what = f"the slope along a random change of input {k}, of the results starting"
+                findings.append(compare(got, np.array([slope]), allowed, place, what))
     return combined(findings)
 
 
-def _first(part: Picked) -> Callable[[int], tuple[int, ...]]:
-    return part.position if len(part.places) else lambda _: ()
+def _weights(rng: np.random.Generator, values: Any) -> Any:
+    """Powers of two, which every floating type holds exactly. Most are 0 in a large result."""
+    weights = np.zeros(len(values))
+    chosen = spread(rng, len(values), _MAX_WEIGHTS)
+    weights[chosen] = rng.choice([-1, -0.5, 0.5, 1], len(chosen))
+    return weights * np.isfinite(values)
+
+
+def _first(part: Picked, weights: Any) -> Callable[[int], tuple[int, ...]]:
+    return lambda _: part.position(int(np.argmax(weights != 0))) if weights.any() else ()
 
 
 def _pull_back(

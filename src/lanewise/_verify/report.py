@@ -21,7 +21,7 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 class Finding(NamedTuple):
     """One comparison. `excess` is its worst error as a share of what is allowed there."""
 
-    count: int
+    checked: int
     max_abs_error: float = 0.0
     max_rel_error: float = 0.0
     excess: float = 0.0
@@ -87,9 +87,9 @@ def compare(
 
 
 def combined(findings: list[Finding]) -> Finding:
-    worst = max(findings, key=lambda each: (each.excess, each.count), default=Finding(0))
+    worst = max(findings, key=lambda each: (each.excess, each.checked), default=Finding(0))
     return worst._replace(
-        count=sum(each.count for each in findings),
+        checked=sum(each.checked for each in findings),
         max_abs_error=max((each.max_abs_error for each in findings), default=0.0),
         max_rel_error=max((each.max_rel_error for each in findings), default=0.0),
     )
@@ -130,7 +130,7 @@ class Report:
         for label, finding in (("values", self._values), ("gradient", self._gradient)):
             if finding is not None:
                 lines.append(
-                    f"  {label}: {finding.count} checked, max abs error "
+                    f"  {label}: {finding.checked} checked, max abs error "
                     f"{finding.max_abs_error:.3g}, max rel error {finding.max_rel_error:.3g}"
                 )
                 lines += [f"    worst: {finding.detail}"] if finding.excess else []
