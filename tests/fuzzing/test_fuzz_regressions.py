@@ -69,3 +69,26 @@ def test_the_uncompiled_function_widens_what_it_reads_back(dtype):
         return out[0] + out[1]
 
     assert twice(100)[1] == twice.reference(100)[1] == 2 * int(dtype(100))
+
+
+def test_a_false_result_is_not_taken_for_no_result():
+    @lw.kernel("(n)->()")
+    def any_above(x, *, enabled=False):
+        for i in range(len(x)):
+            if enabled and x[i] > 0:
+                return True
+        return False
+
+    assert any_above([1.0]).dtype == bool
+
+
+def test_a_zero_is_not_taken_for_a_value_that_is_never_read(schedule):
+    @lw.kernel("(n)->(n),()")
+    def choose(x, out):
+        if x[0] <= 0:
+            out[0] = 1
+        elif x[1] > 0:
+            return 0
+        return 7
+
+    assert choose([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0]])[1].tolist() == [0, 7, 7]

@@ -84,7 +84,7 @@ class Writer:
             if name != "out" and _mentions(body, name):
                 body.append(f"f = ({self.cell(name)} + {self.cell(name)} * 0.5 - f) * 0.5")
         returned = [name for name in RETURNED if _mentions(body, name)] or ["f"]
-        body = [line.replace(_RESULTS, ", ".join(returned)) for line in body]
+        body = [re.sub(_RESULTS, lambda _: self.results(returned), line) for line in body]
         body.append(f"return {', '.join(returned)}")
         if any(re.search(r"\S.*\bout\b|out\[.*\*=", line) for line in body):
             # An output's type follows what is stored, and that may be only its own cells.
@@ -98,6 +98,11 @@ class Writer:
         parameters = ", ".join(inputs + written + (["*", *options] if options else []))
         lines = [f"def fuzzed({parameters}):", *_indent([sizes, *body])]
         return "\n".join(lines) + "\n", inputs, written + returned, options
+
+    def results(self, names):
+        """Some are constants, which the compiler folds into the flags that stand for jumps."""
+        constants = {"i": ["0", "0", "1"], "b": ["False", "True"], "f": ["0.0", "0.0", "1.0"]}
+        return ", ".join(self.pick(name, name, *constants[KINDS.get(name, "f")]) for name in names)
 
     def pick(self, *choices):
         """A choice is a text, or a function that writes one; false ones are left out."""
@@ -282,6 +287,8 @@ class Writer:
             return self.random.choice(kinds)(depth + 1)
         if self.random.random() < 0.2:
             return self.random.choice([self.guarded, self.local_scratch, self.chosen_row])()
+        if depth and self.random.random() < 0.06:
+            return self.jump()
         if roll > (0.75 if self.loops else 0.92):
             return [f"if {self.condition(1)}:", *_indent(self.jump())]
         if self.dares():
@@ -306,7 +313,7 @@ class Writer:
             lambda: f"{self.cell(array)} = {self.real(2)}",
             lambda: f"{self.cell(array)} = {self.real(1)}",
             lambda: f"{self.pick(f, self.cell(array))} *= {self.real(0)}",
-            lambda: self.pick(f"{a} = {self.integer(2)} % 11 - 3", f"{a} {sign} 1"),
+            lambda: self.pick(f"{a} = {self.integer(2)} % 11 - 3", f"{a} {sign} 1", f"{a} = 0"),
             lambda: self.pick(
                 f"f, g = g, {self.real(1)}",
                 f"f, g = ordered({self.real(0)}, {self.real(0)})",
@@ -320,7 +327,8 @@ class Writer:
             self.has("counts")
             and (lambda: f"{self.cell('counts')} {self.pick('=', sign)} {self.integer(1)} % 5"),
             self.has("marks") and (lambda: f"{self.cell('marks')} = {self.condition(1)}"),
-            self.has("flag") and (lambda: f"flag = {self.condition(1)}"),
+            self.has("flag")
+            and (lambda: f"flag = {self.pick('True', 'False', self.condition(1))}"),
             self.has("loose")
             and (lambda: f"loose += np.{function}(1 / (1 + abs({self.real(1)})))"),
         )

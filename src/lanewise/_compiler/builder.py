@@ -72,10 +72,11 @@ class Builder:
         return self.op("convert", value, type_=type_)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
-        if a.type == BOOL and is_constant(b, False) and not isinstance(b, ir.Undefined):
-            return self.op("and", condition, a)
-        if a.type == BOOL and is_constant(a, True):
-            return self.op("or", condition, b)
+        if a.type == BOOL and not any(isinstance(side, ir.Undefined) for side in (a, b)):
+            if is_constant(b, False):
+                return self.op("and", condition, a)
+            if is_constant(a, True):
+                return self.op("or", condition, b)
         return self.op("select", condition, a, b)
 
     def load(self, array: Array, indices: Sequence[Value]) -> Value:
@@ -146,8 +147,11 @@ class Builder:
         if len(statements) <= _MAX_SPECULATED and all(map(_is_harmless, statements)):
             self.block.statements += statements
             return [self.select(condition, a, b) for a, b in pairs]
-        merged = [a if identity(a) == identity(b) else merge_of(a, b) for a, b in pairs]
-        kept = [k for k, value in enumerate(merged) if value is not pairs[k][0]]
+        # An undefined value equals zero, but must not stand in for a zero that is read.
+        merged = [b if isinstance(a, ir.Undefined) else a for a, b in pairs]
+        kept = [k for k, (a, b) in enumerate(pairs) if identity(a) != identity(b)]
+        for k in kept:
+            merged[k] = merge_of(*pairs[k])
         then.yields, orelse.yields = ([pairs[k][side] for k in kept] for side in (0, 1))
         self.emit(ir.If(condition, then, orelse, [merged[k] for k in kept]))
         return merged
