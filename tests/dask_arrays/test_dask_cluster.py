@@ -200,7 +200,7 @@ def test_a_corpus_three_times_the_memory_of_all_workers(client, tmp_path):
         chunks = ((rows,) * blocks, (width,))
         corpus = da.map_blocks(read, str(path), header, chunks=chunks, meta=queries[:0, :0])
         before = worker_ids(client)
-        found = on(client, lw.cosine_topk(da.from_array(queries, (2, width)), corpus, k=k))
+        found = on(client, lw.cosine_topk(queries, corpus, k=k))
     finally:
         path.unlink()
     np.testing.assert_array_equal(found.indices, planted)

@@ -64,7 +64,7 @@ def test_complex_numbers(row, rng):
     assert_close(row(*unlike_chunks(inputs)), row.expected(*inputs))
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 1])
 def test_random_chunks_with_empty_ones_among_them(seed):
     rng = np.random.default_rng(seed)
 

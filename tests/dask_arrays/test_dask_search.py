@@ -1,3 +1,5 @@
+import weakref
+
 import dask
 import dask.array as da
 import numpy as np
@@ -6,6 +8,7 @@ from dask_helpers import assert_same, computed, nothing_computed, of_unknown_siz
 from scipy.spatial.distance import cdist
 
 import lanewise as lw
+from lanewise._ops.search import blocks
 
 WIDTH = 6
 
@@ -135,6 +138,29 @@ def test_different_searches_can_be_computed_together():
 def test_no_task_takes_more_than_a_few_partial_answers():
     found = lw.cosine_topk(np.ones(WIDTH), da.ones((1000, WIDTH), chunks=(1, WIDTH)), k=3)
     assert max(map(len, found.indices.dask.get_all_dependencies().values())) <= 8
+
+
+@pytest.mark.parametrize("query_blocks", [1, 10])
+def test_the_corpus_streams_past_the_queries(query_blocks):
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def read(block_id):
+        block = alive[block_id] = np.ones((3, WIDTH), "float32")
+        counts.append(len(alive))
+        return block
+
+    corpus = da.map_blocks(read, chunks=((3,) * 30, (WIDTH,)), meta=np.empty((0, 0), "float32"))
+    queries = da.ones((3 * query_blocks, WIDTH), dtype="float32", chunks=(3, WIDTH))
+    dask.compute(*lw.cosine_topk(queries, corpus, k=3), scheduler="sync")
+    assert len(counts) == 30
+    assert max(counts) <= 2
+
+
+def test_queries_with_too_many_answers_for_one_merge_go_in_groups(monkeypatch):
+    monkeypatch.setattr(blocks, "_MAX_ANSWERS", 18)
+    queries = da.from_array(awkward_rows(15, seed=1), (3, WIDTH))
+    corpus = da.from_array(awkward_rows(30), (3, WIDTH))
+    assert_as_on_one_machine(lw.cosine_topk, [queries, corpus], k=3)
 
 
 def test_bad_arguments_are_refused_at_the_call():

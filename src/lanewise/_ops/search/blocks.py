@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,9 @@ from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import host_of
 from lanewise._ops.search import local
 from lanewise._ops.search.nearest import NEAREST
+
+# A score and an index take at most 16 bytes, so this is 32 MB.
+_MAX_ANSWERS = 2**21
 
 Found = tuple[Any, ...]
 
@@ -28,20 +33,47 @@ def top_k(host: Any, queries: Any, corpus: Any, k: int, progress: bool) -> Found
         keys, chunks = graph.vector_blocks("queries", queries)
         asking = [(key, None) for key in keys]
     k = max(min(k, searched[-1].stop - (corpus is None)), 0)
-    results = []
-    for key, own_start in asking:
-        if k == 0:
-            results.append(graph.add("empty", partial(_none_found, dtype), key))
-            continue
-        parts = [
-            graph.add("search", partial(_best_in_block, k, own_start, start), key, block)
-            for block, start, stop in searched
-            if start < stop
-        ]
-        best = graph.tree("merge", partial(_best_of, k), parts)
-        results.append(graph.add("round", partial(_rounded, dtype), best))
+    if k == 0:
+        results = [graph.add("empty", partial(_none_found, dtype), key) for key, _ in asking]
+    else:
+        answers = [k * math.prod(shape) for shape in itertools.product(*chunks)]
+        groups = _groups(asking, answers) if len(asking) < len(searched) else zip(asking)
+        results = [key for group in groups for key in _one_pass(graph, group, searched, k, dtype)]
     found: Found = graph.arrays(results, (*chunks, (k,)), scores=dtype, indices="int64")
     return found
+
+
+def _groups(asking: Sequence[Any], answers: Sequence[float]) -> list[list[Any]]:
+    """Runs of query blocks with few enough answers to be merged by one task."""
+    groups: list[list[Any]] = []
+    total = math.inf
+    for block, count in zip(asking, answers, strict=True):
+        total += count
+        if math.isnan(total) or total > _MAX_ANSWERS:
+            groups.append([])
+            total = count
+        groups[-1].append(block)
+    return groups
+
+
+def _one_pass(
+    graph: Any, group: Sequence[Any], searched: Sequence[Any], k: int, dtype: str
+) -> list[Any]:
+    """The answers of each query block in `group`.
+
+    They are gathered for each corpus block before any are merged. Otherwise the scheduler finishes
+    one query block after another, and keeps the whole corpus in memory meanwhile.
+    """
+    parts = []
+    for block, start, stop in searched:
+        if start < stop:
+            own = [
+                graph.add("search", partial(_best_in_block, k, own_start, start), key, block)
+                for key, own_start in group
+            ]
+            parts.append(graph.tree("gather", _gathered, own) if len(own) > 1 else own[0])
+    best = graph.tree("merge", partial(_best_of_each, k), parts)
+    return [graph.add("round", partial(_rounded, dtype, n), best) for n in range(len(group))]
 
 
 def pairs(host: Any, x: Any, y: Any, threshold: float, max_pairs: int, progress: bool) -> Found:
@@ -96,22 +128,32 @@ def _as_batch(found: Found, like: Any) -> Found:
     return tuple(array.reshape(*like.shape[:-1], array.shape[-1]) for array in found)
 
 
-def _best_in_block(k: int, own_start: int | None, start: int, queries: Any, corpus: Any) -> Found:
+def _best_in_block(
+    k: int, own_start: int | None, start: int, queries: Any, corpus: Any
+) -> list[Found]:
     """`own_start` is the place of the first query in the whole corpus, if they are part of it."""
     overlaps = own_start is not None and -len(queries) < own_start - start < len(corpus)
     skip = own_start - start if own_start is not None and overlaps else None
     scores, indices = local.top_k(_as_rows(queries), corpus, min(k, len(corpus)), skip)
-    return _as_batch((scores, indices + start * (indices >= 0)), queries)
+    return [_as_batch((scores, indices + start * (indices >= 0)), queries)]
 
 
-def _best_of(k: int, *parts: Found) -> Found:
+def _gathered(*parts: list[Found]) -> list[Found]:
+    return list(itertools.chain(*parts))
+
+
+def _best_of_each(k: int, *parts: list[Found]) -> list[Found]:
+    return [_best_of(k, own) for own in zip(*parts, strict=True)]
+
+
+def _best_of(k: int, parts: Sequence[Found]) -> Found:
     width = sum(scores.shape[-1] for scores, _ in parts)
     flat = [(_as_rows(scores), _as_rows(indices)) for scores, indices in parts]
     return _as_batch(local.merge_top_k(flat, min(k, width)), parts[0][0])
 
 
-def _rounded(dtype: str, found: Found) -> Found:
-    scores, indices = found
+def _rounded(dtype: str, number: int, group: list[Found]) -> Found:
+    scores, indices = group[number]
     return scores.astype(dtype, copy=False), indices
 
 
