@@ -211,6 +211,12 @@ def test_transforms_and_compile():
     assert_trains_like_indexing(wrapped, compiled)
 
 
+def test_verify_uses_the_reference():
+    x, alone = torch.rand(50, 4, 4, requires_grad=True), lw.from_taichi(flatten, TRIANGLE)
+    assert lw.verify(lw.from_taichi(flatten, TRIANGLE, reference=upper), x).ok
+    assert not lw.verify(alone, x, reference=lambda x: 2 * packed(x)).ok
+
+
 def test_many_threads_and_pickling():
     wrapped = pickle.loads(pickle.dumps(lw.from_taichi(flatten, TRIANGLE, reference=upper)))
     inputs = np.random.default_rng(0).normal(size=(16, 5, 3, 3))

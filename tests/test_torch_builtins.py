@@ -182,7 +182,9 @@ def test_singular_systems_have_zero_derivatives(singular, paths, sides):
     inputs = matrices, vectors
     with forcing(paths=paths):
         assert_close(gradients(solve, *inputs), gradients(regular, *inputs))
-        assert_close(*(torch.func.jvp(f, inputs, inputs[:1] + (-vectors,))[1] for f in (solve, regular)))
+        assert_close(
+            *(torch.func.jvp(f, inputs, inputs[:1] + (-vectors,))[1] for f in (solve, regular))
+        )
 
 
 @pytest.mark.parametrize("singular", ["nan", "zero"])

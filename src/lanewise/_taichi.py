@@ -227,11 +227,8 @@ class _Wrapped:
         for step in self.steps:
             operator = operator.derived(step)
         summed = [broadcast_axes(t.shape[: len(plan.batch)], plan.batch) for t in targets]
-        options = {
-            name: plan.options[name] for name in plan.options if name in operator.option_names
-        }
         host: Any = plan.library
-        results = host.run(operator, operands, None, options, plan.dtype, tuple(summed))
+        results = host.run(operator, operands, None, {}, plan.dtype, tuple(summed))
         return results if isinstance(results, tuple) else [results]
 
     def _by_taichi(

@@ -92,9 +92,14 @@ def _optimized(text: str, target: Target, vectorize: bool) -> Any:
         # A context of its own, because a shared one keeps every constant that it has seen.
         header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         module = llvm.parse_assembly(header + text, llvm.create_context())
-        module.verify()
-        with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
-            passes.close()
+        try:
+            module.verify()
+            with llvm.create_pass_builder(machine, options) as builder:
+                passes = builder.getModulePassManager()
+                passes.run(module, builder)
+                passes.close()
+        except BaseException:
+            # Left to the cycle collector, it could be freed after its context, which crashes.
+            module.close()
+            raise
     return module

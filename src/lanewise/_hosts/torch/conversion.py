@@ -50,17 +50,14 @@ def bare(tensor: Any) -> Any:
 def promote(operands: Sequence[Any]) -> Any:
     """Tensors with axes count most, then those without, then Python's scalars."""
     tensors = [x for x in operands if type(x) not in SCALARS]
-    ranks = [
-        [t.dtype for t in tensors if bool(t.ndim) == has_axes] for has_axes in (True, False)
-    ]
+    ranks = [[t.dtype for t in tensors if bool(t.ndim) == has_axes] for has_axes in (True, False)]
     dtypes = [reduce(torch.promote_types, group) for group in ranks if group]
     scalars = [x for x in operands if type(x) in SCALARS]
     if scalars:
         kind = max(map(type, scalars), key=SCALARS.index)
         default = torch.get_default_dtype()
         dtypes.append(
-            {bool: torch.bool, int: torch.int64, float: default}.get(kind)
-            or default.to_complex()
+            {bool: torch.bool, int: torch.int64, float: default}.get(kind) or default.to_complex()
         )
     return reduce(_promote_weakly, dtypes)
 
@@ -127,5 +124,3 @@ def _from_list(function: str, name: str, operand: Any, tensors: Sequence[Any], d
             wide = torch.complex128 if tensor.is_complex() else torch.float64
             return torch.tensor(operand, dtype=wide, device=device)
     return tensor
-
-

@@ -123,5 +123,3 @@ def forward(host: Any, ctx: Any, tangents: Sequence[Any]) -> tuple[Any, ...]:
         None if tangent is None else tangent.to(dtype)
         for tangent, dtype in zip(found, ctx.dtypes, strict=True)
     )
-
-

@@ -15,9 +15,7 @@ from lanewise._operator import Callee, Operator, Options
 
 
 class Eager(Differentiating):
-    def call(
-        self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options
-    ) -> Any:
+    def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         operator = callee.current()
         tensors = self.arrays_for(operator, inputs)
         if operator.traits.autocast and torch._C._is_any_autocast_enabled():

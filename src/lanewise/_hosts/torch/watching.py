@@ -29,5 +29,3 @@ def is_watched(tensors: Sequence[Any]) -> bool:
         if not inside._has_storage(tensor) or torch._is_functional_tensor(tensor):
             return True
     return False
-
-
