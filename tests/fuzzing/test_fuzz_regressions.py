@@ -74,7 +74,7 @@ def test_the_uncompiled_function_widens_what_it_reads_back(dtype):
 def test_a_false_result_is_not_taken_for_no_result():
     @lw.kernel("(n)->()")
     def any_above(x, *, enabled=False):
-        for i in range(len(x)):
+        for i in range(len(x)):  # noqa: SIM110
             if enabled and x[i] > 0:
                 return True
         return False

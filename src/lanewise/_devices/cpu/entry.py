@@ -71,7 +71,9 @@ def lower(program: Program, variant: Variant) -> Module:
     """`program` is settled."""
     if not variant.lanes:
         program = hoist_bounds(narrow_loops(program))
-    block = _LANE_SUM_BLOCK if variant.lanes else MAX_SHORT_SIZE
+    # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
+    is_strided = any(access.core == "any" for access in variant.accesses)
+    block = _LANE_SUM_BLOCK if variant.lanes or is_strided else MAX_SHORT_SIZE
     row = _Row(remove_dead_code(sum_in_blocks(program, block)), variant)
     functions = [_entry(row), row.f, *runtime.helper_functions()]
     return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
