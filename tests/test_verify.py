@@ -114,7 +114,7 @@ def test_odd_inputs():
     ]:
         assert lw.verify(op, *inputs).ok, lw.verify(op, *inputs)
     options = {"diagonal": False, "fill_diagonal": torch.ones(4, 3)}
-    assert lw.verify(lw.unpack_triangle, torch.rand(4, 3), kwargs=options).ok
+    assert lw.verify(lw.unpack_triangle, torch.as_tensor(normal(4, 3)), kwargs=options).ok
 
 
 def test_every_output_is_checked():
@@ -179,8 +179,8 @@ def test_kinks_and_jumps_are_no_mismatch():
     zeros = torch.zeros(4, 3, requires_grad=True)
     assert lw.verify(lw.normalize, zeros).ok
     assert lw.verify(lw.length, zeros).ok
-    assert lw.verify(lw.normalize, torch.rand(4, 1, requires_grad=True)).ok
-    assert lw.verify(lw.normalize, torch.rand(0, 3, requires_grad=True)).ok
+    assert lw.verify(lw.normalize, torch.as_tensor(normal(4, 1)).requires_grad_()).ok
+    assert lw.verify(lw.normalize, torch.zeros(0, 3, requires_grad=True)).ok
 
 
 @lw.kernel("(n)->(n)")
