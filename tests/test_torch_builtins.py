@@ -183,7 +183,7 @@ def test_singular_systems_have_zero_derivatives(singular, paths, sides):
     with forcing(paths=paths):
         assert_close(gradients(solve, *inputs), gradients(regular, *inputs))
         assert_close(
-            *(torch.func.jvp(f, inputs, inputs[:1] + (-vectors,))[1] for f in (solve, regular))
+            *(torch.func.jvp(f, inputs, (matrices, -vectors))[1] for f in (solve, regular))
         )
 
 

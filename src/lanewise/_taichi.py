@@ -199,6 +199,7 @@ class _Wrapped:
         count, step = len(plan.operator.signature.inputs), Step.parse(self.steps[0])
         operands, targets = arrays[:count], arrays[count:]
         fault = "Taichi gives only first derivatives, in reverse mode"
+        results: Sequence[Any] = ()
         if len(self.steps) == 1 and step.backward:
             try:
                 results = self._by_taichi(plan, step, operands, targets)
@@ -227,8 +228,9 @@ class _Wrapped:
         for step in self.steps:
             operator = operator.derived(step)
         summed = [broadcast_axes(t.shape[: len(plan.batch)], plan.batch) for t in targets]
+        options = {name: plan.options[name] for name in plan.options.keys() & operator.option_names}
         host: Any = plan.library
-        results = host.run(operator, operands, None, {}, plan.dtype, tuple(summed))
+        results = host.run(operator, operands, None, options, plan.dtype, tuple(summed))
         return results if isinstance(results, tuple) else [results]
 
     def _by_taichi(

@@ -204,7 +204,7 @@ def _watch() -> Generator[int, None, None]:
 _watching = _watch()
 next(_watching)
 _watcher = ctypes.CFUNCTYPE(ctypes.c_int32)(_watching.__next__)
-_WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value
+_WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value or 0
 
 
 def new_status(polls: bool) -> Any:

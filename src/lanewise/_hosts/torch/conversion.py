@@ -119,8 +119,8 @@ def _from_list(function: str, name: str, operand: Any, tensors: Sequence[Any], d
             f"{function}: expected {name} to be an array of numbers, but {error}"
         ) from None
     # Floats would otherwise be rounded to float32 on their way to a float64 result.
-    if any(t.dtype in (torch.float64, torch.complex128) for t in tensors):
-        if tensor.is_floating_point() or tensor.is_complex():
-            wide = torch.complex128 if tensor.is_complex() else torch.float64
-            return torch.tensor(operand, dtype=wide, device=device)
+    is_wide = any(t.dtype in (torch.float64, torch.complex128) for t in tensors)
+    if is_wide and (tensor.is_floating_point() or tensor.is_complex()):
+        wide = torch.complex128 if tensor.is_complex() else torch.float64
+        return torch.tensor(operand, dtype=wide, device=device)
     return tensor

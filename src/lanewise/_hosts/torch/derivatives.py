@@ -51,7 +51,8 @@ def backward(host: Any, ctx: Any, gradients: Sequence[Any], wanted: Sequence[boo
     given = [k for k in ctx.floating if gradients[k] is not None]
     if not given or not any(wanted):
         return [None] * len(inputs)
-    found, rule = NotImplemented, operator.traits.backward
+    found: Any = NotImplemented
+    rule = operator.traits.backward
     if rule is not None:
         if spec.summed:
             batch, cores = _batch_of(spec, inputs), operator.signature.outputs
@@ -103,7 +104,8 @@ def _fitted(spec: Spec, inputs: Sequence[Any], position: int, gradient: Any) -> 
 
 def forward(host: Any, ctx: Any, tangents: Sequence[Any]) -> tuple[Any, ...]:
     spec, call, outputs = _recall(host, ctx)
-    operator, found = spec.operator, NotImplemented
+    operator = spec.operator
+    found: Any = NotImplemented
     moving = [
         k for k, t in enumerate(tangents) if t is not None and call.inputs[k].is_floating_point()
     ]
