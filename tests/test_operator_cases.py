@@ -182,7 +182,14 @@ def test_numpys_shapes_and_shape_errors(ours, numpys, options):
 
 
 @pytest.mark.parametrize(
-    ("left", "right"), [((2, 70, 3), (3, 3)), ((3, 3), (2, 3, 70)), ((2, 1, 30, 40), (3, 40, 20))]
+    ("left", "right"),
+    [
+        ((2, 70, 3), (3, 3)),
+        ((3, 3), (2, 3, 70)),
+        ((2, 1, 30, 40), (3, 40, 20)),
+        ((2, 1, 1, 3000), (3, 3000, 1)),
+        ((3000,), (3000,)),
+    ],
 )
 def test_tall_wide_and_large_products(put, left, right):
     a, b = normal(*left), normal(*right)

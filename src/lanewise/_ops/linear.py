@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise._compiler.primitives import grid
+from lanewise._compiler.recipe import MAX_SHORT_SIZE
 from lanewise._hosts import apply
 from lanewise._operator import Call, Path, broadcast_axes
 from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted, with_rows
@@ -90,6 +91,9 @@ def _matmul_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | N
         return _matmul_by_rows
     if pays(k * n < _BLAS_SHARED_MATRIX and m > 32) and m > 2 * n:
         return _matmul_by_columns
+    # One long sum is most accurate along the last axis, where its blocks suit its stride.
+    if n * m == 1 and k > MAX_SHORT_SIZE:
+        return _matmul_by_rows
     is_large = n * k * m >= _BLAS_PRODUCT and n * m > 1
     return _matmul_by_blas if "float" in call.dtype and pays(is_large) else None
 
