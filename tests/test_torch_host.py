@@ -78,7 +78,6 @@ TRANSFORMS = {
     "vmap of vmap": lambda f: (
         lambda x, m: vmap(vmap(f, (0, None)), (None, 0))(x, torch.stack([m, m.mT]))
     ),
-    "functionalize": torch.func.functionalize,
     "double-backward jvp": lambda f: lambda *x: torch.autograd.functional.jvp(f, x, x),
     "checkpoint": lambda f: (
         lambda *x: torch.autograd.functional.jacobian(
@@ -94,7 +93,9 @@ def test_transforms(name, pair):
     assert_close(TRANSFORMS[name](ours)(*pair), TRANSFORMS[name](twin)(*pair))
 
 
-def test_the_old_vmap_is_refused(pair):
+def test_the_old_vmap_and_functionalize_are_refused(pair):
+    with pytest.raises(RuntimeError, match="Functionalize rule"):
+        torch.func.functionalize(lw.length)(pair[0])
     with pytest.raises(NotImplementedError, match=r"length: .*use torch\.func\.jacrev"):
         torch.autograd.functional.jacobian(lw.length, pair[0], vectorize=True)
 
