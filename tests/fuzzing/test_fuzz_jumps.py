@@ -3,12 +3,11 @@
 import itertools
 
 import numpy as np
+from fuzzing.programs import program_count
+from fuzzing.schedules import SCHEDULES, running
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from kernel_text import kernel_from
-
-from fuzzing.programs import program_count
-from fuzzing.schedules import SCHEDULES, running
 
 CONDITIONS = ["x[0] > 0", "x[1] > 0", "x[2] > a", "a == b", "a > 0", "b", "not b", "True", "False"]
 STEPS = ["a = 0", "a = 1", "a += 1", "b = 0", "b = a", "a, b = b, a", "out[0] += 1", "out[1] = a"]
