@@ -35,12 +35,14 @@ def test_tensor_operators_and_gradients(gpu_torch, sample, size):
 def test_pytorchs_side_stream(gpu_torch):
     torch = gpu_torch
     x = torch.zeros(2**20, device="cuda")
-    lw.add(x, x)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(10**9)
-        x.fill_(1)
-        result = lw.add(x, x)
+        # The first round compiles, and fills this stream's pool of memory.
+        for cycles, value in ((1, 0.5), (10**9, 1)):
+            result = None
+            torch.cuda._sleep(cycles)
+            x.fill_(value)
+            result = lw.add(x, x)
         assert not torch.cuda.current_stream().query(), "the call waited for the stream"
         assert bool((result == 2).all())
 

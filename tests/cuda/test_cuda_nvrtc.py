@@ -7,6 +7,7 @@ LANEWISE_CUDA_FULL=1 takes every size, floating type and architecture.
 import itertools
 import os
 import re
+import struct
 
 import cuda_kernels as kernels
 import numpy as np
@@ -156,6 +157,8 @@ def test_images_are_cached_and_reach_newer_gpus(monkeypatch, tmp_path):
     source = kernels.distance.source("cuda", np.ones(3), np.ones(3))
     image, suffix = nvrtc.image_for(source, 86)
     assert (image[:4], suffix) == (ELF, ".cubin")
+    segments, sections, *sizes = struct.unpack_from("<QQ6x4H", image, 32)
+    assert len(image) >= max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
     assert nvrtc.image_for(source, 99)[1] == ".ptx"
     assert b".target sm_90" in nvrtc.image_for(source, 99)[0]
     monkeypatch.delattr(nvrtc, "compile_for")

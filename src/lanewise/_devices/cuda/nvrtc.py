@@ -26,7 +26,8 @@ def compile_for(source: str, architecture: str, *extra: str) -> Compiled:
     program = nvrtc.createProgram(source, "lanewise.cu", [], [])
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture={architecture}", *extra])
-        cubin = nvrtc.getCUBIN(program) if architecture.startswith("sm_") else b""
+        # CuPy drops the last byte, a zero, as if it ended a string. A file must have it.
+        cubin = nvrtc.getCUBIN(program) + b"\0" if architecture.startswith("sm_") else b""
         return Compiled(nvrtc.getPTX(program), cubin, nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
