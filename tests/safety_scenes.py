@@ -2,6 +2,7 @@
 
 import atexit
 import faulthandler
+import gc
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.forking import no_fork
 
 PATIENCE = 240
 
@@ -146,6 +148,17 @@ def fork_at_every_stage_of_a_compile():
         # Another kernel than the parent's, which would then find its code on disk and not compile.
         in_child(lambda: square(3.0) == 9)
     assert results == [2.5] and not stages, stages
+
+
+def use_llvm_only_under_the_lock():
+    """llvmlite takes a lock of its own for each call, even one that only frees an object."""
+    from llvmlite.binding import ffi
+
+    held = []
+    ffi.register_lock_callback(lambda: held.append(no_fork._is_owned()), lambda: None)
+    assert square(3.0) == 9 and square.source("asm", 3.0)
+    gc.collect()
+    assert held and all(held)
 
 
 def call_at_exit(when):

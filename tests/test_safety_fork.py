@@ -26,6 +26,10 @@ def test_case_21_fork_during_a_compile(tmp_path):
     play(scenes.fork_at_every_stage_of_a_compile, LANEWISE_CACHE_DIR=str(tmp_path))
 
 
+def test_llvm_is_never_in_use_while_a_fork_may_go_ahead(tmp_path):
+    play(scenes.use_llvm_only_under_the_lock, LANEWISE_CACHE_DIR=str(tmp_path))
+
+
 def test_no_class_has_a_property_whose_lock_a_fork_could_strand():
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("lanewise.")]
     locked = [

@@ -40,23 +40,31 @@ class Code:
 
 def load(text: str, target: Target, vectorize: bool) -> Code:
     with no_fork:
-        llvm = _llvm()
-        while _unused_libraries:
-            _unused_libraries.pop().close()
-        key = disk.key_of(text, repr((target, vectorize, llvm.llvm_version_info)), _PIPELINE)
-        code = disk.read(key)
-        if code is None:
-            with _optimized(text, target, vectorize) as module:
-                code = _machine(target).emit_object(module)
-            disk.write(key, code)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        name = f"lanewise{next(_library_numbers)}"
-        return Code(builder.export_symbol("entry").link(_engine(), name))
+        return _load(text, target, vectorize)
+
+
+def _load(text: str, target: Target, vectorize: bool) -> Code:
+    """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
+    llvm = _llvm()
+    while _unused_libraries:
+        _unused_libraries.pop().close()
+    key = disk.key_of(text, repr((target, vectorize, llvm.llvm_version_info)), _PIPELINE)
+    code = disk.read(key)
+    if code is None:
+        with _optimized(text, target, vectorize) as module:
+            code = _machine(target).emit_object(module)
+        disk.write(key, code)
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    name = f"lanewise{next(_library_numbers)}"
+    return Code(builder.export_symbol("entry").link(_engine(), name))
 
 
 def assembly(text: str, target: Target, vectorize: bool) -> str:
-    with no_fork, _optimized(text, target, vectorize) as module:
-        return str(_machine(target).emit_assembly(module))
+    with no_fork:
+        with _optimized(text, target, vectorize) as module:
+            listing = str(_machine(target).emit_assembly(module))
+        del module
+    return listing
 
 
 @cache
