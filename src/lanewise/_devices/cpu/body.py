@@ -184,6 +184,7 @@ class Body:
         polls = node.index.high > _SHORT_LOOP and (
             node.index.high >= _MAX_UNPOLLED_PASSES
             or (isinstance(node.index.count, Const) and node.index.high > 2**24)
+            or (node.index.count is not None and node.index.count.low > 2**26)
             or any(isinstance(inner, ir.Loop) for inner in ir.walk(*node.body.statements))
         )
         if node.index.high > _SHORT_LOOP and not polls:
