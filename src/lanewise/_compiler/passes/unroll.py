@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lanewise._compiler import ir
-from lanewise._compiler.cost import Cost
-from lanewise._compiler.ir import INT, Const, Program, Value
+from lanewise._compiler.cost import Cost, evaluate
+from lanewise._compiler.ir import INT, Compute, Const, Program, Value
 from lanewise._compiler.rewriter import Rewriter
 
 _MAX_COUNT = 16
+_MAX_TRIANGLE = 32
 _MAX_NEST_STEPS = 4500
+_MAX_PLAIN_STEPS = 800
 _MAX_TOTAL_STEPS = 6000
 
 SizeRanges = Mapping[str, tuple[int, int]]
@@ -29,6 +31,11 @@ def specialize(program: Program, sizes: SizeRanges) -> Program:
     for array in program.arrays:
         unroller.arrays[array] = replace(array, shape=tuple(unroller.each(array.shape)))
     return replace(unroller.rewrite(program), sizes=remaining)
+
+
+def unroll_triangles(program: Program) -> Program:
+    """Unroll a short loop around rows of changing length, so that each has a fixed one."""
+    return _TriangleUnroller().rewrite(program)
 
 
 class _Unroller(Rewriter):
@@ -62,7 +69,34 @@ class _Unroller(Rewriter):
             if isinstance(new, Const) and new.type == INT
         }
         steps = Cost([loop])(known, unknown=_MAX_NEST_STEPS)
-        if steps > min(self.budget, _MAX_NEST_STEPS):
+        # Long straight code spills and crowds the cache. It pays if it keeps scratch in registers.
+        if steps > min(
+            self.budget, _MAX_NEST_STEPS if _indexes_scratch(loop) else _MAX_PLAIN_STEPS
+        ):
             return False
         self.budget -= steps
         return True
+
+
+def _indexes_scratch(loop: ir.Loop) -> bool:
+    following: set[Value] = {loop.index}
+    for node in ir.walk(*loop.body.statements):
+        if isinstance(node, ir.Load | ir.Store):
+            if node.array.role == "scratch" and following.intersection(node.indices):
+                return True
+        elif isinstance(node, Compute | ir.Bound) and following.intersection(ir.operands(node)):
+            following.add(node)
+        elif isinstance(node, ir.Loop) and node.index.count in following:
+            following.add(node.index)
+    return False
+
+
+class _TriangleUnroller(_Unroller):
+    def affords(self, loop: ir.Loop, count: Const) -> bool:
+        nodes = list(ir.walk(*loop.body.statements))
+        rows = [node.index.count for node in nodes if isinstance(node, ir.Loop)]
+        if len(rows) != 1 or rows[0] is None or isinstance(rows[0], Const):
+            return False
+        only_copies = not any(isinstance(n, Compute) and ir.is_float(n.type) for n in nodes)
+        is_short = count.value <= _MAX_TRIANGLE and count.value * len(nodes) <= _MAX_PLAIN_STEPS
+        return only_copies and is_short and evaluate(rows[0], {loop.index: 0}) is not None

@@ -13,6 +13,7 @@ from typing import Any
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.passes.accumulators import accumulators, count_uses
+from lanewise._devices.cpu import prefetch
 from lanewise._devices.cpu.arithmetic import Arithmetic
 from lanewise._devices.cpu.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.memory import Memory, dense_strides
@@ -38,6 +39,8 @@ class Body:
         self.memory: dict[Array, Memory] = {}
         self.mask: Operand | None = None
         self.real: Operand | None = None
+        self.main_loop = prefetch.main_loop(program.body)
+        self.ahead: list[prefetch.Stretch] = []
         self.uses = count_uses(*program.body.statements)
         self.reorderable: set[Compute] = set()
         nodes = ir.walk(*program.body.statements)
@@ -191,6 +194,7 @@ class Body:
             self.runtime.tick(f.intrinsic("smax", passes, 0), poll=False)
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
         counter = Variable(f, i64(0))
+        ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
         with f.forever() as done:
             number = counter.get()
             f.leave_unless(f.compare("slt", number, passes), done)
@@ -209,6 +213,7 @@ class Body:
             f.leave_unless(goes_on, done)
             if polls:
                 self.runtime.tick(i64(_SHORT_LOOP), poll=True)
+            prefetch.fetch(f, ahead, number)
             ends = self.block(node.body)
             if diverges and self.mask is not None:
                 kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]

@@ -19,8 +19,9 @@ from lanewise._compiler.ir import Array, Program
 from lanewise._compiler.passes.accumulators import sum_in_blocks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
+from lanewise._compiler.passes.unroll import unroll_triangles
 from lanewise._compiler.recipe import MAX_SHORT_SIZE
-from lanewise._devices.cpu import runtime
+from lanewise._devices.cpu import prefetch, runtime
 from lanewise._devices.cpu.body import Body
 from lanewise._devices.cpu.divergence import find_varying
 from lanewise._devices.cpu.llvm_text import (
@@ -32,7 +33,7 @@ from lanewise._devices.cpu.llvm_text import (
     module_text,
     vector,
 )
-from lanewise._devices.cpu.memory import Memory, dense_strides
+from lanewise._devices.cpu.memory import Memory, dense_strides, product
 from lanewise._devices.cpu.staging import Stage, lane_offsets
 from lanewise._devices.cpu.storage import Storage
 from lanewise._devices.cpu.variant import Access, Variant
@@ -41,6 +42,8 @@ from lanewise._devices.cpu.variant import Access, Variant
 _ITEMS_BETWEEN_FLUSHES = 1024
 # A lane sums alone, where the vectoriser would have split a block many ways.
 _LANE_SUM_BLOCK = 128
+_MIN_PREFETCHED_CELLS = 8
+_MIN_PREFETCH_LEAD = 4096
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def pack_plan(
 def lower(program: Program, variant: Variant) -> Module:
     """`program` is settled."""
     if not variant.lanes:
-        program = hoist_bounds(narrow_loops(program))
+        program = hoist_bounds(unroll_triangles(remove_dead_code(narrow_loops(program))))
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in variant.accesses)
     block = _LANE_SUM_BLOCK if variant.lanes or is_strided else MAX_SHORT_SIZE
@@ -143,6 +146,24 @@ class _Row:
             for array, first in self.first.items()
         }
 
+    def look_ahead(self, group: dict[Array, Memory]) -> None:
+        """Prefetch the inputs whose items lie end to end."""
+        f, body = self.f, self.body
+        for array in self.program.inputs:
+            access, cells = self.accesses[array], array.fixed_size()
+            is_small = cells is not None and cells < _MIN_PREFETCHED_CELLS
+            if access.core != "dense" or access.step in ("shared", "adjacent") or is_small:
+                continue
+            whole = dense_strides(f, body.each(array.shape), group[array].storage.size)[0]
+            size = product(f, whole, i64(self.lanes))
+            if access.step != "packed":
+                size = f.select(f.compare("eq", self.steps[array], whole), size, 0)
+            here = f.cast("ptrtoint", group[array].base, "i64")
+            lead = f.intrinsic("smax", size, _MIN_PREFETCH_LEAD)
+            body.ahead.append(prefetch.Stretch(f.add(here, lead), size))
+        if body.main_loop is None:
+            prefetch.fetch(f, body.ahead)
+
     def item_by_item(self) -> None:
         with self.f.count(self.count) as item:
             self.body.memory.update(self.at(item))
@@ -151,12 +172,15 @@ class _Row:
     def across_items(self, shared: set[Array]) -> None:
         f, body, lanes = self.f, self.body, self.lanes
         nodes = ir.walk(*self.program.body.statements)
-        touched = {node.array for node in nodes if isinstance(node, ir.Load | ir.Store)}
+        uses = [node for node in nodes if isinstance(node, ir.Load | ir.Store)]
+        touched = {node.array for node in uses}
+        indexed = {n.array for n in uses if not all(isinstance(i, ir.Const) for i in n.indices)}
         stages: dict[Array, Stage] = {}
         for array, access in self.accesses.items():
             if access.staged and array in touched:
                 shape = body.each(array.shape)
-                stages[array] = Stage(body.allocate(array, shape), shape, access, self.steps[array])
+                inside, step = body.allocate(array, shape), self.steps[array]
+                stages[array] = Stage(inside, shape, access, step, array in indexed)
         sums = [array for array in stages if array.summed]
         running = [array for array in sums if self.accesses[array].step == "shared"]
         for array in running:
@@ -176,6 +200,7 @@ class _Row:
             if running:
                 # The lanes that repeat the last item must not add it again.
                 body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
+            self.look_ahead(group)
             body.block(self.program.body)
             for array, stage in stages.items():
                 if array.role == "output" and not array.summed:

@@ -22,7 +22,7 @@ _PROTOTYPE = ctypes.CFUNCTYPE(
     ctypes.c_void_p,
 )
 # Part of the cache key: change it with the way that `_optimized` works.
-_PIPELINE = "1"
+_PIPELINE = "4"
 
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
@@ -94,7 +94,7 @@ def _machine(target: Target) -> Any:
 
 def _optimized(text: str, target: Target, vectorize: bool) -> Any:
     llvm, machine = _llvm(), _machine(target)
-    with llvm.create_pipeline_tuning_options(speed_level=3 if vectorize else 1) as options:
+    with llvm.create_pipeline_tuning_options(speed_level=3) as options:
         options.loop_vectorization = options.slp_vectorization = vectorize
         options.loop_interleaving = options.loop_unrolling = vectorize
         # A context of its own, because a shared one keeps every constant that it has seen.

@@ -65,8 +65,8 @@ class Launch:
         team: threads.Team = threads.in_pool,
     ) -> None:
         if self._quick is not None:
-            call, pack, plan, items = self._quick
-            if call(pack(*addresses, *floats), plan, 0, items, threads.Status()):
+            call, pack, plan, items, polls = self._quick
+            if call(pack(*addresses, *floats), plan, 0, items, threads.new_status(polls)):
                 self._explain(addresses, floats, team)
             return
         self._clear_totals(addresses)
@@ -79,8 +79,10 @@ class Launch:
         if len(self.sweeps) == 1:
             sweep, parts = self.sweeps[0]
             module, code = sweep.compiled
-            if len(sweep.cuts) == 2 and parts is None and not (sweep.sums or module.polls):
-                self._quick = code.call, sweep.pack, sweep.plan, sweep.cuts[1]
+            slices = len(sweep.cuts) - 1
+            is_alone = slices == 1 or (sweep.is_bounded and sweep.pace.is_brief(2 * slices))
+            if is_alone and parts is None and not sweep.sums:
+                self._quick = code.call, sweep.pack, sweep.plan, sweep.cuts[-1], module.polls
 
     def source(self, assembly: bool) -> str:
         sweep = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]

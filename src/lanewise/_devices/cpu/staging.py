@@ -14,6 +14,7 @@ from lanewise._devices.cpu.variant import Access
 
 # A stage this small is only ever indexed by constants here, so that it can live in registers.
 _MAX_UNROLLED_CELLS = 96
+_FEW_CELLS = 16
 
 
 @contextmanager
@@ -28,10 +29,13 @@ def lane_offsets(f: Function, lanes: int, step: Operand, remaining: Operand) -> 
 
 
 class Stage:
-    """`inside` is the array that the body sees. The caller's items lie `step` bytes apart."""
+    """`inside` is the array that the body sees. The caller's items lie `step` bytes apart.
+
+    An `indexed` one has to stay in memory, since the body's indices are not all constants.
+    """
 
     def __init__(
-        self, inside: Memory, shape: Sequence[Operand], access: Access, step: Operand
+        self, inside: Memory, shape: Sequence[Operand], access: Access, step: Operand, indexed: bool
     ) -> None:
         self.f, self.lanes = inside.f, inside.lanes
         self.inside, self.shape, self.access, self.step = inside, shape, access, step
@@ -39,7 +43,9 @@ class Stage:
         self.bytes = dense_strides(self.f, shape, self.cell_bytes)[0]
         self.cells = dense_strides(self.f, shape, 1)[0]
         fixed = [int(size.text) for size in shape if size.text.isdigit()]
-        is_small = len(fixed) == len(shape) and math.prod(fixed) <= _MAX_UNROLLED_CELLS
+        is_small = len(fixed) == len(shape) and math.prod(fixed) <= (
+            _FEW_CELLS if indexed else _MAX_UNROLLED_CELLS
+        )
         self.small = fixed if is_small else None
         self.spill = inside
         if is_small:

@@ -23,7 +23,7 @@ from lanewise._devices.cpu.walk import Walk
 from lanewise._devices.job import Job, Layout
 
 _MAX_LAYOUTS = 64
-_BRIEF_STEPS = 2**30
+_BRIEF_SECONDS = 0.2
 
 _compiled: WeakKeyDictionary[Program, dict[Variant, tuple[Module, jit.Code]]] = WeakKeyDictionary()
 
@@ -65,7 +65,7 @@ class Sweep:
             program, job.sizes, job.layouts, walk.axes[-1], target, job.schedule
         )
         self.cuts = walk.cuts(self.variant.lanes)
-        self.is_long = job.steps * job.items > _BRIEF_STEPS or not job.is_bounded
+        self.is_bounded, self.pace = job.is_bounded, threads.Pace()
         sizes = [job.sizes[name] for name in program.sizes]
         self.plan = pack_plan(sizes, [layout.core for layout in job.layouts], walk.axes)
         self.pack = struct.Struct(f"{len(program.arrays)}Q{len(program.floats)}d").pack
@@ -97,13 +97,13 @@ class Sweep:
                 starts[total.number] = base + private * number * total.bytes
             arguments[number] = self.pack(*starts, *floats)
 
-        def task(number: int, status: Any) -> int:
-            return int(code.call(arguments[number], plan, cuts[number], cuts[number + 1], status))
+        def task(first: int, stop: int, status: Any) -> int:
+            return int(code.call(arguments[first], plan, cuts[first], cuts[stop], status))
 
         # Only in our own pool is the calling thread free to notice Ctrl-C while it waits.
-        failed = threads.run_slices(
-            task, slices, module.polls, threads.in_pool if self.is_long else team
-        )
+        is_brief = self.is_bounded and slices * self.pace.seconds < _BRIEF_SECONDS
+        team = team if is_brief else threads.in_pool
+        failed = threads.run_slices(task, slices, module.polls, team, self.pace, not copies)
         for total, copy in zip(self.sums, copies, strict=True):
             if total.bytes:
                 with np.errstate(all="ignore"):

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any
 
 from lanewise._devices.cpu.runtime import CANCELLED, STATUS_WORDS, WATCHER
 
 MAX_THREADS = 1024
+_WORTH_A_HAND_OFF = 100e-6
+_LONGEST_CALL = 0.02
 
 Status = ctypes.c_int64 * STATUS_WORDS
-# Runs one slice, by its number, and says whether it failed.
-Task = Callable[[int, Any], int]
+# Runs the slices from one number up to another, and says whether one failed.
+Task = Callable[[int, int, Any], int]
 
 _count: int | None = None
 # `limit` caps the threads of calls made from one thread, such as a Dask worker's.
@@ -147,11 +151,31 @@ def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None])
 Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]
 
 
-def run_slices(task: Task, slices: int, polls: bool, team: Team = in_pool) -> Any:
-    """Run every slice. Gives the status of the lowest that failed, or None."""
+@dataclass
+class Pace:
+    """How long a slice took last time. It decides who runs the slices, never what they are."""
+
+    seconds: float = math.inf
+
+    def is_brief(self, slices: int) -> bool:
+        return slices * self.seconds < _WORTH_A_HAND_OFF
+
+
+def run_slices(
+    task: Task,
+    slices: int,
+    polls: bool,
+    team: Team = in_pool,
+    pace: Pace | None = None,
+    joinable: bool = False,
+) -> Any:
+    """Run every slice, several to a call if `joinable`. Gives the lowest failure's status."""
+    pace = pace or Pace()
     count = min(get_num_threads(), getattr(this_thread, "limit", MAX_THREADS), slices)
+    count = 1 if pace.is_brief(slices) else count
     # Each thread starts on its own stretch of memory, then takes from the far end of the others'.
-    queues = [deque(range(slices * k // count, slices * (k + 1) // count)) for k in range(count)]
+    stretches = [[slices * k // count, slices * (k + 1) // count] for k in range(count)]
+    taking = threading.Lock()
     running: dict[int, Any] = {}
     failures: dict[int, Any] = {}
     end = slices
@@ -163,20 +187,31 @@ def run_slices(task: Task, slices: int, polls: bool, team: Team = in_pool) -> An
             if number > last:
                 status[CANCELLED] = 1
 
+    def take(stretch: list[int], is_own: bool) -> tuple[int, int]:
+        with taking:
+            first, stop = stretch
+            # Less and less, so that all finish together, and never so much that Ctrl-C waits.
+            share = stop - first if count == 1 else (stop - first + is_own) // 2
+            size = max(min(share, int(_LONGEST_CALL / pace.seconds)), 1) if joinable else 1
+            size = min(size, stop - first)
+            stretch[:] = (first + size, stop) if is_own else (first, stop - size)
+        return (first, first + size) if is_own else (stop - size, stop)
+
     def work(worker: int) -> None:
         for turn in range(count):
-            queue = queues[(worker + turn) % count]
             while end >= 0:
-                try:
-                    number = queue.pop() if turn else queue.popleft()
-                except IndexError:
+                first, stop = take(stretches[(worker + turn) % count], is_own=not turn)
+                if first == stop:
                     break
-                status = running[number] = new_status(polls)
-                if number < end and task(number, status):
-                    failures[number] = status
-                    stop_after(number)
-                    raise_interruption()
-                del running[number]
+                status = running[first] = new_status(polls)
+                if first < end:
+                    started = perf_counter()
+                    if task(first, stop, status):
+                        failures[first] = status
+                        stop_after(first)
+                        raise_interruption()
+                    pace.seconds = max((perf_counter() - started) / (stop - first), 1e-9)
+                del running[first]
 
     if count == 1:
         work(0)
