@@ -65,7 +65,7 @@ class Row:
     target: float | None = None
 
 
-def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 3) -> float:
+def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 5) -> float:
     """The median of as many calls as fit in the budget."""
     times: list[float] = []
     while len(times) < (least if sum(times) < 10 * budget else 1) or sum(times) < budget:
@@ -106,16 +106,20 @@ def peak_extra_mb(run: Run) -> float | None:
     return max(_resident("VmHWM") - before - kept, 0) / 1e6
 
 
-def threaded_copy(traffic: int) -> Run:
-    """Reads half of `traffic`, and writes it to a new array."""
+def threaded_copy(traffic: int, result_bytes: int) -> Run:
+    """Reads half of `traffic`, and writes it to a new array as large as the case's result."""
     source, threads = np.ones(traffic // 2, np.uint8), lw.get_num_threads()
-    pool, cuts = ThreadPoolExecutor(threads), np.linspace(0, len(source), threads + 1).astype(int)
-    parts = list(map(slice, cuts, cuts[1:]))
+    pool, share, room = ThreadPoolExecutor(threads), len(source) // threads, result_bytes // threads
+
+    def copy(target: np.ndarray, thread: int) -> None:
+        for done in range(0, share, room):
+            part = source[thread * share + done :][: min(room, share - done)]
+            target[thread * room :][: len(part)] = part
 
     def run() -> np.ndarray:
-        target = np.empty_like(source)
-        others = [pool.submit(np.copyto, target[part], source[part]) for part in parts[1:]]
-        np.copyto(target[parts[0]], source[parts[0]])
+        target = np.empty(result_bytes, np.uint8)
+        others = [pool.submit(copy, target, thread) for thread in range(1, threads)]
+        copy(target, 0)
         for other in others:
             other.result()
         return target
@@ -139,10 +143,8 @@ def measure(case: Case) -> list[Row]:
         rows[name].peak_extra_mb = peak_extra_mb(run)
     rows[OURS].target = case.target
     if trial.traffic:
-        runs[LIMIT], rows[LIMIT] = (
-            threaded_copy(trial.traffic),
-            Row(group, case.name, LIMIT, "limit"),
-        )
+        runs[LIMIT] = threaded_copy(trial.traffic, trial.ours().nbytes)
+        rows[LIMIT] = Row(group, case.name, LIMIT, "limit")
     for name, best in race(runs).items():
         rows[name].seconds = best
     return list(rows.values())

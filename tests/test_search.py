@@ -249,14 +249,16 @@ def test_integers_are_converted_first():
 
 
 @pytest.mark.parametrize("paths", [None, True])
-def test_similarity_by_tiles(paths, monkeypatch):
+@pytest.mark.parametrize("n", [19, 61])
+def test_similarity_by_tiles(n, paths, monkeypatch):
     monkeypatch.setattr("lanewise._ops.similarity._TILE_BYTES", 30_000)
     rng = np.random.default_rng(4)
-    x, y = awkward_rows(rng, 2 * 61, 67, "float32"), awkward_rows(rng, 203, 67, "float32")
+    monkeypatch.setattr("lanewise._ops.similarity._LIBRARY_TILE_BYTES", 300_000)
+    x, y = awkward_rows(rng, 2 * n, 40, "float32"), awkward_rows(rng, 203, 40, "float32")
     with forcing(paths=paths):
-        scores = lw.cosine_similarity(x.reshape(2, 61, 67), y)
+        scores = lw.cosine_similarity(x.reshape(2, n, 40), y)
     assert np.nanmax(np.abs(scores)) <= 1
-    np.testing.assert_allclose(scores.reshape(122, 203), brute_force(x, y), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(scores.reshape(-1, 203), brute_force(x, y), rtol=0, atol=1e-6)
 
 
 def test_gradients_flow_through_the_chosen_pairs():

@@ -13,7 +13,7 @@ from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.library import Runner
-from lanewise._operator import Callee, Options
+from lanewise._operator import Callee, Operator, Options
 
 # An array's first field is its data pointer; NumPy's C interface fixes that. Reading it there is
 # several times faster than `array.ctypes.data`, and a call's overhead is mostly such reads.
@@ -32,7 +32,7 @@ class NumpyHost(Host):
             operator.check_count(inputs)
         for operand in inputs:
             if type(operand) is not np.ndarray:
-                inputs = self.arrays_for(operator, inputs)
+                inputs = self._as_arrays(operator, inputs)
                 break
         result = self.run(operator, inputs, out, options)
         if out is not None:
@@ -40,6 +40,22 @@ class NumpyHost(Host):
         if type(result) is tuple:
             return tuple(array if array.ndim else array[()] for array in result)
         return result[()] if getattr(result, "ndim", 1) == 0 else result
+
+    def _as_arrays(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+        """`arrays_for`, but modest Python numbers get the types that they got last time."""
+        kinds: list[Any] = ["dtypes"]
+        for x in inputs:
+            if type(x) is np.ndarray:
+                kinds.append(x.dtype)
+            elif (type(x) is float and -6e4 < x < 6e4) or (type(x) is int and 0 <= x < 128):
+                kinds.append(type(x).__name__)
+            else:
+                return self.arrays_for(operator, inputs)
+        dtypes = operator.plans.get(tuple(kinds))
+        if dtypes is None:
+            dtypes = [array.dtype for array in self.arrays_for(operator, inputs)]
+            operator.plans[tuple(kinds)] = dtypes
+        return list(map(np.asarray, inputs, dtypes))
 
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
         return [

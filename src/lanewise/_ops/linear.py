@@ -14,7 +14,7 @@ from lanewise._ops.norms import dot
 from lanewise._signature import Shape
 
 # The crossovers to BLAS, in multiplications for each product and in cells of a shared matrix.
-_BLAS_PRODUCT = 20**3
+_BLAS_PRODUCT = 15**3
 _BLAS_SHARED_MATRIX = 16**2
 _BLAS_TYPES = ("float32", "float64")
 

@@ -31,12 +31,14 @@ def multiply_rows(item: Any, rows: Any, top: Any, packed: bool) -> Any:
     return sums
 
 
-def _column_of_scores(y: Any, x: Any, out: Any) -> None:
-    for top in range(0, len(x), ROWS):
-        sums = multiply_rows(y, x, top, False)
+def _row_of_scores(x: Any, units: Any, out: Any) -> None:
+    """The cosines of `x` with rows that are already of unit length."""
+    unit = np.empty(len(x))
+    norms.direction(x, unit)
+    for top in range(0, len(units), ROWS):
+        sums = multiply_rows(unit, units, top, False)
         for r in range(ROWS):
-            if top + r < len(x):
-                out[top + r] = norms.clipped(sums[r])
+            out[min(top + r, len(units) - 1)] = norms.clipped(sums[r])
 
 
 def _unit_row(x: Any, out: Any) -> None:
@@ -49,7 +51,13 @@ def _clip(score: Any) -> Any:
 
 _NAME = "cosine_similarity"
 UNIT_ROWS = builtin(_NAME, "(d)->(d)", _unit_row, "fractional", out_dtypes=("wide",), complete=True)
-COLUMNS = builtin(
-    _NAME, "(d),(n,d)->(n)", _column_of_scores, schedule="wide", complete=True, in_range=True
+SCORES = builtin(
+    _NAME,
+    "(d),(m,d)->(m)",
+    _row_of_scores,
+    "fractional",
+    schedule="wide",
+    complete=True,
+    in_range=True,
 )
 CLIP = builtin(_NAME, "()->()", _clip, ufunc=True)

@@ -10,14 +10,16 @@ from lanewise._operator import Call, Path
 from lanewise._ops import norms
 from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, differ, pays, with_rows
 from lanewise._ops.linear import MATMUL, summed_product, transposed
-from lanewise._ops.products import CLIP, COLUMNS, UNIT_ROWS
+from lanewise._ops.products import CLIP, SCORES, UNIT_ROWS
 from lanewise._signature import Shape
 
 # From here on it pays to make unit rows first, and then only multiply.
 _MIN_ROWS = 6
-_MIN_PRODUCTS = 200_000
+_MIN_PRODUCTS = 100_000
+_MIN_LANE_ROWS = 48
 _TILE_BYTES = 2 * 2**20
-_GPU_TILE_BYTES = 32 * 2**20
+_LIBRARY_TILE_BYTES = 20 * 2**20
+_LIBRARY_WIDTH = 64
 
 
 def _one_pair(x: Any, y: Any) -> Any:
@@ -45,26 +47,38 @@ def _by_pairs(call: Call, out: Any) -> Any:
     return call.host.run(EACH_PAIR, [x[..., None, :], y[..., None, :, :]], out, {}, call.dtype)
 
 
-def _one_matrix(call: Call, x: Any, y: Any, out: Any) -> None:
+def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
+    # The rows that lie across the lanes must be enough to fill them, on every thread.
+    if len(x) < min(len(y), _MIN_LANE_ROWS):
+        x, y, out = y, x, out.T
+    run, rows = call.host.run, max(_TILE_BYTES // (4 * x.shape[1] + 1024), 1)
+    for left in range(0, len(y), rows):
+        units = run(UNIT_ROWS, [y[left : left + rows]], None, {}, call.dtype)
+        run(SCORES, [x, units], out[:, left : left + rows], {}, call.dtype)
+
+
+def _by_library(call: Call, x: Any, y: Any, out: Any) -> None:
     host, dtype = call.host, call.dtype
-    by_library = host.on_gpu(x) or pays(False)
-    rows = max((_GPU_TILE_BYTES if by_library else _TILE_BYTES) // (4 * x.shape[1] + 1024), 1)
-    for left in range(0, len(y), 4 * rows):
-        columns = host.run(UNIT_ROWS, [y[left : left + 4 * rows]], None, {}, dtype)
+    rows = max(_LIBRARY_TILE_BYTES // (4 * x.shape[1] + 8192), 1)
+    for left in range(0, len(y), rows):
+        columns = host.run(UNIT_ROWS, [y[left : left + rows]], None, {}, dtype)
         for top in range(0, len(x), rows):
             units = host.run(UNIT_ROWS, [x[top : top + rows]], None, {}, dtype)
-            tile = out[top : top + rows, left : left + 4 * rows]
-            if by_library:
-                host.run(CLIP, [host.matmul(units, columns.T, None)], tile, {}, dtype)
-            else:
-                host.run(COLUMNS, [columns, units], tile.T, {}, dtype)
+            tile = out[top : top + rows, left : left + rows]
+            direct = tile if tile.dtype == units.dtype else None
+            host.run(CLIP, [host.matmul(units, columns.T, direct)], tile, {}, dtype)
 
 
 def _by_tiles(call: Call, out: Any) -> Any:
-    batch = tuple(out.shape[:-2])
+    (x, y), batch = call.inputs, tuple(out.shape[:-2])
+    by_library = call.host.on_gpu(x) or pays(x.shape[-1] >= _LIBRARY_WIDTH)
+    one_matrix = _by_library if by_library else _by_lanes
+    if not batch:
+        one_matrix(call, x, y, out)
+        return out
     x, y = (call.host.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in call.inputs)
     for item in np.ndindex(batch):
-        _one_matrix(call, x[item], y[item], out[item])
+        one_matrix(call, x[item], y[item], out[item])
     return out
 
 

@@ -62,8 +62,9 @@ def pack_plan(
 ) -> bytes:
     """The sizes; every core stride; the rank; then each batch axis, innermost first.
 
-    An axis is its length, then each array's stride along it.
+    An axis is its length, then each array's stride along it. There are at least two.
     """
+    axes = [*[(1, [0] * len(core_strides))] * (2 - len(axes)), *axes]
     words = [*sizes, *(stride for strides in core_strides for stride in strides), len(axes)]
     for length, strides in reversed(axes):
         words += [length, *strides]
@@ -232,16 +233,32 @@ def _entry(row: _Row) -> Function:
             rest.set(f.binary("udiv", rest.get(), f.word("i64", axis, 0)))
             for number, address in enumerate(addresses, 1):
                 address.set(f.offset(address.get(), f.mul(index, f.word("i64", axis, number))))
-        length = f.word("i64", axes, 0)
-        count = f.intrinsic(
-            "smin", f.sub(length, f.binary("urem", first, length)), f.sub(stop, first)
-        )
-        if row.lanes and any(array.summed for array in row.program.outputs):
-            count = f.intrinsic("smin", count, _ITEMS_BETWEEN_FLUSHES)
-        given = [*(address.get() for address in addresses), count, arguments, plan, heap, status]
-        failed.set(f.call("row", "i64", given, declare=None))
-        f.leave_unless(f.compare("slt", failed.get(), 0), done)
-        position.set(f.add(first, count))
+        length, second = f.word("i64", axes, 0), f.offset(axes, 8 * (1 + len(numbers)))
+        height = f.word("i64", second, 0)
+        rows = Variable(f, f.sub(height, f.binary("urem", f.binary("udiv", first, length), height)))
+        in_row = f.sub(length, f.binary("urem", first, length))
+        # Short rows follow one another without the divisions above.
+        with f.forever() as next_plane:
+            count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
+            if row.lanes and any(array.summed for array in row.program.outputs):
+                count = f.intrinsic("smin", count, _ITEMS_BETWEEN_FLUSHES)
+            given = [
+                *(address.get() for address in addresses),
+                count,
+                arguments,
+                plan,
+                heap,
+                status,
+            ]
+            failed.set(f.call("row", "i64", given, declare=None))
+            f.leave_unless(f.compare("slt", failed.get(), 0), done)
+            position.set(f.add(position.get(), count))
+            rows.set(f.sub(rows.get(), 1))
+            f.leave_unless(f.compare("eq", count, length), next_plane)
+            f.leave_unless(f.compare("sgt", rows.get(), 0), next_plane)
+            f.leave_unless(f.compare("slt", position.get(), stop), done)
+            for number, address in enumerate(addresses, 1):
+                address.set(f.offset(address.get(), f.word("i64", second, number)))
     for slot in range(row.runtime.slots):
         f.call("free", "void", [f.load("ptr", f.offset(heap, runtime.SLOT_BYTES * slot))])
     f.store(f.add(position.get(), failed.get()), f.offset(status, 8 * runtime.ITEM))

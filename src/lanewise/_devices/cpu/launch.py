@@ -80,7 +80,7 @@ class Launch:
             sweep, parts = self.sweeps[0]
             module, code = sweep.compiled
             slices = len(sweep.cuts) - 1
-            is_alone = slices == 1 or (sweep.is_bounded and sweep.pace.is_brief(2 * slices))
+            is_alone = slices == 1 or (sweep.pace.is_steady and sweep.pace.is_brief(slices))
             if is_alone and parts is None and not sweep.sums:
                 self._quick = code.call, sweep.pack, sweep.plan, sweep.cuts[-1], module.polls
 

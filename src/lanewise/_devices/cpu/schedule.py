@@ -12,6 +12,7 @@ from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
 from lanewise._compiler.passes.accumulators import accumulators
+from lanewise._compiler.recipe import MAX_BAKED_SIZE
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.cpu.variant import Access, Variant
 from lanewise._devices.job import Layout
@@ -20,7 +21,8 @@ from lanewise._dtypes import ITEMSIZE
 _MIN_ROW = 4
 _MIN_ROW_FOR_TWO_VECTORS = 32
 _MAX_CARRIED_TWICE = 6
-_MIN_VECTOR_LOOP = 20
+# LLVM unrolls a shorter loop of known length before its vectoriser sees it.
+_MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
 _MAX_STAGED_CELLS = 32768
 _MAX_LANE_SCRATCH_CELLS = 2**19
 

@@ -65,7 +65,7 @@ class Sweep:
             program, job.sizes, job.layouts, walk.axes[-1], target, job.schedule
         )
         self.cuts = walk.cuts(self.variant.lanes)
-        self.is_bounded, self.pace = job.is_bounded, threads.Pace()
+        self.pace = threads.Pace(is_steady=job.is_bounded)
         sizes = [job.sizes[name] for name in program.sizes]
         self.plan = pack_plan(sizes, [layout.core for layout in job.layouts], walk.axes)
         self.pack = struct.Struct(f"{len(program.arrays)}Q{len(program.floats)}d").pack
@@ -101,7 +101,7 @@ class Sweep:
             return int(code.call(arguments[first], plan, cuts[first], cuts[stop], status))
 
         # Only in our own pool is the calling thread free to notice Ctrl-C while it waits.
-        is_brief = self.is_bounded and slices * self.pace.seconds < _BRIEF_SECONDS
+        is_brief = self.pace.is_steady and slices * self.pace.seconds < _BRIEF_SECONDS
         team = team if is_brief else threads.in_pool
         failed = threads.run_slices(task, slices, module.polls, team, self.pace, not copies)
         for total, copy in zip(self.sums, copies, strict=True):

@@ -19,7 +19,7 @@ from typing import Any
 from lanewise._devices.cpu.runtime import CANCELLED, STATUS_WORDS, WATCHER
 
 MAX_THREADS = 1024
-_WORTH_A_HAND_OFF = 100e-6
+_WORTH_A_HAND_OFF = 200e-6
 _LONGEST_CALL = 0.02
 
 Status = ctypes.c_int64 * STATUS_WORDS
@@ -153,9 +153,14 @@ Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]
 
 @dataclass
 class Pace:
-    """How long a slice took last time. It decides who runs the slices, never what they are."""
+    """How long a slice takes. It decides who runs the slices, never what they are."""
 
     seconds: float = math.inf
+    # Where the work does not depend on the data, its best time is the one least disturbed.
+    is_steady: bool = False
+
+    def note(self, seconds: float) -> None:
+        self.seconds = max(min(seconds, self.seconds) if self.is_steady else seconds, 1e-9)
 
     def is_brief(self, slices: int) -> bool:
         return slices * self.seconds < _WORTH_A_HAND_OFF
@@ -178,7 +183,8 @@ def run_slices(
     taking = threading.Lock()
     running: dict[int, Any] = {}
     failures: dict[int, Any] = {}
-    end = slices
+    taken: list[float] = []
+    end, per_slice = slices, pace.seconds
 
     def stop_after(last: int) -> None:
         nonlocal end
@@ -192,12 +198,13 @@ def run_slices(
             first, stop = stretch
             # Less and less, so that all finish together, and never so much that Ctrl-C waits.
             share = stop - first if count == 1 else (stop - first + is_own) // 2
-            size = max(min(share, int(_LONGEST_CALL / pace.seconds)), 1) if joinable else 1
+            size = max(min(share, int(_LONGEST_CALL / per_slice)), 1) if joinable else 1
             size = min(size, stop - first)
             stretch[:] = (first + size, stop) if is_own else (first, stop - size)
         return (first, first + size) if is_own else (stop - size, stop)
 
     def work(worker: int) -> None:
+        nonlocal per_slice
         for turn in range(count):
             while end >= 0:
                 first, stop = take(stretches[(worker + turn) % count], is_own=not turn)
@@ -210,14 +217,18 @@ def run_slices(
                         failures[first] = status
                         stop_after(first)
                         raise_interruption()
-                    pace.seconds = max((perf_counter() - started) / (stop - first), 1e-9)
+                    taken.append(seconds := perf_counter() - started)
+                    per_slice = max(seconds / (stop - first), 1e-9)
                 del running[first]
 
     if count == 1:
         work(0)
     else:
         team(work, count, lambda: stop_after(-1))
-    return failures[min(failures)] if failures else None
+    if failures:
+        return failures[min(failures)]
+    pace.note(sum(taken) / slices)
+    return None
 
 
 # Signal handlers run only when the main thread runs Python. During a long item, compiled code calls
