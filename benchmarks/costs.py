@@ -12,12 +12,12 @@ import dask.array as da
 import numpy as np
 import torch
 from distributed import Client, LocalCluster, wait
-from examples.soft_time_warping import soft_time_warping
 
 import lanewise as lw
 from benchmarks.data import normal, solvable
 from benchmarks.measure import Row, peak_extra_mb, race, seconds
 from examples.moving_average import moving_average
+from examples.soft_time_warping import soft_time_warping
 from examples.time_warping import time_warping
 
 _SCRIPT = """

@@ -194,3 +194,10 @@ def test_any_number_of_threads_gives_the_same_bits(name, batch, size):
         with forcing(threads=threads, paths=False):
             results.append(plain(row(*map(put, inputs))).tobytes())
     assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("term", [0.1, 0.7])
+def test_ten_million_equal_terms(term, step):
+    x = np.full(10_000_000, term, np.float32)
+    assert abs(lw.vecdot(x[::step], np.ones_like(x)) / x.sum(dtype=np.float64) - 1) < 4e-7

@@ -122,6 +122,13 @@ def test_a_changed_global_reaches_a_compiled_graph(monkeypatch):
         assert_same(compiled, partial(torch.mul, other=factor), x)
 
 
+def test_a_global_changed_between_the_two_passes_is_refused(monkeypatch):
+    result = traced(lambda x: times_factor(x))(leaf(2)).sum()
+    monkeypatch.setitem(globals(), "FACTOR", 11)
+    with pytest.raises(RuntimeError, match=r"times_factor: .*before its backward pass"):
+        result.backward()
+
+
 def test_a_global_that_changes_the_result_type_is_refused(monkeypatch):
     compiled, x = traced(lambda x: times_factor(x) + 1), torch.tensor([10])
     assert compiled(x).tolist() == [21]

@@ -249,7 +249,7 @@ def test_tensors_run_on_the_stream_that_is_current_at_each_call(fake, cuda_tenso
 def test_a_cuda_tensor_without_cupy(cuda_tensors, monkeypatch, version):
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(torch.version, "cuda", version)
-    with pytest.raises(ImportError, match=rf"add: .*pip install 'lanewise\[cuda{version[:2]}\]'"):
+    with pytest.raises(ImportError, match=rf"add: .*pip install cupy-cuda{version[:2]}x"):
         lw.add(torch.ones(2), 1)
 
 

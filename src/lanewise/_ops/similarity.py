@@ -19,7 +19,6 @@ _MIN_PRODUCTS = 100_000
 _MIN_LANE_ROWS = 48
 _TILE_BYTES = 2 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
-_LIBRARY_WIDTH = 64
 
 
 def _one_pair(x: Any, y: Any) -> Any:
@@ -71,7 +70,7 @@ def _by_library(call: Call, x: Any, y: Any, out: Any) -> None:
 
 def _by_tiles(call: Call, out: Any) -> Any:
     (x, y), batch = call.inputs, tuple(out.shape[:-2])
-    by_library = call.host.on_gpu(x) or pays(x.shape[-1] >= _LIBRARY_WIDTH)
+    by_library = call.host.on_gpu(x) or pays(False)
     one_matrix = _by_library if by_library else _by_lanes
     if not batch:
         one_matrix(call, x, y, out)

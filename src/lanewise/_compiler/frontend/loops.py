@@ -49,6 +49,7 @@ class Loops(Expressions):
     def over_range(self, node: ast.For, start: Value, stop: Value, step: Value) -> None:
         builder, op = self.builder, self.builder.op
         self.require(op("ne", step, 0), ValueError, "the step of range is zero")
+        self.require(op("ne", step, ir.INT_MIN), OverflowError, "the step of range is -2**63")
         rising = op("lt", 0, step)
         low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
         count = op("sub", high, low)

@@ -95,19 +95,22 @@ class _Marker(Rewriter):
         self.define(old, self.builder.op("sum", total, term))
 
 
-def sum_in_blocks(program: Program, block: int) -> Program:
-    """Keep long sums accurate: add up `block` terms at a time, and compensate between blocks."""
-    return _Blocker(block).rewrite(program)
+def sum_in_blocks(program: Program, block: int, past: int = 0) -> Program:
+    """Keep long sums accurate: add up `block` terms at a time, and compensate between blocks.
+
+    A loop of at most `past` passes is left whole.
+    """
+    return _Blocker(block, max(block, past)).rewrite(program)
 
 
 class _Blocker(Rewriter):
-    def __init__(self, block: int) -> None:
+    def __init__(self, block: int, past: int) -> None:
         super().__init__()
-        self.length = block
+        self.length, self.past = block, past
 
     def loop(self, old: Loop) -> None:
         count = None if old.index.count is None else self.value(old.index.count)
-        is_long = count is not None and count.high > self.length
+        is_long = count is not None and count.high > self.past
         totals = list(accumulators(old)) if is_long and old.alive is None else []
         if count is None or not totals:
             super().loop(old)
@@ -125,19 +128,18 @@ class _Blocker(Rewriter):
                 return self.block(old.body)
 
             inits = state[:width]
-            for k, zero in zip(totals, zeros, strict=True):
-                inits[k] = zero
-            ends = self.loop_like(old, inits, body, op("min", op("sub", count, first), self.length))
+            # What the last addition lost starts the next block, so losses never pile up.
             for k, lost in zip(totals, state[width:], strict=True):
+                inits[k] = lost
+            ends = self.loop_like(old, inits, body, op("min", op("sub", count, first), self.length))
+            for k, zero in zip(totals, zeros, strict=True):
                 ends[k], error = self.two_sum(state[k], ends[k])
-                ends.append(op("add", lost, error))
+                helps = op("and", op("lt", op("abs", error), math.inf), op("ne", error, 0))
+                ends.append(builder.select(helps, error, zero))
             return ends
 
         blocks = op("add", op("floordiv", op("sub", count, 1), self.length), 1)
         ends = builder.loop(blocks, self.each(old.inits) + zeros, one_block, reverse=old.reverse)
-        for k, lost in zip(totals, ends[width:], strict=True):
-            helps = op("and", op("lt", op("abs", lost), math.inf), op("ne", lost, 0))
-            ends[k] = builder.select(helps, op("add", ends[k], lost), ends[k])
         self.bind(old.results, ends)
 
     def two_sum(self, a: Value, b: Value) -> tuple[Value, Value]:

@@ -41,7 +41,8 @@ from lanewise._devices.cpu.variant import Access, Variant
 # Lanes add up in the kernel's own type, so they hand over to float64 this often.
 _ITEMS_BETWEEN_FLUSHES = 1024
 # A lane sums alone, where the vectoriser would have split a block many ways.
-_LANE_SUM_BLOCK = 128
+_LANE_SUM_BLOCK = 32
+_VECTOR_SUM_BLOCK = 512
 _MIN_PREFETCHED_CELLS = 8
 _MIN_PREFETCH_LEAD = 4096
 
@@ -77,8 +78,8 @@ def lower(program: Program, variant: Variant) -> Module:
         program = hoist_bounds(unroll_triangles(remove_dead_code(narrow_loops(program))))
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in variant.accesses)
-    block = _LANE_SUM_BLOCK if variant.lanes or is_strided else MAX_SHORT_SIZE
-    row = _Row(remove_dead_code(sum_in_blocks(program, block)), variant)
+    block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK
+    row = _Row(remove_dead_code(sum_in_blocks(program, block, MAX_SHORT_SIZE)), variant)
     functions = [_entry(row), row.f, *runtime.helper_functions()]
     return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
 

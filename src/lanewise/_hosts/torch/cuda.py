@@ -16,10 +16,10 @@ def prepare(job: Job, like: Any) -> Runner:
     try:
         import cupy
     except ImportError as error:
-        extra = "cuda13" if (torch.version.cuda or "").startswith("13") else "cuda12"
+        major = 13 if (torch.version.cuda or "").startswith("13") else 12
         raise ImportError(
             f"{job.name}: expected CuPy, which launches the kernels for CUDA tensors, but it "
-            f"cannot be imported; run pip install 'lanewise[{extra}]'"
+            f"cannot be imported; install lanewise[cuda{major}]: pip install cupy-cuda{major}x"
         ) from error
     from lanewise._devices.cuda.driver import load
 

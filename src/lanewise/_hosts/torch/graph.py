@@ -60,8 +60,25 @@ torch.library.define(
 )
 
 
+# For each kernel, the snapshot of its globals that a graph last ran it with.
+_last_forward: dict[str, str] = {}
+
+
+def _check_same_globals(operator: Operator) -> None:
+    snapshot, _, derivative = operator.key.partition("/")
+    kernel = snapshot.partition("@")[0]
+    before, _last_forward[kernel] = _last_forward.get(kernel, snapshot), snapshot
+    if derivative and before != snapshot:
+        raise RuntimeError(
+            f"{operator.name}: expected the globals and helpers of the compiled forward pass, but "
+            "one has changed before its backward pass; run the forward pass again"
+        )
+
+
 def _run(text: str, inputs: list[Any]) -> list[Any]:
     spec, promised = Spec.parse(text), _decode(text)[-1]
+    if spec.latest:
+        _check_same_globals(spec.operator)
     with torch.no_grad():
         results = list(spec.execute(inputs))
     if promised and promised != (found := [TENSORS.dtype_of(result) for result in results]):
