@@ -17,7 +17,7 @@ from lanewise._signature import Shape
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
 _MIN_LANE_ROWS = 48
-_TILE_BYTES = 2 * 2**20
+_TILE_BYTES = 3 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
 
