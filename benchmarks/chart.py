@@ -28,7 +28,7 @@ def draw(outcomes: list, setting: str, path: Path) -> None:
     speed.set_xlim(min(outcomes[0].ratio(), 1) / 1.15, outcomes[-1].ratio() * 2.4)
     speed.set_yticks(range(len(outcomes)), [outcome.ours.case for outcome in outcomes], size=9)
     speed.set_title("Speed-up over the fastest peer (losses point left)", loc="left", size=11)
-    limit.set_title("Time over a plain copy's", loc="left", size=11)
+    limit.set_title("Time over a copy's", loc="left", size=11)
     limit.margins(x=0.3)
     for axes in (speed, limit):
         axes.axvline(1, color=INK, linewidth=0.8)

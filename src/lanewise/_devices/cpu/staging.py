@@ -120,21 +120,27 @@ class Stage:
         return replace(self.inside, strides=[i64(self.cell_bytes)])
 
     def _by_shuffles(self, outside: Memory, tile: int, inward: bool) -> None:
-        """Items of two or three cells, end to end: one wide access and a shuffle for each cell."""
-        f, lanes, storage, flat = self.f, self.lanes, outside.storage, self._flat()
-        cells = int(self.cells.text)
+        """Items of two or three cells, end to end: each `tile` of them is sorted in its block."""
+        f, storage, flat, cells = self.f, outside.storage, self._flat(), int(self.cells.text)
+        # Row r holds the r-th `tile` cells of every block of items.
+        places = [
+            [
+                f.offset(outside.base, (first * cells + r * tile) * storage.size)
+                for first in range(0, self.lanes, tile)
+            ]
+            for r in range(cells)
+        ]
         if inward:
-            whole = f.load(storage.raw, outside.base, cells * lanes)
+            rows = [f.concatenate([f.load(storage.raw, at, tile) for at in row]) for row in places]
             for cell in range(cells):
-                column = f.shuffle(whole, whole, range(cell, cells * lanes, cells))
-                flat.store([i64(cell)], storage.decode(f, column))
+                picks = [divmod(item * cells + cell, tile) for item in range(tile)]
+                flat.store([i64(cell)], storage.decode(f, _pick(f, rows, picks)))
             return
         columns = [storage.encode(f, flat.load([i64(cell)])) for cell in range(cells)]
-        columns += [f.spread(constant(storage.raw, 0), lanes)] * (4 - cells)
-        order = [cell * lanes + lane for lane in range(lanes) for cell in range(cells)]
-        f.store(
-            f.shuffle(f.concatenate(columns[:2]), f.concatenate(columns[2:]), order), outside.base
-        )
+        for r, row in enumerate(places):
+            mixed = _pick(f, columns, [divmod(r * tile + k, cells)[::-1] for k in range(tile)])
+            for block, at in enumerate(row):
+                f.store(f.shuffle(mixed, mixed, range(block * tile, (block + 1) * tile)), at)
 
     def _by_tiles(self, outside: Memory, tile: int, inward: bool) -> None:
         """Transpose `tile` cells of every item at a time. The last tile overlaps the one before."""
@@ -163,6 +169,19 @@ class Stage:
         for lane, place in enumerate(places):
             row, first = rows[lane % tile], lane - lane % tile
             f.store(f.shuffle(row, row, range(first, first + tile)), place)
+
+
+def _pick(f: Function, sources: list[Operand], picks: Sequence[tuple[int, int]]) -> Operand:
+    """Place k of each block takes `picks[k]`: a source, and a place in the same block of it."""
+    size, lanes, result = len(picks), sources[0].lanes, sources[0]
+    kept = [place for _, place in picks]
+    for number, source in enumerate(sources[1:], 1):
+        block = [lanes + at if own == number else kept[k] for k, (own, at) in enumerate(picks)]
+        result = f.shuffle(
+            result, source, [first + k for first in range(0, lanes, size) for k in block]
+        )
+        kept = list(range(size))
+    return result
 
 
 def _transpose(f: Function, rows: list[Operand]) -> list[Operand]:

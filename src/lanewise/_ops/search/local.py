@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._dtypes import value_type
 from lanewise._hosts import host_of
 from lanewise._ops.search import heap
-from lanewise._ops.search.nearest import NEAREST, Search, wide_type
+from lanewise._ops.search.nearest import NEAREST, Search
 from lanewise._ops.search.rescoring import WIDE_PAIR
 from lanewise._ops.search.threshold import find_pairs, too_many_pairs
 
@@ -20,7 +21,7 @@ def top_k(queries: Any, corpus: Any, k: int, skip: int | None = None) -> tuple[A
     host = host_of(NEAREST.name, (queries, corpus))
     queries, corpus = host.arrays_for(NEAREST, (queries, corpus))
     dtype = host.dtype_for(NEAREST, (queries, corpus))
-    keys, indices = (host.empty((len(queries), k), t, corpus) for t in (wide_type(dtype), "int64"))
+    keys, indices = (host.empty((len(queries), k), t, corpus) for t in (value_type(dtype), "int64"))
     Search(host, queries, corpus, dtype, skip, keys, indices).run()
     keys[keys <= heap.NAN_KEY] = math.nan
     return keys, indices

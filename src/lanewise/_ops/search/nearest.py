@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._dtypes import value_type
 from lanewise._hosts.base import Host
 from lanewise._operator import Call, Path
 from lanewise._ops.builtin import builtin
@@ -140,14 +141,10 @@ class Search:
                 )
 
 
-def wide_type(dtype: str) -> str:
-    return "float64" if dtype == "float64" else "float32"
-
-
 def _by_tiles(call: Call, out: Any) -> Any:
     host, (queries, corpus), itself = call.host, call.inputs, call.options["itself"]
     # These are freed before the scores are made, and take no more room than float32 scores do.
-    keys = host.empty(out.shape, wide_type(call.dtype), out)
+    keys = host.empty(out.shape, value_type(call.dtype), out)
     k = out.shape[1]
     symmetric = itself and k <= _MAX_SYMMETRY_K and len(corpus) >= _SYMMETRY_ROWS_PER_PLACE * k
     with progress_bar(

@@ -11,15 +11,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from lanewise._bounded import cached_property
 from lanewise._compiler.primitives import pack_pair
 from lanewise._compiler.recipe import MAX_SHORT_SIZE
+from lanewise._dtypes import value_type
 from lanewise._hosts.base import Host
 from lanewise._ops import norms
 from lanewise._ops.builtin import builtin, pays
 from lanewise._ops.products import ROWS, UNIT_ROWS, multiply_rows
 from lanewise._ops.search.heap import NAN_KEY, WORD_BITS
-from lanewise._ops.similarity import EACH_PAIR
 
 # Short of the largest int16, by more than a unit row's own error.
 _SCALE = 32700.0
@@ -67,6 +69,18 @@ def _prepare(x: Any, out: Any, *, packed: bool) -> Any:
     return ceiling
 
 
+def _one_pass(row: Any, units: Any, out: Any) -> None:
+    """A row's length and its dot products with the queries, made together."""
+    squares, sums = 0.0, np.zeros(len(units))
+    for k in range(len(row)):
+        squares += row[k] * row[k]
+        for q in range(len(units)):
+            sums[q] += row[k] * units[q, k]
+    factor = 1 / math.sqrt(squares) if norms.is_moderate(squares) else math.nan
+    for q in range(len(units)):
+        out[q] = sums[q] * factor
+
+
 def _mark(
     query: Any, tile: Any, floor: Any, row_floors: Any, out: Any, *, packed: bool, mutual: bool
 ) -> None:
@@ -97,6 +111,7 @@ _PREPARE = builtin(
     out_dtypes=("float32", "float32"),
     in_range=True,
 )
+_ONE_PASS = builtin(_NAME, "(d),(q,d)->(q)", _one_pass, "fractional")
 _MARK = builtin(
     _NAME,
     f"(h),(t,h),(),(f)->((t+{WORD_BITS - 1})//{WORD_BITS})",
@@ -107,7 +122,7 @@ _MARK = builtin(
 
 
 class Screen:
-    """For a block of queries. `tile_rows` keeps what it holds to a few tens of megabytes."""
+    """For a block of queries. Each kind's `tile_rows` keeps it to a few tens of megabytes."""
 
     def __init__(self, host: Host, queries: Any, dtype: str) -> None:
         self.host, self.queries, self.dtype = host, queries, dtype
@@ -115,28 +130,25 @@ class Screen:
         # Longer sums are made in blocks, with compensation between them.
         self.margin = (2 * min(self.width, MAX_SHORT_SIZE + 8) + 24) * 2.0**-24 * 1.01
 
-    @property
-    def tile_rows(self) -> int:
-        by_rows = _TILE_BYTES // (4 * max(self.width, 1))
-        return max(min(by_rows, _ANSWER_BYTES // (4 * len(self.queries))), 1)
-
 
 class ScoreScreen(Screen):
-    """Gives the rough scores themselves."""
+    """Gives the rough scores themselves, or NaN where it cannot tell. For a few queries."""
+
+    def __init__(self, host: Host, queries: Any, dtype: str) -> None:
+        super().__init__(host, queries, dtype)
+        self.units = host.run(UNIT_ROWS, [queries], None, {}, dtype)
 
     @cached_property
     def ceilings(self) -> Any:
         return self.host.run(_CEILING, [self.queries], None, {}, self.dtype)
 
     def scores(self, tile: Any) -> Any:
-        """For a few queries: one pass over the tile, making dot products and lengths together."""
-        dtype = "float64" if self.dtype == "float64" else "float32"
-        return self.host.run(EACH_PAIR, [self.queries[:, None], tile], None, {}, dtype)
+        return self.host.run(_ONE_PASS, [tile, self.units], None, {}, value_type(self.dtype)).T
 
     @property
     def tile_rows(self) -> int:
-        # With one query nothing is read twice, so the tile need not fit in a cache.
-        return _ANSWER_BYTES // 32 if len(self.queries) == 1 else super().tile_rows
+        # Nothing is read twice, so the tile need not fit in a cache.
+        return max(_ANSWER_BYTES // (32 * len(self.queries)), 1)
 
 
 class LibraryScreen(ScoreScreen):
@@ -144,7 +156,6 @@ class LibraryScreen(ScoreScreen):
 
     def __init__(self, host: Host, queries: Any, dtype: str) -> None:
         super().__init__(host, queries, dtype)
-        self.units = host.run(UNIT_ROWS, [queries], None, {}, dtype)
         self.margin += self.width * 2.0**-24 + _TF32_ERROR
 
     def scores(self, tile: Any) -> Any:

@@ -91,7 +91,7 @@ def _candidates(
     """Rows and columns as NumPy arrays, in order, a bounded number at a time."""
     host = screen.host
     if isinstance(screen, ScoreScreen):
-        passed = (screen.scores(tile) >= floor).reshape(-1)
+        passed = ~(screen.scores(tile) < floor).reshape(-1)
         places = host.to_numpy(host.xp.where(passed)[0])
         for start in range(0, len(places), _CANDIDATES_AT_ONCE):
             yield np.divmod(places[start : start + _CANDIDATES_AT_ONCE], len(tile))
