@@ -54,7 +54,7 @@ class Recipe:
         program = self._variants.pop(key, None)
         if program is None:
             program = promote_arrays(specialize(self._build(sizes), sizes))
-            program = remove_dead_code(accumulate_in_registers(remove_dead_code(program)))
+            program = accumulate_in_registers(remove_dead_code(program))
         remember(self._variants, key, program, _MAX_VARIANTS)
         return program
 

@@ -235,7 +235,11 @@ def read_text(code: CodeType, file: str) -> tuple[str, int]:
         )
     linecache.checkcache(file)
     try:
-        lines, first_line = inspect.getsourcelines(code)
+        # Asking inspect is slow, since it looks through every module, but it knows more loaders.
+        lines = inspect.getblock(linecache.getlines(file)[code.co_firstlineno - 1 :] or [""])
+        lines, first_line = (
+            (lines, code.co_firstlineno) if any(lines) else inspect.getsourcelines(code)
+        )
     except OSError:
         raise KernelError(
             f"{name}: its source cannot be read from {file!r}, and lanewise compiles from source; "

@@ -6,6 +6,7 @@ from typing import Any
 
 from lanewise._compiler.primitives import grid
 from lanewise._compiler.recipe import MAX_SHORT_SIZE
+from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
 from lanewise._operator import Call, Path, broadcast_axes
 from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted, with_rows
@@ -16,6 +17,7 @@ from lanewise._signature import Shape
 # The crossovers to BLAS, in multiplications for each product and in cells of a shared matrix.
 _BLAS_PRODUCT = 15**3
 _BLAS_SHARED_MATRIX = 16**2
+_VECTOR_ROW = 16
 _BLAS_TYPES = ("float32", "float64")
 
 
@@ -25,6 +27,10 @@ def _matrix_product(a: Any, b: Any, out: Any) -> None:
         for k in range(a.shape[1]):
             total += a[i, k] * b[k, j]
         out[i, j] = total
+
+
+def _product_of_short_rows(a: Any, b: Any, out: Any) -> None:
+    _matrix_product(a, b, out)
 
 
 def _linear(matrix: Any, vectors: Any, out: Any) -> None:
@@ -84,6 +90,19 @@ def _matmul_by_columns(call: Call, out: Any) -> Any:
     return out
 
 
+def _matmul_item_by_item(call: Call, out: Any) -> Any:
+    return call.host.run(_MATMUL_WITHIN, call.inputs, out, {}, call.dtype)
+
+
+def _fills_vectors(call: Call, batch: Shape, sizes: Mapping[str, int]) -> bool:
+    """Whether short rows of b are whole vectors as they lie, so that lanes would only add work."""
+    b, host = call.inputs[1], call.host
+    if host.on_gpu(b) or call.dtype not in _BLAS_TYPES or sizes["m"] % 4:
+        return False
+    is_dense = host.strides(b)[-1] == ITEMSIZE[call.dtype]
+    return is_dense and max(sizes.values()) <= _VECTOR_ROW and pays(math.prod(batch) >= 64)
+
+
 def _matmul_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
     n, k, m = sizes["n"], sizes["k"], sizes["m"]
     # A long stack of rows through one small matrix is a batch in all but name.
@@ -94,6 +113,8 @@ def _matmul_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | N
     # One long sum is most accurate along the last axis, where its blocks suit its stride.
     if n * m == 1 and k > MAX_SHORT_SIZE:
         return _matmul_by_rows
+    if _fills_vectors(call, batch, sizes):
+        return _matmul_item_by_item
     is_large = n * k * m >= _BLAS_PRODUCT and n * m > 1
     return _matmul_by_blas if "float" in call.dtype and pays(is_large) else None
 
@@ -189,6 +210,7 @@ MATMUL = builtin(
     backward=_matmul_backward,
     forward=_matmul_forward,
 )
+_MATMUL_WITHIN = builtin("matmul", "(n,k),(k,m)->(n,m)", _product_of_short_rows, schedule="within")
 _TRANSFORM: dict[str, Any] = {
     "autocast": "lower",
     "choose_path": _transform_path,

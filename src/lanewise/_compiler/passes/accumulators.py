@@ -71,6 +71,10 @@ def accumulators(loop: Loop) -> dict[int, dict[Compute, int]]:
     return {k: chain for k, chain in chains.items() if chain}
 
 
+def _has_loops(program: Program) -> bool:
+    return any(isinstance(node, Loop) for node in ir.walk(*program.body.statements))
+
+
 def mark_accumulators(program: Program) -> Program:
     """Turn their additions into `sum`, which survives when the loop is unrolled."""
     return _Marker().rewrite(program)
@@ -100,7 +104,7 @@ def sum_in_blocks(program: Program, block: int, past: int = 0) -> Program:
 
     A loop of at most `past` passes is left whole.
     """
-    return _Blocker(block, max(block, past)).rewrite(program)
+    return _Blocker(block, max(block, past)).rewrite(program) if _has_loops(program) else program
 
 
 class _Blocker(Rewriter):
@@ -152,7 +156,7 @@ class _Blocker(Rewriter):
 
 def accumulate_in_registers(program: Program) -> Program:
     """Where a loop adds to one cell on every pass, add up first and touch the cell once."""
-    return _Gatherer().rewrite(program)
+    return _Gatherer().rewrite(program) if _has_loops(program) else program
 
 
 class _Gatherer(Rewriter):

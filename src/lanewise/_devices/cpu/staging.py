@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from lanewise._devices.cpu.llvm_text import Function, Operand, constant, i64, vector
+from lanewise._devices.cpu.llvm_text import Function, Operand, i64, vector
 from lanewise._devices.cpu.memory import Memory, dense_strides, product
 from lanewise._devices.cpu.variant import Access
 
