@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -123,6 +124,22 @@ def gradients() -> Iterator[Row]:
         yield _cost(f"gradient over forward: {name} (x)", times["backward"] / times["forward"], 5)
 
 
+def screening() -> Iterator[Row]:
+    """What the search's two devices for skipping work are each worth."""
+    queries, corpus = normal(1000, 384), normal(30_000, 384)
+    for name, setting, off, inputs in (
+        ("the int16 screen", "screens._MIN_PACKED_WIDTH", 2**20, (queries, corpus)),
+        ("symmetry in self-search", "nearest._MAX_SYMMETRY_K", 0, (corpus[:, :128].copy(),)),
+    ):
+        search = partial(lw.cosine_topk, *inputs, k=10)
+        without = mock.patch(f"lanewise._ops.search.{setting}", off)(search)
+        search(), without()
+        times = race({"with": search, "without": without})
+        yield _cost(
+            f"top-10: time with {name} over without (x)", times["with"] / times["without"], None
+        )
+
+
 def workers() -> Iterator[Row]:
     times = {}
     for count in (1, 2):
@@ -149,4 +166,4 @@ def workers() -> Iterator[Row]:
     yield _cost("Dask top-10: one worker's rate (billion multiply-adds a second)", rate, None)
 
 
-COSTS = [start_up, overhead, memory, growth, gradients, workers]
+COSTS = [start_up, overhead, memory, growth, gradients, screening, workers]

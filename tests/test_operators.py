@@ -278,3 +278,10 @@ def test_the_templates_fail_for_a_wrong_operator(wrong):
     test_numpy_layouts(BY_NAME["cross"], "fortran", "across")
     with pytest.raises(AssertionError):
         test_numpy_layouts(replace(BY_NAME["cross"], function=wrong), "fortran", "across")
+
+
+@pytest.mark.parametrize(("n", "k", "m"), [(4, 4, 4), (3, 5, 8)])
+def test_stacks_whose_rows_are_whole_vectors(n, k, m):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, (67, *shape)).astype("f") for shape in ((n, k), (k, m)))
+    np.testing.assert_array_equal(lw.matmul(a, b), a @ b)

@@ -14,7 +14,7 @@ import torch
 from forcing import forcing
 
 import lanewise as lw
-from lanewise._devices.cpu import threads
+from lanewise._devices.cpu import slices, threads
 from lanewise._hosts.torch import openmp
 
 OFFSET = 1
@@ -135,8 +135,30 @@ def test_a_call_uses_as_many_threads_as_were_set(count):
         return 0
 
     with forcing(threads=count):
-        assert threads.run_slices(task, 32, polls=False) is None
+        assert slices.run_slices(task, 32, polls=False) is None
     assert len(seen) == count
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_joined_slices_cover_the_batch_once(count):
+    pace, calls = slices.Pace(), []
+    with forcing(threads=count):
+        slices.run_slices(
+            lambda *call: calls.append(call[:2]), 999, False, pace=pace, joinable=True
+        )
+    assert sorted(n for first, stop in calls for n in range(first, stop)) == list(range(999))
+    assert len(calls) < 999
+
+
+def test_a_call_known_to_be_brief_stays_on_its_thread():
+    calls = []
+
+    def task(first, stop, _):
+        calls.append((first, stop, threading.get_ident()))
+
+    with forcing(threads=3):
+        slices.run_slices(task, 32, False, pace=slices.Pace(1e-7), joinable=True)
+    assert calls == [(0, 32, threading.get_ident())]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -16,12 +18,14 @@ from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._devices.cpu import jit, runtime, threads, walk
 from lanewise._devices.cpu.entry import lower
+from lanewise._devices.cpu.interrupts import new_status, raise_interruption
 from lanewise._devices.cpu.split import choose_split, run_in_parts
 from lanewise._devices.cpu.sweep import Sum, Sweep
 from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error
 
 _MAX_ITEMS_TO_SPLIT = 32
+_NO_LONGER_BRIEF = 2e-3
 
 Made = TypeVar("Made")
 _derived: WeakKeyDictionary[Program, dict[Any, Any]] = WeakKeyDictionary()
@@ -66,8 +70,12 @@ class Launch:
     ) -> None:
         if self._quick is not None:
             call, pack, plan, items, polls = self._quick
-            if call(pack(*addresses, *floats), plan, 0, items, threads.new_status(polls)):
+            started = perf_counter()
+            if call(pack(*addresses, *floats), plan, 0, items, new_status(polls)):
                 self._explain(addresses, floats, team)
+            elif perf_counter() - started > _NO_LONGER_BRIEF:
+                # These data take a costlier branch than the first did, so measure afresh.
+                self._quick, self.sweeps[0][0].pace.seconds = None, math.inf
             return
         self._clear_totals(addresses)
         inputs = len(self.job.program.inputs)
@@ -151,7 +159,7 @@ class Launch:
 
         That may succeed after all, since one item needs less memory than a vector of them.
         """
-        threads.raise_interruption()
+        raise_interruption()
         (sweep,) = self._whole(replace(self.job, schedule="within"), ordered=True)
         self._clear_totals(addresses)
         status = sweep.run(addresses, floats, team)

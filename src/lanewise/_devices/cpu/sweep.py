@@ -17,6 +17,7 @@ from lanewise._compiler.ir import Program
 from lanewise._devices.cpu import jit, threads
 from lanewise._devices.cpu.entry import Module, lower, pack_plan
 from lanewise._devices.cpu.schedule import choose_variant
+from lanewise._devices.cpu.slices import Pace, run_slices
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.cpu.variant import Variant
 from lanewise._devices.cpu.walk import Walk
@@ -65,7 +66,7 @@ class Sweep:
             program, job.sizes, job.layouts, walk.axes[-1], target, job.schedule
         )
         self.cuts = walk.cuts(self.variant.lanes)
-        self.pace = threads.Pace(is_steady=job.is_bounded)
+        self.pace = Pace(is_steady=job.is_bounded)
         sizes = [job.sizes[name] for name in program.sizes]
         self.plan = pack_plan(sizes, [layout.core for layout in job.layouts], walk.axes)
         self.pack = struct.Struct(f"{len(program.arrays)}Q{len(program.floats)}d").pack
@@ -103,7 +104,7 @@ class Sweep:
         # Only in our own pool is the calling thread free to notice Ctrl-C while it waits.
         is_brief = self.pace.is_steady and slices * self.pace.seconds < _BRIEF_SECONDS
         team = team if is_brief else threads.in_pool
-        failed = threads.run_slices(task, slices, module.polls, team, self.pace, not copies)
+        failed = run_slices(task, slices, module.polls, team, self.pace, not copies)
         for total, copy in zip(self.sums, copies, strict=True):
             if total.bytes:
                 with np.errstate(all="ignore"):

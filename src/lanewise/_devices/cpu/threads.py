@@ -1,30 +1,17 @@
-"""The thread pool, and how one call's slices are shared out over it."""
+"""The thread pool, and its size."""
 
 from __future__ import annotations
 
-import ctypes
-import math
 import operator
 import os
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from time import perf_counter
-from typing import Any
-
-from lanewise._devices.cpu.runtime import CANCELLED, STATUS_WORDS, WATCHER
 
 MAX_THREADS = 1024
-_WORTH_A_HAND_OFF = 200e-6
-_LONGEST_CALL = 0.02
-
-Status = ctypes.c_int64 * STATUS_WORDS
-# Runs the slices from one number up to another, and says whether one failed.
-Task = Callable[[int, int, Any], int]
 
 _count: int | None = None
 # `limit` caps the threads of calls made from one thread, such as a Dask worker's.
@@ -149,120 +136,3 @@ def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None])
 
 
 Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]
-
-
-@dataclass
-class Pace:
-    """How long a slice takes. It decides who runs the slices, never what they are."""
-
-    seconds: float = math.inf
-    # Where the work does not depend on the data, its best time is the one least disturbed.
-    is_steady: bool = False
-
-    def note(self, seconds: float) -> None:
-        self.seconds = max(min(seconds, self.seconds) if self.is_steady else seconds, 1e-9)
-
-    def is_brief(self, slices: int) -> bool:
-        return slices * self.seconds < _WORTH_A_HAND_OFF
-
-
-def run_slices(
-    task: Task,
-    slices: int,
-    polls: bool,
-    team: Team = in_pool,
-    pace: Pace | None = None,
-    joinable: bool = False,
-) -> Any:
-    """Run every slice, several to a call if `joinable`. Gives the lowest failure's status."""
-    pace = pace or Pace()
-    count = min(get_num_threads(), getattr(this_thread, "limit", MAX_THREADS), slices)
-    count = 1 if pace.is_brief(slices) else count
-    # Each thread starts on its own stretch of memory, then takes from the far end of the others'.
-    stretches = [[slices * k // count, slices * (k + 1) // count] for k in range(count)]
-    taking = threading.Lock()
-    running: dict[int, Any] = {}
-    failures: dict[int, Any] = {}
-    taken: list[float] = []
-    end, per_slice = slices, pace.seconds
-
-    def stop_after(last: int) -> None:
-        nonlocal end
-        end = min(end, last)
-        for number, status in list(running.items()):
-            if number > last:
-                status[CANCELLED] = 1
-
-    def take(stretch: list[int], is_own: bool) -> tuple[int, int]:
-        with taking:
-            first, stop = stretch
-            # Less and less, so that all finish together, and never so much that Ctrl-C waits.
-            share = stop - first if count == 1 else (stop - first + is_own) // 2
-            size = max(min(share, int(_LONGEST_CALL / per_slice)), 1) if joinable else 1
-            size = min(size, stop - first)
-            stretch[:] = (first + size, stop) if is_own else (first, stop - size)
-        return (first, first + size) if is_own else (stop - size, stop)
-
-    def work(worker: int) -> None:
-        nonlocal per_slice
-        for turn in range(count):
-            while end >= 0:
-                first, stop = take(stretches[(worker + turn) % count], is_own=not turn)
-                if first == stop:
-                    break
-                status = running[first] = new_status(polls)
-                if first < end:
-                    started = perf_counter()
-                    if task(first, stop, status):
-                        failures[first] = status
-                        stop_after(first)
-                        raise_interruption()
-                    taken.append(seconds := perf_counter() - started)
-                    per_slice = max(seconds / (stop - first), 1e-9)
-                del running[first]
-
-    if count == 1:
-        work(0)
-    else:
-        team(work, count, lambda: stop_after(-1))
-    if failures:
-        return failures[min(failures)]
-    pace.note(sum(taken) / slices)
-    return None
-
-
-# Signal handlers run only when the main thread runs Python. During a long item, compiled code calls
-# into this generator; unlike a function, it is inside its `try` from the first instruction.
-_interruptions: list[BaseException] = []
-
-
-def _watch() -> Generator[int, None, None]:
-    while True:
-        try:
-            while True:
-                yield len(_interruptions)
-        except GeneratorExit:
-            return
-        except BaseException as error:
-            _interruptions.append(error)
-
-
-_watching = _watch()
-next(_watching)
-_watcher = ctypes.CFUNCTYPE(ctypes.c_int32)(_watching.__next__)
-_WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value or 0
-
-
-def new_status(polls: bool) -> Any:
-    status = Status()
-    if polls and threading.current_thread() is threading.main_thread():
-        status[WATCHER] = _WATCHER_ADDRESS
-    return status
-
-
-def raise_interruption() -> None:
-    """Raise what a signal handler raised while compiled code was running on this thread."""
-    if _interruptions and threading.current_thread() is threading.main_thread():
-        error = _interruptions[0]
-        _interruptions.clear()
-        raise error
