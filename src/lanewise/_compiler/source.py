@@ -26,7 +26,7 @@ MAX_CHARACTERS = 100_000
 MAX_HELPER_DEPTH = 50
 
 _MISSING = object()
-_LIBRARIES = frozenset({"numpy", "scipy", "torch", "cupy", "jax", *sys.stdlib_module_names})
+_LIBRARIES = frozenset({"numpy", "scipy", "torch", "cupy", "jax"})
 
 # A way to read a name again, and the object that it gave.
 Watch = tuple[Callable[[], Any], Any]
@@ -161,11 +161,11 @@ class _Snapshots:
 
 
 def _is_library(function: FunctionType) -> bool:
-    """By name and by place, since a user's own module may be called `code` or `test`."""
-    if (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
-        return False
-    file = function.__code__.co_filename
-    return "-packages" in file or file.startswith((sys.base_prefix, "<frozen"))
+    """Python's own are known by place too, since a user's module may be called `code` or `test`."""
+    package = (function.__module__ or "").partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    return function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
 
 
 def _contents(cell: CellType) -> Any:
