@@ -18,7 +18,8 @@ from table import TABLE
 import lanewise as lw
 
 WORKERS = 2
-MEMORY_LIMIT = 400 * 2**20
+# Where CUDA's libraries are installed, importing dask.array alone takes 250 MiB.
+MEMORY_LIMIT = 600 * 2**20
 
 
 @pytest.fixture(scope="module")
