@@ -183,7 +183,7 @@ def generated_source(operator: Operator, target: str, inputs: Sequence[Any], opt
     arrays = host.arrays_for(operator, inputs)
     call = Call(host, arrays, operator.bind(options), host.dtype_for(operator, arrays))
     plan = Plan(operator, call, None, ())
-    job = plan.job([*arrays, *(allocate() for allocate in plan.allocators)])
+    job = plan.job([*arrays, *plan.allocate()])
     if target == "cuda":
         from lanewise._devices.cuda.launch import source_of
 

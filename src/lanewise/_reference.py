@@ -12,7 +12,7 @@ from lanewise._compiler.reference import as_loaded, interpret
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
 
 

@@ -226,7 +226,7 @@ def cuda_tensors(fake, emulator, monkeypatch):
 
     def data_ptr(tensor):
         emulator.watch(tensor, span_of(view, tensor))
-        return view.address(tensor)
+        return view.addresses([tensor])[0]
 
     view = SimpleNamespace(address=torch.Tensor.data_ptr, strides=TENSORS.strides)
     monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)

@@ -12,6 +12,7 @@ from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Callee, Options
 
 _NEUTRAL = (bool, int, float, complex, list, tuple, range, np.generic, type(None))
+_PLAIN = frozenset({np.ndarray, int, float})
 _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
 _OWNERS = {
     ("torch", "Tensor"): "torch",
@@ -30,7 +31,7 @@ def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> 
 
 def host_of(function: str, operands: Sequence[Any]) -> Host:
     for operand in operands:
-        if type(operand) is not np.ndarray:
+        if type(operand) not in _PLAIN:
             break
     else:
         return NUMPY

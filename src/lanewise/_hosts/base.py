@@ -113,8 +113,9 @@ class Host(Library, ABC):
         targets = None if out is None else outs.as_tuple(self, operator, out)
         key: Any = self.describe(inputs if targets is None else [*inputs, *targets])
         if options or dtype or summed:
-            marks = [(n, type(v), isinstance(v, float) or v) for n, v in options.items()]
-            key = (key, tuple(marks), dtype, summed)
+            key = (key, dtype, summed)
+            for name, value in options.items():
+                key += (name, type(value), isinstance(value, float) or value)
         try:
             plan = operator.plans.get(key)
         except TypeError:

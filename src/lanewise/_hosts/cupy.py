@@ -59,8 +59,8 @@ class CupyHost(Host):
     def strides(self, array: Any) -> tuple[int, ...]:
         return tuple(array.strides)
 
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        return [array.data.ptr for array in arrays]
 
     def promote(self, operands: Sequence[Any]) -> str:
         return NUMPY.promote(operands)
@@ -111,8 +111,8 @@ class CupyHost(Host):
 
     def prepare(self, job: Job, like: Any) -> Runner:
         allocate = partial(cupy.empty, dtype=np.int64)
-        launch = Launch(job, Device(load, allocate, self.address))
-        return lambda arrays, floats: launch([array.data.ptr for array in arrays], floats)
+        launch = Launch(job, Device(load, allocate, lambda array: array.data.ptr))
+        return lambda arrays, floats: launch(self.addresses(arrays), floats)
 
 
 def _device_of(function: str, operands: Sequence[Any]) -> Any:

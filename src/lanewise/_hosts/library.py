@@ -30,7 +30,7 @@ class Library(ABC):
         """In bytes."""
 
     @abstractmethod
-    def address(self, array: Any) -> int: ...
+    def addresses(self, arrays: Sequence[Any]) -> list[int]: ...
 
     @abstractmethod
     def promote(self, operands: Sequence[Any]) -> str:

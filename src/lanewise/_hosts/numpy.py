@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,12 @@ from lanewise._operator import Callee, Operator, Options
 
 # An array's first field is its data pointer; NumPy's C interface fixes that. Reading it there is
 # several times faster than `array.ctypes.data`, and a call's overhead is mostly such reads.
-_DATA_FIELD = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+_layout_of = attrgetter("shape", "strides", "dtype")
+
+
+_quiet_matmul = np.errstate(all="ignore")(np.matmul)
 
 
 class NumpyHost(Host):
@@ -51,11 +56,10 @@ class NumpyHost(Host):
                 kinds.append(type(x).__name__)
             else:
                 return self.arrays_for(operator, inputs)
-        dtypes = operator.plans.get(tuple(kinds))
+        dtypes = operator.plans.get(key := tuple(kinds))
         if dtypes is None:
-            dtypes = [array.dtype for array in self.arrays_for(operator, inputs)]
-            operator.plans[tuple(kinds)] = dtypes
-        return list(map(np.asarray, inputs, dtypes))
+            dtypes = operator.plans[key] = [x.dtype for x in self.arrays_for(operator, inputs)]
+        return [*map(np.asarray, inputs, dtypes)]
 
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
         return [
@@ -64,7 +68,7 @@ class NumpyHost(Host):
         ]
 
     def describe(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple([(array.shape, array.strides, array.dtype) for array in arrays])
+        return (*map(_layout_of, arrays),)
 
     def dtype_of(self, array: Any) -> str:
         return _name(array.dtype)
@@ -72,8 +76,11 @@ class NumpyHost(Host):
     def strides(self, array: Any) -> tuple[int, ...]:
         return tuple(array.strides)
 
-    def address(self, array: Any) -> int:
-        return _word_at(id(array) + _DATA_FIELD).value
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        found = []
+        for array in arrays:
+            found.append(_data_fields[id(array) // _WORD])
+        return found
 
     def promote(self, operands: Sequence[Any]) -> str:
         return _name(np.result_type(*(x if type(x) in SCALARS else x.dtype for x in operands)))
@@ -96,8 +103,7 @@ class NumpyHost(Host):
             out[...] = result
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return np.matmul(a, b, out=out)
+        return _quiet_matmul(a, b, out)
 
     def solve(self, a: Any, b: Any) -> Any:
         try:
@@ -118,10 +124,8 @@ class NumpyHost(Host):
         with no_fork:
             from lanewise._devices.cpu.launch import Launch
 
-            launch = Launch(job)
-        return lambda arrays, floats: launch(
-            [_word_at(id(array) + _DATA_FIELD).value for array in arrays], floats
-        )
+            run = Launch(job).run
+        return lambda arrays, floats: run(self.addresses(arrays), floats)
 
 
 _names: dict[np.dtype[Any], str] = {}

@@ -11,6 +11,8 @@ from lanewise._operator import Operator
 
 def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
     name, count = operator.name, len(operator.signature.outputs)
+    if type(out) is library.array_type and count == 1 and library.is_writable(out):
+        return (out,)
     targets = out if type(out) is tuple else (out,)
     if len(targets) != count:
         wanted = "1 array" if count == 1 else f"{count} arrays"

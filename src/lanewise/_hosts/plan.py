@@ -3,49 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise._devices.job import Job, Layout
-from lanewise._dtypes import HALVES, ITEMSIZE, value_type
+from lanewise._dtypes import HALVES
 from lanewise._hosts import outs, pieces
 from lanewise._hosts.library import Library, Runner
+from lanewise._hosts.outline import Outline
+from lanewise._hosts.results import allocator, check_room
 from lanewise._operator import Call, Operator, Options, Path, Summed
-from lanewise._signature import MAX_SIZE, Shape
-
-
-class Outline:
-    """The shapes and types of a call's results. It reads no data: lazy and fake arrays will do."""
-
-    def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
-        self.operator, self.library = operator, call.host
-        self.options, self.dtype = call.options, call.dtype
-        self.input_dtypes = tuple(self.library.dtype_of(array) for array in call.inputs)
-        self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
-        names, given = operator.parameters.inputs, [array.shape for array in call.inputs]
-        if not self.compiles:
-            _check_fallback(operator, self.input_dtypes)
-        found = operator.signature.resolve(operator.name, names, given, call.options)
-        self.batch, self.sizes = found.batch, found.sizes
-        summed = summed or ((),) * len(found.cores)
-        self.summed = tuple(map(bool, summed))
-        rank = len(self.batch)
-        self.shapes = [
-            (*(1 if axis - rank in axes else n for axis, n in enumerate(self.batch)), *core)
-            for axes, core in zip(summed, found.cores, strict=True)
-        ]
-        self.dtypes = [call.dtype]
-        if self.compiles:
-            self.recipe = operator.recipe(self.input_dtypes, call.dtype, call.options)
-            self.dtypes = [
-                value_type(array.type) if axes else array.dtype
-                for array, axes in zip(self.recipe.generic.outputs, summed, strict=True)
-            ]
+from lanewise._signature import MAX_SIZE
 
 
 class Plan(Outline):
@@ -62,8 +32,7 @@ class Plan(Outline):
         self.piece = 0
         self.on_gpu = library.on_gpu(call.inputs[0])
         if not self.compiles:
-            if not targets:
-                self._check_room()
+            self._check_room(targets)
             return
         if max([*self.sizes.values(), math.prod(self.batch)]) > MAX_SIZE:
             raise MemoryError(
@@ -76,7 +45,7 @@ class Plan(Outline):
         elif traits.choose_path and not any(self.summed) and all(0 not in s for s in self.shapes):
             self.path = traits.choose_path(call, self.batch, self.sizes)
         self.float_names = list(self.recipe.generic.floats)
-        self.allocators = [self._allocator(call.inputs, *result) for result in results]
+        self.allocate = allocator(self, call.inputs)
         self.runners: dict[bool, Runner] = {}
         if targets and all(
             outs.is_direct(library, target, *result)
@@ -87,8 +56,11 @@ class Plan(Outline):
             self.overlaps = outs.Overlap(library, call.inputs, targets, in_place)
         if not any(self.summed) and not self.on_gpu:
             self._plan_pieces(call.inputs, targets)
-        if not targets:
-            self._check_room()
+        self._check_room(targets)
+
+    def _check_room(self, targets: Sequence[Any] | None) -> None:
+        if not targets and not self.on_gpu:
+            check_room(self)
 
     def _plan_pieces(self, inputs: Sequence[Any], targets: Sequence[Any] | None) -> None:
         library, operator = self.library, self.operator
@@ -119,11 +91,7 @@ class Plan(Outline):
     ) -> Sequence[Any]:
         library = self.library
         direct = None
-        if (
-            targets
-            and self.overlaps
-            and not self.overlaps([*map(library.address, (*inputs, *targets))])
-        ):
+        if targets and self.overlaps and not self.overlaps(library.addresses([*inputs, *targets])):
             direct = targets
         if self.piece and (self.converts or direct is None):
             finished = self._run_pieces(inputs, targets, options)
@@ -140,7 +108,7 @@ class Plan(Outline):
             if fuller is error:
                 raise
             raise fuller from None
-        if targets is None:
+        if targets is None or results is targets:
             return results
         for target, result in zip(targets, results, strict=True):
             if result is not target:
@@ -148,15 +116,16 @@ class Plan(Outline):
         return targets
 
     def _call(self, inputs: Sequence[Any], options: Options) -> Call:
-        return Call(self.library, inputs, {**self.options, **options}, self.dtype)
+        options = {**self.options, **options} if options else self.options
+        return Call(self.library, inputs, options, self.dtype)
 
     def _run_pieces(
         self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
     ) -> Sequence[Any] | None:
         """None if the batch must run whole: for an overlap, or an error that lists its items."""
-        if targets and self.pieces_overlap([*map(self.library.address, (*inputs, *targets))]):
+        if targets and self.pieces_overlap(self.library.addresses([*inputs, *targets])):
             return None
-        results, call = targets or self._allocate(), self._call(inputs, options)
+        results, call = targets or self.allocate(), self._call(inputs, options)
         try:
             pieces.run_in_pieces(self.operator, call, results, self.batch, self.piece)
         except np.linalg.LinAlgError:
@@ -168,7 +137,7 @@ class Plan(Outline):
     def _run_loop(
         self, inputs: Sequence[Any], direct: Sequence[Any] | None, options: Options
     ) -> Sequence[Any]:
-        results = direct or self._allocate()
+        results = direct or self.allocate()
         arrays = [*inputs, *results]
         runner = self.runners.get(not direct)
         if runner is None:
@@ -184,7 +153,7 @@ class Plan(Outline):
 
     def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:
         if self.path is not None:
-            return [self.path(call, (direct or self._allocate())[0])]
+            return [self.path(call, (direct or self.allocate())[0])]
         fallback = self.operator.traits.fallback
         assert fallback is not None
         try:
@@ -197,41 +166,6 @@ class Plan(Outline):
                 f"{self.operator.name}: expected {name} to hold numbers, "
                 f"got other objects ({error})"
             ) from None
-
-    def _allocate(self) -> list[Any]:
-        try:
-            return [allocate() for allocate in self.allocators]
-        except (MemoryError, ValueError, RuntimeError) as error:
-            raise self._too_large() from error
-
-    def _largest(self) -> tuple[int, Shape, str]:
-        results = zip(self.shapes, self.dtypes, strict=True)
-        return max((math.prod(shape) * ITEMSIZE.get(own, 8), shape, own) for shape, own in results)
-
-    def _check_room(self) -> None:
-        """A system that overcommits would grant the memory, and kill the process as it fills."""
-        if not self.on_gpu and self._largest()[0] > _machine_memory():
-            raise self._too_large()
-
-    def _too_large(self) -> MemoryError:
-        size, shape, dtype = self._largest()
-        return MemoryError(
-            f"{self.operator.name}: the {dtype} result of shape {shape} needs "
-            f"{size / 2**30:,.1f} GiB, which is more than is free; "
-            "check how the inputs broadcast, or work in blocks"
-        )
-
-    def _allocator(self, inputs: Sequence[Any], shape: Shape, dtype: str) -> Callable[[], Any]:
-        library, signature = self.library, self.operator.signature
-        if library.follows_input_order() and not any(signature.inputs + signature.outputs):
-            whole = (library.strides(array) for array in inputs if array.shape == shape)
-            strides = next((own for own in whole if all(own)), ())
-            order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
-            if order != sorted(order):
-                allocate = library.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
-                back = sorted(range(len(order)), key=order.__getitem__)
-                return lambda: allocate().transpose(back)
-        return library.allocator(shape, dtype, inputs[0])  # type: ignore[no-any-return]
 
     def job(self, arrays: Sequence[Any]) -> Job:
         """`arrays` are the inputs, then the outputs."""
@@ -256,17 +190,6 @@ class Plan(Outline):
         )
 
 
-@cache
-def _machine_memory() -> float:
-    """In bytes, with room for as much swap again, or for all of it where Linux tells."""
-    with suppress(OSError, KeyError, ValueError), open("/proc/meminfo") as lines:
-        sizes = {line.split()[0]: int(line.split()[1]) for line in lines}
-        return 1024 * (sizes["MemTotal:"] + sizes["SwapTotal:"])
-    with suppress(AttributeError, OSError, ValueError):
-        return 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return math.inf
-
-
 def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> Layout:
     strides, own = library.strides(array), array.ndim - core_rank
     batch = [
@@ -275,15 +198,3 @@ def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> La
     ]
     padded = (0,) * (batch_rank - own) + tuple(batch)
     return Layout(library.dtype_of(array), padded, strides[own:], library.is_swapped(array))
-
-
-def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:
-    for name, dtype in zip(operator.parameters.inputs, dtypes, strict=True):
-        is_number = dtype.startswith(("complex", "float", "object", "timedelta", "datetime"))
-        if dtype not in ITEMSIZE and not (is_number and operator.traits.fallback):
-            is_complex = "complex" in dtype
-            advice = "pass its real and imaginary parts" if is_complex else "convert it first"
-            raise TypeError(
-                f"{operator.name}: expected {name} to hold bools, integers or floats of at most "
-                f"64 bits, got {dtype}; {advice}"
-            )

@@ -16,7 +16,7 @@ from lanewise._compiler.primitives import grid
 from lanewise._compiler.reference import interpret
 from lanewise._compiler.source import Source
 from lanewise._dtypes import value_type
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
 from lanewise._verify.slow import marked, on_sample
 

@@ -16,7 +16,7 @@ import numpy as np
 from lanewise._dtypes import FLOATS
 from lanewise._hosts.base import SCALARS
 from lanewise._hosts.numpy import NUMPY, NumpyHost
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Callee, Operator, Options
 from lanewise._reference import run_reference
 from lanewise._signature import Core

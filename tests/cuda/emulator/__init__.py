@@ -60,7 +60,7 @@ class Emulator:
             keys = [object() for _ in arrays]
             self._spans.update(zip(keys, (span_of(host, x) for x in arrays), strict=True))
             try:
-                launch([host.address(array) for array in arrays], floats)
+                launch(host.addresses(arrays), floats)
             finally:
                 for key in keys:
                     del self._spans[key]
@@ -150,7 +150,7 @@ def words(*numbers):
 
 
 def span_of(host, array):
-    start = host.address(array)
+    (start,) = host.addresses([array])
     if 0 in array.shape:
         return start, start
     ends = [(n - 1) * stride for n, stride in zip(array.shape, host.strides(array), strict=True)]

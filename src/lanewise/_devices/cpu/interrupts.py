@@ -33,10 +33,15 @@ _watcher = ctypes.CFUNCTYPE(ctypes.c_int32)(_watching.__next__)
 _WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value or 0
 
 
+def watcher() -> int:
+    """The function that compiled code on this thread should ask now and then, or 0."""
+    return _WATCHER_ADDRESS if threading.get_ident() == threading.main_thread().ident else 0
+
+
 def new_status(polls: bool) -> Any:
     status = Status()
-    if polls and threading.current_thread() is threading.main_thread():
-        status[WATCHER] = _WATCHER_ADDRESS
+    if polls:
+        status[WATCHER] = watcher()
     return status
 
 

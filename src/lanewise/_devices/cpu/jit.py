@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import weakref
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,15 +12,6 @@ from lanewise._devices.cpu import cache as disk
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
-# entry(arguments, plan, start, stop, status); see `entry.py`.
-_PROTOTYPE = ctypes.CFUNCTYPE(
-    ctypes.c_int32,
-    ctypes.c_char_p,
-    ctypes.c_char_p,
-    ctypes.c_int64,
-    ctypes.c_int64,
-    ctypes.c_void_p,
-)
 # Part of the cache key: change it with the way that `_optimized` works.
 _PIPELINE = "4"
 
@@ -28,22 +19,21 @@ _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
 
 
-class Code:
-    """A loaded `entry` function, which stays in memory for as long as this object does."""
+class Library:
+    """Loaded functions, which stay in memory for as long as this object does."""
 
-    def __init__(self, library: Any) -> None:
-        self.address: int = library["entry"]
-        self.call = _PROTOTYPE(self.address)
+    def __init__(self, linked: Any) -> None:
+        self.address: Callable[[str], int] = linked.__getitem__
         # The collector may run on any thread at any time, so the unloading waits for the lock.
-        weakref.finalize(self, _unused_libraries.append, library).atexit = False
+        weakref.finalize(self, _unused_libraries.append, linked).atexit = False
 
 
-def load(text: str, target: Target, vectorize: bool) -> Code:
+def load(text: str, target: Target, vectorize: bool, names: Sequence[str] = ("entry",)) -> Library:
     with no_fork:
-        return _load(text, target, vectorize)
+        return _load(text, target, vectorize, names)
 
 
-def _load(text: str, target: Target, vectorize: bool) -> Code:
+def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> Library:
     """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
     llvm = _llvm()
     while _unused_libraries:
@@ -55,8 +45,9 @@ def _load(text: str, target: Target, vectorize: bool) -> Code:
             code = _machine(target).emit_object(module)
         disk.write(key, code)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    name = f"lanewise{next(_library_numbers)}"
-    return Code(builder.export_symbol("entry").link(_engine(), name))
+    for name in names:
+        builder.export_symbol(name)
+    return Library(builder.link(_engine(), f"lanewise{next(_library_numbers)}"))
 
 
 def assembly(text: str, target: Target, vectorize: bool) -> str:

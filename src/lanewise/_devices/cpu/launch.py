@@ -16,11 +16,12 @@ from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import INT, Program
 from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
-from lanewise._devices.cpu import jit, runtime, threads, walk
+from lanewise._devices.cpu import jit, runtime, walk
+from lanewise._devices.cpu.crew import Lender
 from lanewise._devices.cpu.entry import lower
 from lanewise._devices.cpu.interrupts import new_status, raise_interruption
 from lanewise._devices.cpu.split import choose_split, run_in_parts
-from lanewise._devices.cpu.sweep import Sum, Sweep
+from lanewise._devices.cpu.sweep import Item, Sum, Sweep
 from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error
 
@@ -51,7 +52,8 @@ def _once(program: Program, key: Any, make: Callable[[], Made]) -> Made:
 
 
 class Launch:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, lend: Lender | None = None) -> None:
+        self.lend = lend
         program = _once(job.program, job.summed, lambda: settle(job.program, job.summed))
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
         self.target = forced.target or host_target()
@@ -62,35 +64,28 @@ class Launch:
             self.sweeps = self._split() or [(sweep, None) for sweep in self._whole(job)]
         self._quick: tuple[Any, ...] | None = None
 
-    def __call__(
-        self,
-        addresses: Sequence[int],
-        floats: Sequence[float],
-        team: threads.Team = threads.in_pool,
-    ) -> None:
+    def run(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         if self._quick is not None:
-            call, pack, plan, items, polls = self._quick
+            call, pack, plan, first, stop, polls = self._quick
             started = perf_counter()
-            if call(pack(*addresses, *floats), plan, 0, items, new_status(polls)):
-                self._explain(addresses, floats, team)
+            if call(pack(*addresses, *floats), plan, first, stop, new_status(polls)):
+                self._explain(addresses, floats)
             elif perf_counter() - started > _NO_LONGER_BRIEF:
                 # These data take a costlier branch than the first did, so measure afresh.
                 self._quick, self.sweeps[0][0].pace.seconds = None, math.inf
             return
         self._clear_totals(addresses)
-        inputs = len(self.job.program.inputs)
         for sweep, parts in self.sweeps:
-            extra = [] if parts is None else [parts.ctypes.data]
-            if sweep.run([*addresses[:inputs], *extra, *addresses[inputs:]], floats, team):
-                self._explain(addresses, floats, team)
+            given = addresses
+            if parts is not None:
+                inputs = len(self.job.program.inputs)
+                given = [*addresses[:inputs], parts.ctypes.data, *addresses[inputs:]]
+            if sweep.run(given, floats, self.lend):
+                self._explain(addresses, floats)
                 return
-        if len(self.sweeps) == 1:
-            sweep, parts = self.sweeps[0]
-            module, code = sweep.compiled
-            slices = len(sweep.cuts) - 1
-            is_alone = slices == 1 or (sweep.pace.is_steady and sweep.pace.is_brief(slices))
-            if is_alone and parts is None and not sweep.sums:
-                self._quick = code.call, sweep.pack, sweep.plan, sweep.cuts[-1], module.polls
+        if len(self.sweeps) == 1 and parts is None and sweep.is_tiny:
+            (module, _, call), ends = sweep.compiled, map(Item, (0, sweep.cuts[-1]))
+            self._quick = call, sweep.pack, sweep.plan, *ends, module.polls
 
     def source(self, assembly: bool) -> str:
         sweep = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]
@@ -152,9 +147,7 @@ class Launch:
         has_sums = any(array.summed for array in job.program.outputs)
         return [(sweep, parts) for sweep in self._whole(job, ordered=not has_sums)]
 
-    def _explain(
-        self, addresses: Sequence[int], floats: Sequence[float], team: threads.Team
-    ) -> None:
+    def _explain(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         """Something failed. Run again, in order and an item at a time, to find the lowest failure.
 
         That may succeed after all, since one item needs less memory than a vector of them.
@@ -162,7 +155,7 @@ class Launch:
         raise_interruption()
         (sweep,) = self._whole(replace(self.job, schedule="within"), ordered=True)
         self._clear_totals(addresses)
-        status = sweep.run(addresses, floats, team)
+        status = sweep.run(addresses, floats, None)
         if status is not None:
             self._raise(sweep, status)
 
@@ -173,7 +166,7 @@ class Launch:
                 f"that is larger than free memory or than the limit of "
                 f"{runtime.MAX_SCRATCH_BYTES >> 30} GiB; use smaller items"
             )
-        failure, elements = sweep.compiled[0].failures[status[runtime.OUTCOME] - 1]
+        failure, elements = sweep.compiled.module.failures[status[runtime.OUTCOME] - 1]
         formats = "".join({"i1": "?7x", "i64": "q"}.get(element, "d") for element in elements)
         payload = struct.unpack_from(formats, status, 8 * runtime.PAYLOAD)
         raise item_error(self.job, failure, payload, status[runtime.ITEM])

@@ -198,6 +198,14 @@ class Function:
     def store(self, value: Operand, pointer: Operand) -> None:
         self._lines.append(f"  store {value}, {pointer}, align 1")
 
+    def atomic(self, operation: str, pointer: Operand, value: Operand | int) -> Operand:
+        """On an aligned 8-byte word, whose old value it gives."""
+        value = value if isinstance(value, Operand) else i64(value)
+        return self._value("i64", 0, f"atomicrmw {operation} {pointer}, {value} seq_cst, align 8")
+
+    def atomic_load(self, pointer: Operand) -> Operand:
+        return self._value("i64", 0, f"load atomic i64, {pointer} seq_cst, align 8")
+
     def word(self, element: str, table: Operand, position: int) -> Operand:
         """One entry of a table of 8-byte words."""
         return self.load(element, self.offset(table, 8 * position))

@@ -136,7 +136,7 @@ def _width(element: str, lanes: int) -> int:
 
 def helper_functions() -> list[Function]:
     # Scratch starts afresh, so LLVM may take it for a new allocation; a tape keeps its contents.
-    return [_grow("noalias ptr @reserve"), _grow("ptr @extend"), _should_stop()]
+    return [_grow("noalias ptr @reserve"), _grow("ptr @extend"), should_stop()]
 
 
 def _grow(header: str) -> Function:
@@ -153,7 +153,7 @@ def _grow(header: str) -> Function:
     return f
 
 
-def _should_stop() -> Function:
+def should_stop() -> Function:
     f = Function("internal i1 @should_stop", ["ptr"], "noinline optnone")
     (status,) = f.parameters
     watcher = f.word("ptr", status, WATCHER)

@@ -1,4 +1,4 @@
-"""Shares one call's slices out over a team of threads."""
+"""Shares out the slices of a call that may be long, in Python, where Ctrl-C can reach it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from lanewise._devices.cpu import threads
 from lanewise._devices.cpu.interrupts import new_status, raise_interruption
 from lanewise._devices.cpu.runtime import CANCELLED
-from lanewise._devices.cpu.threads import MAX_THREADS, Team, get_num_threads, in_pool, this_thread
 
 _WORTH_A_HAND_OFF = 200e-6
 _LONGEST_CALL = 0.02
@@ -31,22 +31,17 @@ class Pace:
     def note(self, seconds: float) -> None:
         self.seconds = max(min(seconds, self.seconds) if self.is_steady else seconds, 1e-9)
 
-    def is_brief(self, slices: int) -> bool:
-        return slices * self.seconds < _WORTH_A_HAND_OFF
-
 
 def run_slices(
     task: Task,
     slices: int,
     polls: bool,
-    team: Team = in_pool,
     pace: Pace | None = None,
     joinable: bool = False,
 ) -> Any:
     """Run every slice, several to a call if `joinable`. Gives the lowest failure's status."""
     pace = pace or Pace()
-    count = min(get_num_threads(), getattr(this_thread, "limit", MAX_THREADS), slices)
-    count = 1 if pace.is_brief(slices) else count
+    count = 1 if slices * pace.seconds < _WORTH_A_HAND_OFF else min(threads.allowed(), slices)
     # Each thread starts on its own stretch of memory, then takes from the far end of the others'.
     stretches = [[slices * k // count, slices * (k + 1) // count] for k in range(count)]
     taking = threading.Lock()
@@ -93,7 +88,7 @@ def run_slices(
     if count == 1:
         work(0)
     else:
-        team(work, count, lambda: stop_after(-1))
+        threads.in_pool(work, count, lambda: stop_after(-1))
     if failures:
         return failures[min(failures)]
     pace.note(sum(taken) / slices)

@@ -14,8 +14,14 @@ from queue import SimpleQueue
 MAX_THREADS = 1024
 
 _count: int | None = None
-# `limit` caps the threads of calls made from one thread, such as a Dask worker's.
-this_thread = threading.local()
+
+
+class _Local(threading.local):
+    # Caps the threads of calls made from one thread, such as a Dask worker's.
+    limit = MAX_THREADS
+
+
+this_thread = _Local()
 
 
 def get_num_threads() -> int:
@@ -71,7 +77,7 @@ class _Pool:
     """Daemon threads, so that calls work at exit and an endless one cannot hold the exit up."""
 
     def __init__(self) -> None:
-        self.offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.offers: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.size = 0
 
     def grow(self, size: int) -> int:
@@ -91,6 +97,19 @@ class _Pool:
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
+
+
+def allowed() -> int:
+    """The most threads for a call made from this one."""
+    return min(_count or get_num_threads(), this_thread.limit)
+
+
+def offer(task: Callable[[], object], size: int, copies: int) -> int:
+    """Offer it to a pool of `size` threads. Gives the number of copies that threads will take."""
+    copies = max(copies - (0 if _pool.size >= size else size - _pool.grow(size)), 0)
+    for _ in range(copies):
+        _pool.offers.put(task)
+    return copies
 
 
 def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None]) -> None:
@@ -133,6 +152,3 @@ def in_pool(work: Callable[[int], None], count: int, cancel: Callable[[], None])
         pending.clear()
     if errors:
         raise errors.pop(0)
-
-
-Team = Callable[[Callable[[int], None], int, Callable[[], None]], None]

@@ -77,7 +77,7 @@ class DaskHost(Host):
             "such as x.blocks[0].compute()"
         )
 
-    describe = strides = address = can_cast = allocator = prepare = solve = _needs_memory
+    describe = strides = addresses = can_cast = allocator = prepare = solve = _needs_memory
 
 
 def _one_block(array: Any) -> Any:

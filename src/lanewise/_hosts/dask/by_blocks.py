@@ -19,7 +19,7 @@ from lanewise._hosts.dask.chunks import Label
 from lanewise._hosts.dask.parcel import Parcel, wrap_kernel
 from lanewise._hosts.dask.tasks import BlockCall
 from lanewise._hosts.numpy import NUMPY
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
 
 

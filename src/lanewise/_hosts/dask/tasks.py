@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise._devices.cpu.threads import MAX_THREADS, this_thread
+from lanewise._devices.cpu.threads import this_thread
 from lanewise._devices.job import batch_origin
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply
@@ -16,7 +16,7 @@ from lanewise._operator import Operator, Options
 
 def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     """Dask already runs a task on every core, so more threads of ours would only get in the way."""
-    before = getattr(this_thread, "limit", MAX_THREADS)
+    before = this_thread.limit
     this_thread.limit = 1
     try:
         return function(*arguments)

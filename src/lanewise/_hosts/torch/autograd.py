@@ -9,7 +9,7 @@ import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch import derivatives
 from lanewise._hosts.torch.graph import Spec
 from lanewise._hosts.torch.tensors import TENSORS, Tensors

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch.tensors import TENSORS
 from lanewise._operator import Call, Operator, Options, Summed, find, pin
 

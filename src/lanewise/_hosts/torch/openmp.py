@@ -1,4 +1,4 @@
-"""Runs our slices on PyTorch's own OpenMP threads.
+"""Lends PyTorch's own OpenMP threads to our short calls.
 
 Those spin for a while after each of its operations, and would take cores from a second pool.
 """
@@ -8,31 +8,27 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
 
 import torch
 
-from lanewise._devices.cpu.threads import in_pool
+from lanewise._devices.cpu.crew import NO_LOAN
 
-_Worker = ctypes.CFUNCTYPE(None, ctypes.py_object)
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 @cache
-def _parallel() -> Any:
-    """`GOMP_parallel` from the runtime that PyTorch is linked to, or None."""
+def _functions() -> tuple[int, int] | None:
+    """From the runtime that PyTorch is linked to."""
     if sys.platform != "linux":
         return None
     try:
-        start = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+        runtime = ctypes.CDLL(torch._C.__file__)
+        found = runtime.GOMP_parallel, runtime.omp_get_thread_num
     except (OSError, AttributeError):
         return None
-    start.argtypes, start.restype = [_Worker, ctypes.py_object, ctypes.c_uint, ctypes.c_uint], None
-    return start
-
-
-_FORKED_WITHOUT_EXEC = 0x40
+    parallel, number = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found)
+    return parallel, number
 
 
 def _is_forked() -> bool:
@@ -45,31 +41,11 @@ def _is_forked() -> bool:
 
 
 _owner = None if _is_forked() else os.getpid()
-# Members are generators that wait inside their `try`. A function could meet Ctrl-C on its way in,
-# and ctypes would then swallow it.
-_worker = _Worker(next)
 
 
-def team(work: Callable[[int], None], count: int, cancel: Callable[[], None]) -> None:
-    if _owner != os.getpid() or count != torch.get_num_threads() or _parallel() is None:
-        in_pool(work, count, cancel)
-        return
-    errors: list[BaseException] = []
-
-    def member(number: int) -> Iterator[None]:
-        try:
-            yield
-            work(number)
-        except GeneratorExit:
-            return
-        except BaseException as error:
-            errors.append(error)
-            cancel()
-        yield
-
-    members = [member(number) for number in range(count)]
-    for waiting in members:
-        next(waiting)
-    _parallel()(_worker, map(next, members), count, 0)
-    if errors:
-        raise errors.pop(0)
+def lend(members: int) -> tuple[int, int, int]:
+    """The whole team, since OpenMP ends the threads that a smaller one leaves out."""
+    functions, size = _functions(), torch.get_num_threads()
+    return (
+        (*functions, size) if functions and members <= size and _owner == os.getpid() else NO_LOAN
+    )

@@ -13,7 +13,7 @@ from lanewise._devices.job import Job
 from lanewise._hosts.base import Host
 from lanewise._hosts.library import Runner
 from lanewise._hosts.torch import conversion, memory, namespace
-from lanewise._hosts.torch.openmp import team
+from lanewise._hosts.torch.openmp import lend
 from lanewise._operator import Operator, Options, Summed
 
 
@@ -59,8 +59,8 @@ class Tensors(Host):
         size = array.element_size()
         return tuple(stride * size for stride in array.stride())
 
-    def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        return [tensor.data_ptr() for tensor in arrays]
 
     def promote(self, operands: Sequence[Any]) -> str:
         return _name(conversion.promote(operands))
@@ -103,15 +103,15 @@ class Tensors(Host):
 
             return prepare(job, like)
         with no_fork:
-            launch = Launch(job)
+            launch = Launch(job, lend)
 
         def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
-            addresses = [tensor.data_ptr() for tensor in tensors]
+            addresses = self.addresses(tensors)
             if 0 in addresses and any(t.numel() and not t.data_ptr() for t in tensors):
                 raise RuntimeError(
                     f"{job.name}: expected tensors with memory, got one whose storage was freed"
                 )
-            launch(addresses, floats, team)
+            launch.run(addresses, floats)
 
         return run
 

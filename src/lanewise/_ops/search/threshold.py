@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise._hosts.base import Host
-from lanewise._hosts.plan import Outline
+from lanewise._hosts.outline import Outline
 from lanewise._operator import Call
 from lanewise._ops.search.heap import WORD_BITS
 from lanewise._ops.search.progress import progress_bar

@@ -1,0 +1,73 @@
+"""New arrays for a call's results, or an error that says how large they would be."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from operator import call
+from typing import Any
+
+from lanewise._dtypes import ITEMSIZE
+from lanewise._hosts.outline import Outline
+from lanewise._signature import Shape
+
+
+def allocator(outline: Outline, inputs: Sequence[Any]) -> Callable[[], list[Any]]:
+    results = zip(outline.shapes, outline.dtypes, strict=True)
+    makers = [_maker(outline, inputs, shape, dtype) for shape, dtype in results]
+    message = _too_large(outline)
+
+    def allocate() -> list[Any]:
+        try:
+            return [*map(call, makers)]
+        except (MemoryError, ValueError, RuntimeError) as error:
+            raise MemoryError(message) from error
+
+    return allocate
+
+
+def check_room(outline: Outline) -> None:
+    """A system that overcommits would grant the memory, and kill the process as it fills."""
+    if _largest(outline)[0] > _machine_memory():
+        raise MemoryError(_too_large(outline))
+
+
+def _maker(outline: Outline, inputs: Sequence[Any], shape: Shape, dtype: str) -> Callable[[], Any]:
+    library, signature = outline.library, outline.operator.signature
+    if library.follows_input_order() and not any(signature.inputs + signature.outputs):
+        whole = (library.strides(array) for array in inputs if array.shape == shape)
+        strides = next((own for own in whole if all(own)), ())
+        order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        if order != sorted(order):
+            allocate = library.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
+            back = sorted(range(len(order)), key=order.__getitem__)
+            return lambda: allocate().transpose(back)
+    return library.allocator(shape, dtype, inputs[0])  # type: ignore[no-any-return]
+
+
+def _largest(outline: Outline) -> tuple[int, Shape, str]:
+    results = zip(outline.shapes, outline.dtypes, strict=True)
+    return max((math.prod(shape) * ITEMSIZE.get(own, 8), shape, own) for shape, own in results)
+
+
+def _too_large(outline: Outline) -> str:
+    size, shape, dtype = _largest(outline)
+    return (
+        f"{outline.operator.name}: the {dtype} result of shape {shape} needs "
+        f"{size / 2**30:,.1f} GiB, which is more than is free; "
+        "check how the inputs broadcast, or work in blocks"
+    )
+
+
+@cache
+def _machine_memory() -> float:
+    """In bytes, with room for as much swap again, or for all of it where Linux tells."""
+    with suppress(OSError, KeyError, ValueError), open("/proc/meminfo") as lines:
+        sizes = {line.split()[0]: int(line.split()[1]) for line in lines}
+        return 1024 * (sizes["MemTotal:"] + sizes["SwapTotal:"])
+    with suppress(AttributeError, OSError, ValueError):
+        return 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return math.inf
