@@ -49,6 +49,16 @@ Forward = Callable[[Call, Sequence[Any], Sequence[Any]], Any]
 Path = Callable[[Call, Any], Any]
 
 
+class Recast(NamedTuple):
+    """A call that is another operator's loop, on views that start where its own arrays do.
+
+    `views` takes and gives the inputs, then the output. It is used once for each plan.
+    """
+
+    operator: Operator
+    views: Callable[..., Sequence[Any]]
+
+
 class Foreign(Protocol):
     """Code from outside lanewise that runs in place of an operator's loop."""
 
@@ -91,7 +101,7 @@ class Traits:
     ufunc: bool = False
     schedule: str | None = None
     autocast: Literal["lower", "float32"] | None = None
-    choose_path: Callable[[Call, Shape, Mapping[str, int]], Path | None] | None = None
+    choose_path: Callable[[Call, Shape, Mapping[str, int]], Path | Recast | None] | None = None
     fallback: Callable[[Call], Any] | None = None
     explain: Callable[[Call, Exception], Exception] | None = None
     backward: Backward | None = None

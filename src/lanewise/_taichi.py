@@ -18,7 +18,7 @@ from lanewise._hosts.library import Runner
 from lanewise._hosts.plan import Plan
 from lanewise._kernel import Kernel, output_dtypes
 from lanewise._operator import Step, Traits, broadcast_axes
-from lanewise._signature import Signature, parse
+from lanewise._signature import Signature, evaluate, parse
 
 _MAX_ELEMENTS = 2**31 - 1
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
@@ -240,7 +240,7 @@ class _Wrapped:
         inputs = [self._rows(plan, k, x) for k, x in enumerate(operands[:count])]
         given = zip(step.outputs, operands[count:], strict=True)
         seeds = {k: self._rows(plan, count + k, gradient) for k, gradient in given}
-        cores = [[plan.sizes.get(str(size), size) for size in c] for c in self.signature.outputs]
+        cores = [[evaluate(size, plan.sizes) for size in core] for core in self.signature.outputs]
         base = plan.operator.base.recipe(plan.input_dtypes[:count], plan.dtype, plan.options)  # type: ignore[attr-defined]
         blanks = [
             self._rows(plan, count + k, plan.library.empty(core, output.dtype, inputs[0]), False)

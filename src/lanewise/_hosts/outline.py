@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
+from lanewise._devices.job import Job, Layout
 from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._hosts.library import Library
 from lanewise._operator import Call, Operator, Summed
 
 
 class Outline:
     def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
-        self.operator, self.library = operator, call.host
+        self.operator = operator
+        self.library: Library = call.host
         self.options, self.dtype = call.options, call.dtype
         self.input_dtypes = tuple(self.library.dtype_of(array) for array in call.inputs)
         self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
@@ -33,6 +38,35 @@ class Outline:
                 value_type(array.type) if axes else array.dtype
                 for array, axes in zip(self.recipe.generic.outputs, summed, strict=True)
             ]
+
+    def job(self, arrays: Sequence[Any]) -> Job:
+        """For real arrays: the inputs, then the outputs."""
+        operator, recipe, sizes = self.operator, self.recipe, self.sizes
+        cores = operator.signature.inputs + operator.signature.outputs
+        return Job(
+            operator.name,
+            recipe.program(sizes, math.prod(self.batch)),
+            self.batch,
+            sizes,
+            tuple(
+                _layout(self.library, array, len(core), len(self.batch))
+                for array, core in zip(arrays, cores, strict=True)
+            ),
+            self.summed,
+            recipe.steps(sizes),
+            operator.traits.schedule,
+            recipe,
+        )
+
+
+def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> Layout:
+    strides, own = library.strides(array), array.ndim - core_rank
+    batch = [
+        0 if length == 1 else stride
+        for length, stride in zip(array.shape[:own], strides, strict=False)
+    ]
+    padded = (0,) * (batch_rank - own) + tuple(batch)
+    return Layout(library.dtype_of(array), padded, strides[own:], library.is_swapped(array))
 
 
 def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._devices.job import Job, Layout
 from lanewise._dtypes import HALVES
 from lanewise._hosts import outs, pieces
-from lanewise._hosts.library import Library, Runner
+from lanewise._hosts.library import Runner
 from lanewise._hosts.outline import Outline
 from lanewise._hosts.results import allocator, check_room
-from lanewise._operator import Call, Operator, Options, Path, Summed
+from lanewise._operator import Call, Operator, Options, Path, Recast, Summed
 from lanewise._signature import MAX_SIZE
 
 
@@ -28,6 +27,7 @@ class Plan(Outline):
         for target, (shape, dtype) in zip(targets or (), results, strict=False):
             outs.check(library, operator, target, shape, dtype)
         self.path: Path | None = None
+        self.recast: Recast | None = None
         self.overlaps: outs.Overlap | None = None
         self.piece = 0
         self.on_gpu = library.on_gpu(call.inputs[0])
@@ -43,7 +43,10 @@ class Plan(Outline):
             # A built-in has nothing to do, however many empty items there are.
             self.path = lambda _, out: out
         elif traits.choose_path and not any(self.summed) and all(0 not in s for s in self.shapes):
-            self.path = traits.choose_path(call, self.batch, self.sizes)
+            chosen = traits.choose_path(call, self.batch, self.sizes)
+            self.path, self.recast = (
+                (None, chosen) if isinstance(chosen, Recast) else (chosen, None)
+            )
         self.float_names = list(self.recipe.generic.floats)
         self.allocate = allocator(self, call.inputs)
         self.runners: dict[bool, Runner] = {}
@@ -141,15 +144,20 @@ class Plan(Outline):
         arrays = [*inputs, *results]
         runner = self.runners.get(not direct)
         if runner is None:
-            foreign = self.operator.traits.foreign
-            runner = self.runners[not direct] = (
-                foreign.prepare(self)
-                if foreign
-                else self.library.prepare(self.job(arrays), inputs[0])
-            )
+            runner = self.runners[not direct] = self._prepare(arrays)
         names = self.float_names
         runner(arrays, [options.get(name, self.options[name]) for name in names] if names else ())
         return results
+
+    def _prepare(self, arrays: Sequence[Any]) -> Runner:
+        if self.operator.traits.foreign:
+            return self.operator.traits.foreign.prepare(self)
+        outline: Outline = self
+        if self.recast:
+            given, arrays = arrays, self.recast.views(*arrays)
+            assert self.library.addresses(arrays) == self.library.addresses(given)
+            outline = Outline(self.recast.operator, self._call(arrays[:-1], {}))
+        return self.library.prepare(outline.job(arrays), arrays[0])
 
     def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:
         if self.path is not None:
@@ -166,35 +174,3 @@ class Plan(Outline):
                 f"{self.operator.name}: expected {name} to hold numbers, "
                 f"got other objects ({error})"
             ) from None
-
-    def job(self, arrays: Sequence[Any]) -> Job:
-        """`arrays` are the inputs, then the outputs."""
-        signature = self.operator.signature
-        layouts = tuple(
-            _layout(self.library, array, len(core), len(self.batch))
-            for array, core in zip(arrays, signature.inputs + signature.outputs, strict=True)
-        )
-        program = self.recipe.program(self.sizes, math.prod(self.batch))
-        steps, schedule = self.recipe.steps(self.sizes), self.operator.traits.schedule
-        name = self.operator.name
-        return Job(
-            name,
-            program,
-            self.batch,
-            self.sizes,
-            layouts,
-            self.summed,
-            steps,
-            schedule,
-            self.recipe,
-        )
-
-
-def _layout(library: Library, array: Any, core_rank: int, batch_rank: int) -> Layout:
-    strides, own = library.strides(array), array.ndim - core_rank
-    batch = [
-        0 if length == 1 else stride
-        for length, stride in zip(array.shape[:own], strides, strict=False)
-    ]
-    padded = (0,) * (batch_rank - own) + tuple(batch)
-    return Layout(library.dtype_of(array), padded, strides[own:], library.is_swapped(array))

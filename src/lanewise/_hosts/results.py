@@ -45,7 +45,7 @@ def _maker(outline: Outline, inputs: Sequence[Any], shape: Shape, dtype: str) ->
             allocate = library.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
             back = sorted(range(len(order)), key=order.__getitem__)
             return lambda: allocate().transpose(back)
-    return library.allocator(shape, dtype, inputs[0])  # type: ignore[no-any-return]
+    return library.allocator(shape, dtype, inputs[0])
 
 
 def _largest(outline: Outline) -> tuple[int, Shape, str]:

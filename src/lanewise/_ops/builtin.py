@@ -169,3 +169,7 @@ def flag(function: str, name: str, value: Any) -> bool:
 def promoted(call: Call) -> list[Any]:
     """The inputs in their common type, for the library's own functions."""
     return [call.host.astype(array, call.dtype) for array in call.inputs]
+
+
+def transposed(matrices: Any) -> Any:
+    return matrices.swapaxes(-1, -2)

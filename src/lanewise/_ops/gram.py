@@ -8,8 +8,8 @@ import numpy as np
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
 from lanewise._operator import Call, Path
-from lanewise._ops.builtin import Array, builtin, pays
-from lanewise._ops.linear import MATMUL, transposed
+from lanewise._ops.builtin import Array, builtin, pays, transposed
+from lanewise._ops.matmul import MATMUL
 from lanewise._ops.triangle import PACKED, UNPACK, halves, is_inside, place
 from lanewise._signature import Shape
 

@@ -35,10 +35,8 @@ def _row_of_scores(x: Any, units: Any, out: Any) -> None:
     """The cosines of `x` with rows that are already of unit length."""
     unit = np.empty(len(x))
     norms.direction(x, unit)
-    for top in range(0, len(units), ROWS):
-        sums = multiply_rows(unit, units, top, False)
-        for r in range(ROWS):
-            out[min(top + r, len(units) - 1)] = norms.clipped(sums[r])
+    for j in range(len(units)):
+        out[j] = norms.clipped(norms.dot(unit, units[j]))
 
 
 def _unit_row(x: Any, out: Any) -> None:
@@ -58,6 +56,5 @@ SCORES = builtin(
     "fractional",
     schedule="wide",
     complete=True,
-    in_range=True,
 )
 CLIP = builtin(_NAME, "()->()", _clip, ufunc=True)

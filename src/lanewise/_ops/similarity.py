@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._operator import Call, Path
+from lanewise._operator import Call, Path, Recast
 from lanewise._ops import norms
-from lanewise._ops.builtin import Array, along_axis, as_arrays, builtin, differ, pays, with_rows
-from lanewise._ops.linear import MATMUL, summed_product, transposed
+from lanewise._ops.builtin import (
+    Array,
+    along_axis,
+    as_arrays,
+    builtin,
+    differ,
+    pays,
+    transposed,
+    with_rows,
+)
+from lanewise._ops.matmul import MATMUL, summed_product
 from lanewise._ops.products import CLIP, SCORES, UNIT_ROWS
 from lanewise._signature import Shape
 
 # From here on it pays to make unit rows first, and then only multiply.
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
-_MIN_LANE_ROWS = 48
+_MAX_ROWS_AT_ONCE = 256
 _TILE_BYTES = 3 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
@@ -41,19 +50,14 @@ def _all_pairs(x: Any, y: Any, out: Any) -> None:
                 out[i, j] = norms.cosine(x[i], y[j])
 
 
-def _by_pairs(call: Call, out: Any) -> Any:
-    x, y = call.inputs
-    return call.host.run(EACH_PAIR, [x[..., None, :], y[..., None, :, :]], out, {}, call.dtype)
-
-
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
-    # The rows that lie across the lanes must be enough to fill them, on every thread.
-    if len(x) < min(len(y), _MIN_LANE_ROWS):
+    # Rows of y across the lanes give scores side by side, as `out` has them, but to many rows.
+    if len(x) < min(len(y), _MAX_ROWS_AT_ONCE):
         x, y, out = y, x, out.T
     run, rows = call.host.run, max(_TILE_BYTES // (4 * x.shape[1] + 1024), 1)
     for left in range(0, len(y), rows):
-        units = run(UNIT_ROWS, [y[left : left + rows]], None, {}, call.dtype)
-        run(SCORES, [x, units], out[:, left : left + rows], {}, call.dtype)
+        tile, scores = (y, out) if len(y) <= rows else (y[left:][:rows], out[:, left:][:, :rows])
+        run(SCORES, [x, run(UNIT_ROWS, [tile], None, {}, call.dtype)], scores, {}, call.dtype)
 
 
 def _by_library(call: Call, x: Any, y: Any, out: Any) -> None:
@@ -85,11 +89,11 @@ def _is_small(n: int, m: int, d: int) -> bool:
     return n * m * d < _MIN_PRODUCTS
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | Recast | None:
     n, m, d = sizes["n"], sizes["m"], sizes["d"]
     if pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
         return _by_tiles
-    return None if _is_small(n, m, d) and not call.host.on_gpu(call.inputs[0]) else _by_pairs
+    return None if _is_small(n, m, d) and not call.host.on_gpu(call.inputs[0]) else _BY_PAIRS
 
 
 def _units(call: Call) -> list[Any]:
@@ -123,6 +127,7 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, "fractional")
 EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, "fractional")
+_BY_PAIRS = Recast(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",

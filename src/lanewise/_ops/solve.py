@@ -11,9 +11,9 @@ from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
 from lanewise._operator import Call, Operator, Path
 from lanewise._ops import elimination
-from lanewise._ops.builtin import Array, builtin, differ, pays, promoted
+from lanewise._ops.builtin import Array, builtin, differ, pays, promoted, transposed
 from lanewise._ops.elimination import NAN, RAISE, ZERO
-from lanewise._ops.linear import MATMUL, summed_product, transposed
+from lanewise._ops.matmul import MATMUL, summed_product
 from lanewise._signature import Shape
 
 # The crossovers to LAPACK: for a stack that fills the lanes, and for fewer matrices.

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.passes.accumulators import accumulators, count_uses
-from lanewise._devices.cpu import prefetch
+from lanewise._devices.cpu import prefetch, reductions
 from lanewise._devices.cpu.arithmetic import Arithmetic
 from lanewise._devices.cpu.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.memory import Memory, dense_strides
 from lanewise._devices.cpu.runtime import Runtime, Tape
 from lanewise._devices.cpu.storage import Storage
+from lanewise._devices.cpu.target import Target
+from lanewise._dtypes import ITEMSIZE
 
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNPOLLED_PASSES = 2**48
@@ -28,11 +31,12 @@ _COSTLY = (ir.UNARY_MATH | ir.BINARY_MATH | {"floordiv", "mod", "ldexp", "expone
 
 class Body:
     def __init__(
-        self, program: Program, runtime: Runtime, fuses: bool, lanes: int, varying: set[Any]
+        self, program: Program, runtime: Runtime, target: Target, lanes: int, varying: set[Any]
     ) -> None:
         self.f = runtime.f
         self.runtime = runtime
-        self.arithmetic = Arithmetic(self.f, fuses)
+        self.arithmetic = Arithmetic(self.f, target.fuses)
+        self.vector_bytes = target.vector_bytes
         self.lanes = lanes
         self.varying = varying
         self.values: dict[Value, Operand] = {}
@@ -175,21 +179,52 @@ class Body:
         return ends
 
     def on_Loop(self, node: ir.Loop) -> None:
-        f, outer, diverges = self.f, self.mask, node in self.varying
+        reads = [] if self.lanes else reductions.row_reads(node)
+        if reads and not _polls(node) and all(self.memory[x.array].has_dense_rows for x in reads):
+            self.reduction(node, reads)
+            return
         if not self.lanes:
             self.reorderable.update(add for adds in accumulators(node).values() for add in adds)
+        self.plain_loop(node)
+
+    def reduction(self, node: ir.Loop, reads: list[ir.Load]) -> None:
+        f, count, results = self.f, node.index.count, self.variables(node.results)
+        lanes = self.vector_bytes // max(ITEMSIZE[total.type] for total in node.carried)
+        lanes = max(lanes, 4) if any(total.type == ir.F32 for total in node.carried) else lanes
+        assert count is not None
+
+        def passes(start: Operand, totals: list[Operand]) -> list[Operand]:
+            self.values.update(zip([node.index, *node.carried], [start, *totals], strict=True))
+            for step in node.body.statements:
+                if isinstance(step, ir.Load) and step in reads:
+                    row = replace(self.memory[step.array], lanes=lanes)
+                    self.values[step] = row.load(self.each(step.indices))
+                else:
+                    self.block(Block([step]))
+            return self.each(node.body.yields)
+
+        length, inits = self.get(count), self.each(node.inits)
+        is_certain = count.low >= lanes or count.high < lanes
+        sides = [count.low >= lanes] if is_certain else f.either(f.compare("sge", length, lanes))
+        for fills_a_vector in sides:
+            if fills_a_vector:
+                if node.index.high > _SHORT_LOOP:
+                    self.runtime.tick(length, poll=False)
+                _assign(results, reductions.sum_in_vectors(f, length, inits, lanes, passes))
+            else:
+                self.plain_loop(node)
+                _assign(results, self.each(node.results))
+        self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+    def plain_loop(self, node: ir.Loop) -> None:
+        f, outer, diverges = self.f, self.mask, node in self.varying
         count = i64(ir.INT_MAX) if node.index.count is None else self.get(node.index.count)
         passes = self.largest(count)
         carried = self.variables(node.carried)
         results = self.variables(node.results) if diverges else carried
         _assign(carried, self.each(node.inits))
         _assign(results, self.each(node.inits))
-        polls = node.index.high > _SHORT_LOOP and (
-            node.index.high >= _MAX_UNPOLLED_PASSES
-            or (isinstance(node.index.count, Const) and node.index.high > 2**24)
-            or (node.index.count is not None and node.index.count.low > 2**26)
-            or any(isinstance(inner, ir.Loop) for inner in ir.walk(*node.body.statements))
-        )
+        polls = _polls(node)
         if node.index.high > _SHORT_LOOP and not polls:
             self.runtime.tick(f.intrinsic("smax", passes, 0), poll=False)
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
@@ -223,6 +258,17 @@ class Body:
             counter.set(f.binary("add nsw", number, 1))
         self.mask = outer
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+
+def _polls(loop: ir.Loop) -> bool:
+    """Whether it may run for so long that it has to look for Ctrl-C itself."""
+    index = loop.index
+    return index.high > _SHORT_LOOP and (
+        index.high >= _MAX_UNPOLLED_PASSES
+        or (isinstance(index.count, Const) and index.high > 2**24)
+        or (index.count is not None and index.count.low > 2**26)
+        or any(isinstance(inner, ir.Loop) for inner in ir.walk(*loop.body.statements))
+    )
 
 
 def _assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:

@@ -18,6 +18,7 @@ from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import sum_in_blocks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
+from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.unroll import unroll_triangles
 from lanewise._compiler.recipe import MAX_SHORT_SIZE
 from lanewise._devices.cpu import runtime
@@ -66,6 +67,7 @@ def lower(program: Program, variant: Variant) -> Module:
     """`program` is settled."""
     if not variant.lanes:
         program = hoist_bounds(unroll_triangles(remove_dead_code(narrow_loops(program))))
+    program = jam_loops(program, variant.sums, bool(variant.lanes))
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in variant.accesses)
     block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK

@@ -38,6 +38,10 @@ class Memory:
     lanes: int = 0
     apart: Operand | None = None
 
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.strides[-1].text == str(self.storage.size)
+
     def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
         return self.storage.decode(self.f, self._read(self._places(indices, mask)))
 

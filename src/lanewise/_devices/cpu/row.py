@@ -45,7 +45,7 @@ class Row:
         self.accesses = dict(zip(arrays, variant.accesses, strict=True))
         shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
         varying = find_varying(program, shared) if self.lanes else set()
-        self.body = Body(program, self.runtime, variant.target.fuses, self.lanes, varying)
+        self.body = Body(program, self.runtime, variant.target, self.lanes, varying)
         for position, value in enumerate(program.sizes.values()):
             self.body.values[value] = f.word("i64", plan, position)
         for position, value in enumerate(program.floats.values(), len(arrays)):
@@ -128,7 +128,11 @@ class Row:
         running = [array for array in sums if self.accesses[array].step == "shared"]
         for array in running:
             stages[array].clear()
-        with f.count(self.count, lanes) as item:
+        # A last group that is not full is slow to move, so it goes back over items already done.
+        may_repeat = not sums and any(array.shape for array in self.program.arrays)
+        last = f.intrinsic("smax", f.sub(self.count, lanes), 0)
+        with f.count(self.count, lanes) as start:
+            item = f.intrinsic("smin", start, last) if may_repeat else start
             remaining, group = f.sub(self.count, item), self.at(item)
             for array, memory in group.items():
                 if array in shared:

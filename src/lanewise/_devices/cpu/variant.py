@@ -23,8 +23,12 @@ class Access(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """`lanes` is 0 for the schedule that runs one item at a time."""
+    """`lanes` is 0 for the schedule that runs one item at a time.
+
+    `sums` is how many running totals a loop should keep at once.
+    """
 
     accesses: tuple[Access, ...]
     lanes: int
+    sums: int
     target: Target

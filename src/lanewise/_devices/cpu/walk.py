@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from lanewise._devices.job import Layout
 
-# A step is about a third of a nanosecond in vector code, and a hand-off to a thread 30 us.
-MIN_SLICE_STEPS = 200_000
+# In vector code a step takes a tenth of a nanosecond or so, and a second thread a few microseconds.
+MIN_SLICE_STEPS = 50_000
 _MAX_SLICE_STEPS = 8_000_000
 _WANTED_SLICES = 32
 _MAX_SLICES = 2**16
@@ -96,7 +96,7 @@ def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Walk:
     """
     axes = merge(axes)
     items = math.prod(axis.length for axis in axes)
-    wanted = min(max(items * steps // MIN_SLICE_STEPS, 1), _WANTED_SLICES)
+    wanted = min(max(items * steps // (4 * MIN_SLICE_STEPS), 1), _WANTED_SLICES)
 
     def slices(axis: Axis) -> int:
         private = sum(size for number, size in sums.items() if axis.strides[number] == 0)

@@ -1,0 +1,126 @@
+"""Matrices times vectors and points."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lanewise._compiler.primitives import grid
+from lanewise._hosts import apply
+from lanewise._operator import Call, Path, broadcast_axes
+from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted, transposed
+from lanewise._ops.elementwise import ADD
+from lanewise._ops.matmul import (
+    SMALL_MATRIX,
+    blas_product,
+    stored,
+    suits_lanes,
+    summed_product,
+    times_vector,
+)
+from lanewise._ops.norms import dot
+from lanewise._signature import Shape
+
+_FEW_VECTORS = 4
+
+
+def _affine(matrix: Any, vectors: Any, offset: Any, out: Any) -> None:
+    for i in grid(len(matrix)):
+        out[i] = dot(matrix[i], vectors) + offset[i]
+
+
+def _moved(matrix: Any, points: Any, out: Any) -> None:
+    n = len(points)
+    for i in grid(n):
+        out[i] = dot(points, matrix[i]) + matrix[i, n]
+
+
+def _projected(matrix: Any, points: Any, out: Any) -> None:
+    n = len(points)
+    w = dot(points, matrix[n]) + matrix[n, n]
+    for i in grid(n):
+        out[i] = (dot(points, matrix[i]) + matrix[i, n]) / w
+
+
+def _by_blas(call: Call, out: Any) -> Any:
+    matrix, vectors, *offset = call.inputs
+    matrix = transposed(matrix.reshape(matrix.shape[-2:]))
+    fits = tuple(out.shape[:-1]) == tuple(vectors.shape[:-1]) and out.ndim > 1
+    result = blas_product(call, vectors if fits else vectors[None], matrix, out if fits else None)
+    result = result if fits else result[0]
+    if offset:
+        return call.host.run(ADD, [result, *offset], out, {}, call.dtype)
+    return stored(call, result, out)
+
+
+def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+    is_shared = math.prod(call.inputs[0].shape[:-2]) == 1 and "float" in call.dtype
+    is_large = not suits_lanes(call, sizes["m"], sizes["n"]) and math.prod(batch) >= _FEW_VECTORS
+    return _by_blas if is_shared and pays(is_large) else None
+
+
+def _library_transform(call: Call) -> Any:
+    matrix, vectors, *offset = promoted(call)
+    result = (matrix @ vectors[..., None])[..., 0]
+    return result + offset[0] if offset else result
+
+
+def _backward(call: Call, _: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    (matrix, vectors, *offset), (g,) = call.inputs, gradients
+    if not pays(matrix.shape[-2] * matrix.shape[-1] >= SMALL_MATRIX):
+        return NotImplemented
+    results = [None] * len(call.inputs)
+    if wanted[0]:
+        results[0] = summed_product(call, g[..., None], vectors[..., None, :], matrix)
+    if wanted[1]:
+        axes = broadcast_axes(vectors.shape[:-1], g.shape[:-1])
+        summed = (axes,) if axes else ()
+        back = call.host.invoke(LINEAR, [transposed(matrix), g], {}, call.dtype, summed)
+        results[1] = back.reshape(vectors.shape)
+    if offset and wanted[2]:
+        results[2] = g
+    return results
+
+
+_TRANSFORM: dict[str, Any] = {
+    "autocast": "lower",
+    "choose_path": _choose_path,
+    "fallback": _library_transform,
+    "backward": _backward,
+}
+LINEAR = builtin("transform", "(m,n),(n)->(m)", times_vector, divisible=("m", "n"), **_TRANSFORM)
+AFFINE = builtin("transform", "(m,n),(n),(m)->(m)", _affine, divisible=("m",), **_TRANSFORM)
+MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, in_range=True)
+PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, "fractional", in_range=True)
+
+
+def transform(matrix: Array, vectors: Array, offset: Array = None, *, out: Array = None) -> Array:
+    """`matrix @ v + offset` for each vector `v`: (..., m, n), (..., n), (..., m) -> (..., m).
+
+    >>> import lanewise as lw
+    >>> lw.transform([[0, -1], [1, 0]], [[1, 0], [0, 2]], offset=[10, 10])
+    array([[10, 11],
+           [ 8, 10]])
+    """
+    if offset is None:
+        return apply(LINEAR, (matrix, vectors), out, {})
+    return apply(AFFINE, (matrix, vectors, offset), out, {})
+
+
+def transform_points(matrix: Array, points: Array, *, out: Array = None) -> Array:
+    """Points (..., n) through a homogeneous matrix: (..., n, n+1), or (..., n+1, n+1) over w.
+
+    >>> import lanewise as lw
+    >>> lw.transform_points([[1, 0, 5], [0, 1, 0], [0, 0, 2]], [[1, 2], [3, 4]])
+    array([[3., 1.],
+           [4., 2.]])
+    """
+    _, (matrix, points) = as_arrays("transform_points", ("matrix", "points"), (matrix, points))
+    n = points.shape[-1]
+    rows = matrix.shape[-2] if matrix.ndim > 1 else -1
+    if rows < 0 or differ(matrix.shape[-1], n + 1) or (differ(rows, n) and differ(rows, n + 1)):
+        raise ValueError(
+            f"transform_points: expected matrix of shape (..., {n + 1}, {n + 1}) or "
+            f"(..., {n}, {n + 1}) for points of shape {tuple(points.shape)}, got shape "
+            f"{tuple(matrix.shape)}; for a plain (m, n) matrix, use transform"
+        )
+    return apply(MOVED if rows == n else PROJECTED, (matrix, points), out, {})
