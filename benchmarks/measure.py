@@ -18,8 +18,7 @@ import lanewise as lw
 OURS, LIMIT = "lanewise", "copy"
 ROUNDS = 3
 SECONDS_PER_ROUND = 0.1
-# BLAS and OpenMP threads spin for a while after a call, and would slow the next peer.
-SETTLE_SECONDS = 0.15
+GLANCE_SECONDS, MAX_GLANCES = 0.01, 30
 
 Run = Callable[[], Any]
 
@@ -75,14 +74,25 @@ def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 5) -> floa
     return statistics.median(times)
 
 
-def race(runs: dict[str, Run], budget: float = SECONDS_PER_ROUND) -> dict[str, float]:
+def settle() -> None:
+    """BLAS and OpenMP threads spin for a while after a call, and would slow the next peer."""
+    for _ in range(MAX_GLANCES):
+        before = time.process_time()
+        time.sleep(GLANCE_SECONDS)
+        if time.process_time() - before < GLANCE_SECONDS / 10:
+            return
+
+
+def race(
+    runs: dict[str, Run], budget: float = SECONDS_PER_ROUND, rounds: int = ROUNDS
+) -> dict[str, float]:
     """Each one's best round. Taking turns spreads the machine's slow spells over all of them."""
     best = dict.fromkeys(runs, float("inf"))
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         for name, run in runs.items():
             # One that is far behind gains nothing from more rounds.
             if turn == 0 or best[name] < max(4 * sorted(best.values())[:3][-1], budget):
-                time.sleep(SETTLE_SECONDS)
+                settle()
                 best[name] = min(best[name], seconds(run, budget))
     return best
 

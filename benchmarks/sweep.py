@@ -1,13 +1,13 @@
 """Each built-in beside the NumPy call it replaces, at sizes on both sides of its crossovers."""
 
-import time
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 import lanewise as lw
 from benchmarks.data import normal, solvable
-from benchmarks.measure import OURS, SETTLE_SECONDS, Row, seconds
+from benchmarks.measure import OURS, Row, race
 
 SIZES = (3, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 # Small enough to sit in the caches, and large enough not to.
@@ -46,18 +46,12 @@ def _families(n: int, cells: int, dtype: type) -> Iterator[tuple]:
 
 
 def sweep(only: str = "") -> Iterator[Row]:
-    for dtype in (np.float32, np.float64):
-        for cells in CELLS:
-            for n in SIZES:
-                found = [family for family in _families(n, cells, dtype) if only in family[0]]
-                times = []
-                for side in (2, 1):
-                    for family in found:
-                        family[side]()
-                    times.append([seconds(family[side], budget=0.01) for family in found])
-                    time.sleep(SETTLE_SECONDS)
-                for (name, *_), theirs, ours in zip(found, *times, strict=True):
-                    if theirs >= SHORTEST_SECONDS:
-                        case = f"{name}|n={n}, {cells:,} cells, {dtype.__name__}"
-                        yield Row("sweep", case, OURS, "ours", ours)
-                        yield Row("sweep", case, "NumPy", "peer", theirs)
+    for dtype, cells, n in itertools.product((np.float32, np.float64), CELLS, SIZES):
+        for name, ours, theirs in _families(n, cells, dtype):
+            if only in name:
+                ours(), theirs()
+                times = race({OURS: ours, "NumPy": theirs}, budget=0.01, rounds=5)
+                if times["NumPy"] >= SHORTEST_SECONDS:
+                    case = f"{name}|n={n}, {cells:,} cells, {dtype.__name__}"
+                    yield Row("sweep", case, OURS, "ours", times[OURS])
+                    yield Row("sweep", case, "NumPy", "peer", times["NumPy"])

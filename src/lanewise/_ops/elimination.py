@@ -73,13 +73,28 @@ def _finish(
         _solve_transposed_in_place(lu, swapped, x)
     else:
         _solve_in_place(lu, swapped, x)
+    _blank(singular, x, on_singular)
+
+
+def _blank(singular: Any, x: Any, on_singular: int) -> None:
     if on_singular != RAISE and singular:
         for i in range(len(x)):
             x[i] = math.nan if on_singular == NAN else 0.0
 
 
-def factor(a: Any, lu: Any, swapped: Any, *, rtol: float, tolerant: bool, on_singular: int) -> Any:
-    return _eliminate(a, lu, swapped, rtol, tolerant, on_singular)
+def factor(a: Any, lu: Any, order: Any, *, rtol: float, tolerant: bool, on_singular: int) -> Any:
+    """As LAPACK has it: row i of the factors belongs to row `order[i]` of the matrix."""
+    n, swapped = len(a), np.zeros(a.shape, bool)
+    singular = _eliminate(a, lu, swapped, rtol, tolerant, on_singular)
+    for i in range(n):
+        order[i] = i
+    for c in range(n):
+        for i in range(c + 1, n):
+            if swapped[c, i]:
+                order[c], order[i] = order[i], order[c]
+                for j in range(c):
+                    lu[c, j], lu[i, j] = lu[i, j], lu[c, j]
+    return singular
 
 
 def is_singular(a: Any, *, rtol: float, tolerant: bool) -> Any:
@@ -87,14 +102,25 @@ def is_singular(a: Any, *, rtol: float, tolerant: bool) -> Any:
 
 
 def substitute(
-    lu: Any, swapped: Any, singular: Any, b: Any, out: Any, *, on_singular: int, transpose: bool
+    lu: Any, order: Any, singular: Any, b: Any, out: Any, *, on_singular: int, transpose: bool
 ) -> None:
-    x = np.empty(len(b))
-    for i in range(len(b)):
-        x[i] = b[i]
-    _finish(lu, swapped, singular, x, on_singular, transpose)
-    for i in range(len(b)):
-        out[i] = x[i]
+    """With what `factor` gave. Whole columns are subtracted, so no sum waits on itself."""
+    n, x = len(b), np.empty(len(b))
+    for i in range(n):
+        x[i] = b[i] if transpose else b[order[i]]
+    for c in range(n):
+        known = x[c] / lu[c, c] if transpose else x[c]
+        x[c] = known
+        for i in range(c + 1, n):
+            x[i] -= (lu[c, i] if transpose else lu[i, c]) * known
+    for c in range(n - 1, -1, -1):
+        known = x[c] if transpose else x[c] / lu[c, c]
+        x[c] = known
+        for i in range(c):
+            x[i] -= (lu[c, i] if transpose else lu[i, c]) * known
+    _blank(singular, x, on_singular)
+    for i in range(n):
+        out[order[i] if transpose else i] = x[i]
 
 
 def for_vectors(
@@ -107,9 +133,13 @@ def for_vectors(
     on_singular: int,
     transpose: bool,
 ) -> None:
-    lu, swapped = np.empty(matrix.shape), np.zeros(matrix.shape, bool)
+    lu, swapped, x = np.empty(matrix.shape), np.zeros(matrix.shape, bool), np.empty(len(matrix))
     singular = _eliminate(matrix, lu, swapped, rtol, tolerant, on_singular)
-    substitute(lu, swapped, singular, vectors, out, on_singular=on_singular, transpose=transpose)
+    for i in range(len(x)):
+        x[i] = vectors[i]
+    _finish(lu, swapped, singular, x, on_singular, transpose)
+    for i in range(len(x)):
+        out[i] = x[i]
 
 
 def for_one_vector(

@@ -39,10 +39,6 @@ def _matrix_product(a: Any, b: Any, out: Any) -> None:
         out[i, j] = total
 
 
-def _product_of_short_rows(a: Any, b: Any, out: Any) -> None:
-    _matrix_product(a, b, out)
-
-
 def times_vector(matrix: Any, vectors: Any, out: Any) -> None:
     for i in grid(len(matrix)):
         out[i] = dot(matrix[i], vectors)
@@ -85,10 +81,6 @@ _BY_COLUMNS = Recast(
     builtin("matmul", "(m,n),(n)->(m)", times_vector),
     lambda a, b, out: (a[..., None, :, :], transposed(b), transposed(out)),
 )
-_ITEM_BY_ITEM = Recast(
-    builtin("matmul", "(n,k),(k,m)->(n,m)", _product_of_short_rows, schedule="within"),
-    lambda *arrays: arrays,
-)
 
 
 def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | Recast | None:
@@ -102,15 +94,13 @@ def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | R
     # A long stack of rows through one small matrix is a batch in all but name.
     if n > max(4 * m, 32) and suits_lanes(call, m, k):
         return _BY_ROWS
-    is_tile = on_cpu and is_float and m > _MIN_LANES and all(x in _TILED_SIDES for x in (n, k, m))
-    if is_tile or (m > max(2 * n, 32) and n * k < SMALL_MATRIX):
+    is_tile = on_cpu and is_float and all(side in _TILED_SIDES for side in (n, k, m))
+    # Short rows of b suit lanes only where they are whole vectors as they lie.
+    is_whole = not m % 4 and host.strides(b)[-1] == ITEMSIZE[call.dtype]
+    if (is_tile and (m > _MIN_LANES or is_whole)) or (m > max(2 * n, 32) and n * k < SMALL_MATRIX):
         return _BY_COLUMNS
     if n > max(m, 32) and suits_lanes(call, m, k):
         return _BY_ROWS
-    # Where short rows of b are whole vectors as they lie, lanes would only add work.
-    is_whole = on_cpu and call.dtype in _BLAS_TYPES and not m % 4 and max(n, k, m) <= 16
-    if is_whole and host.strides(b)[-1] == ITEMSIZE[call.dtype] and pays(math.prod(batch) >= 64):
-        return _ITEM_BY_ITEM
     return _by_blas if is_float and pays(n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
 
 

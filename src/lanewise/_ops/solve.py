@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
 from lanewise._operator import Call, Operator, Path
@@ -16,9 +17,11 @@ from lanewise._ops.elimination import NAN, RAISE, ZERO
 from lanewise._ops.matmul import MATMUL, summed_product
 from lanewise._signature import Shape
 
-# The crossovers to LAPACK: for a stack that fills the lanes, and for fewer matrices.
+# The crossovers to LAPACK: for a stack that fills the lanes, for fewer matrices, and for one with
+# many right-hand sides.
 _LAPACK_SIZE = 64
 _LAPACK_SIZE_ALONE = 24
+_LAPACK_ROW_BYTES = 1024
 # On a GPU each thread takes a system, and keeps it in registers.
 _GPU_LIBRARY_SIZE = 16
 _FEW_MATRICES = 8
@@ -27,13 +30,20 @@ _MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
 
 _FACTOR = builtin(
     "solve",
-    "(n,n)->(n,n),(n,n),()",
+    "(n,n)->(n,n),(n),()",
     elimination.factor,
     "fractional",
-    out_dtypes=("wide", "bool", "bool"),
+    out_dtypes=("wide", "int64", "bool"),
 )
 _SUBSTITUTE = builtin(
-    "solve", "(n,n),(n,n),(),(n)->(n)", elimination.substitute, "fractional", indices=(1, 2)
+    "solve",
+    "(n,n),(n),(),(n)->(n)",
+    elimination.substitute,
+    "fractional",
+    indices=(1, 2),
+    complete=True,
+    in_range=True,
+    schedule="across",
 )
 _IS_SINGULAR = builtin(
     "solve", "(n,n)->()", elimination.is_singular, "fractional", out_dtypes=("bool",)
@@ -133,6 +143,8 @@ def _choose_path(columns: bool, call: Call, batch: Shape, sizes: Mapping[str, in
     matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(batch)
     sides = items * sizes.get("k", 1)
     limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
+    if matrices == 1 and sides >= 2 * sizes["n"]:
+        limit = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
     is_large = sizes["n"] > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):

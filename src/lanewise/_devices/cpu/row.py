@@ -21,7 +21,6 @@ from lanewise._devices.cpu.staging import Stage, lane_offsets
 from lanewise._devices.cpu.storage import Storage
 from lanewise._devices.cpu.variant import Access, Variant
 
-_MIN_PREFETCHED_CELLS = 8
 _MIN_PREFETCH_LEAD = 4096
 
 
@@ -39,8 +38,11 @@ class Row:
             "ptr",
             "ptr",
         ]
-        self.f = f = Function("internal i64 @row", parameters, f"noinline {width}")
-        *addresses, self.count, arguments, plan, heap, status = f.parameters
+        # With a loop around one group, LLVM would first copy all that is shared to the stack.
+        inlining = "alwaysinline" if variant.one_group else "noinline"
+        self.f = f = Function("internal i64 @row", parameters, f"{inlining} {width}")
+        *addresses, count, arguments, plan, heap, status = f.parameters
+        self.count = i64(self.lanes) if variant.one_group else count
         self.runtime = runtime.Runtime(f, heap, status)
         self.accesses = dict(zip(arrays, variant.accesses, strict=True))
         shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
@@ -90,13 +92,17 @@ class Row:
         }
 
     def look_ahead(self, group: dict[Array, Memory]) -> None:
-        """Prefetch the inputs whose items lie end to end."""
+        """Prefetch the arrays whose items lie end to end."""
         f, body = self.f, self.body
-        for array in self.program.inputs:
-            access, cells = self.accesses[array], array.fixed_size()
-            is_small = cells is not None and cells < _MIN_PREFETCHED_CELLS
-            if access.core != "dense" or access.step in ("shared", "adjacent") or is_small:
-                continue
+        streams = [
+            array
+            for array, access in self.accesses.items()
+            if access.core == "dense" and access.step not in ("shared", "adjacent") and array.shape
+        ]
+        inputs = [array for array in streams if array.role == "input"]
+        # Two inputs already ask for all that memory can give.
+        for array in inputs if len(inputs) > 1 else streams:
+            access = self.accesses[array]
             whole = dense_strides(f, body.each(array.shape), group[array].storage.size)[0]
             size = product(f, whole, i64(self.lanes))
             if access.step != "packed":

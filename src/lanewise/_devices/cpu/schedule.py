@@ -17,11 +17,10 @@ from lanewise._compiler.recipe import MAX_BAKED_SIZE
 from lanewise._devices.cpu.reductions import row_reads
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.cpu.variant import Access, Variant
-from lanewise._devices.cpu.walk import Axis
+from lanewise._devices.cpu.walk import NARROWEST_VECTOR, Axis
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
-_MIN_ROW = 4
 _MIN_ROW_FOR_TWO_VECTORS = 32
 _MIN_ROW_FOR_PRODUCTS = 8
 _MAX_CARRIED_TWICE = 6
@@ -53,11 +52,11 @@ def choose_variant(
     if any(array.summed and cells[array] > _MAX_STAGED_CELLS for array in program.outputs):
         schedule = "within"
     elif schedule is None:
-        across = row.length >= _MIN_ROW and _suits_lanes(program, known, steps, row, vector)
+        across = row.length >= NARROWEST_VECTOR and _suits_lanes(program, known, steps, row, vector)
         schedule = "across" if across else "within"
     vectors = {"within": 0, "wide": 2}.get(schedule)
     vectors = _vectors(program, row, vector) if vectors is None else vectors
-    lanes = vectors * vector
+    lanes = NARROWEST_VECTOR if vectors and row.length == NARROWEST_VECTOR else vectors * vector
     accesses = []
     for array, shape, layout, step in zip(
         program.arrays, shapes, layouts, row.strides, strict=True
@@ -67,7 +66,8 @@ def choose_variant(
         is_shared_input = array.role == "input" and access.step == "shared"
         staged = bool(lanes) and (array.summed or (is_worth_copying and not is_shared_input))
         accesses.append(access._replace(staged=staged))
-    return Variant(tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], target)
+    one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
+    return Variant(tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target)
 
 
 def _access(
@@ -91,7 +91,7 @@ def _access(
 def _vector_lanes(program: Program, target: Target) -> int:
     nodes = ir.walk(*program.body.statements)
     doubles = any(isinstance(node, Value) and node.type == ir.F64 for node in nodes)
-    return max(target.vector_bytes // (8 if doubles else 4), 4)
+    return max(target.vector_bytes // (8 if doubles else 4), NARROWEST_VECTOR)
 
 
 def _vectors(program: Program, row: Axis, lanes: int) -> int:

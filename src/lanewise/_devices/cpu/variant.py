@@ -25,10 +25,12 @@ class Access(NamedTuple):
 class Variant(NamedTuple):
     """`lanes` is 0 for the schedule that runs one item at a time.
 
-    `sums` is how many running totals a loop should keep at once.
+    `sums` is how many running totals a loop should keep at once. With `one_group`, every row
+    of the batch is exactly as long as the lanes.
     """
 
     accesses: tuple[Access, ...]
     lanes: int
     sums: int
+    one_group: bool
     target: Target

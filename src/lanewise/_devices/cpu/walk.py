@@ -14,6 +14,8 @@ _MAX_SLICE_STEPS = 8_000_000
 _WANTED_SLICES = 32
 _MAX_SLICES = 2**16
 _SHORT_ROW = 8
+# A row that is one small vector is kept whole, if its items share an input and do some work.
+NARROWEST_VECTOR, _STEPS_WORTH_A_ROW = 4, 64
 _TILE = 256
 _MAX_PRIVATE_BYTES = 16 * 2**20
 
@@ -70,7 +72,9 @@ def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None =
 def fastest(axes: Sequence[Axis], steps: int) -> list[Walk]:
     """Follow the last array through memory, but keep rows long enough to fill vectors."""
     axes = merge(sorted(axes, key=lambda axis: -abs(axis.strides[-1])))
-    if axes[-1].length >= _SHORT_ROW:
+    length, strides = axes[-1]
+    shares = length == NARROWEST_VECTOR and 0 in strides and steps >= _STEPS_WORTH_A_ROW
+    if length >= _SHORT_ROW or shares:
         return [in_order(axes, steps)]
     long = next((a for a in reversed(axes) if a.length >= 4 * axes[-1].length), None)
     if long is None:
