@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 RAISE, NAN, ZERO = range(3)
+_BLOCK = 4
 
 
 def _eliminate(a: Any, lu: Any, swapped: Any, rtol: float, tolerant: bool, on_singular: int) -> Any:
@@ -101,25 +102,42 @@ def is_singular(a: Any, *, rtol: float, tolerant: bool) -> Any:
     return _eliminate(a, np.empty(a.shape), np.zeros(a.shape, bool), rtol, tolerant, ZERO)
 
 
+def _solve_triangle(lu: Any, x: Any, backward: bool, transpose: bool) -> None:
+    """A few unknowns at a time are found, and then taken out of all the rows that remain."""
+    n, known = len(x), np.empty(_BLOCK)
+    first, step = (n - 1, -1) if backward else (0, 1)
+    for done in range(0, n, _BLOCK):
+        corner = first + step * done
+        for j in range(_BLOCK):
+            if done + j < n:
+                i = corner + step * j
+                rest = _less_known(lu, x, i, corner, step, known, j, transpose)
+                x[i] = known[j] = rest if backward == transpose else rest / lu[i, i]
+        for later in range(done + _BLOCK, n):
+            i = first + step * later
+            x[i] = _less_known(lu, x, i, corner, step, known, _BLOCK, transpose)
+
+
+def _less_known(
+    lu: Any, x: Any, i: Any, corner: Any, step: int, known: Any, count: Any, transpose: bool
+) -> Any:
+    rest = x[i]
+    for k in range(count):
+        rest -= (lu[corner + step * k, i] if transpose else lu[i, corner + step * k]) * known[k]
+    return rest
+
+
 def substitute(
     lu: Any, order: Any, singular: Any, b: Any, out: Any, *, on_singular: int, transpose: bool
 ) -> None:
-    """With what `factor` gave. Whole columns are subtracted, so no sum waits on itself."""
-    n, x = len(b), np.empty(len(b))
-    for i in range(n):
+    """With what `factor` gave."""
+    x = np.empty(len(b))
+    for i in range(len(b)):
         x[i] = b[i] if transpose else b[order[i]]
-    for c in range(n):
-        known = x[c] / lu[c, c] if transpose else x[c]
-        x[c] = known
-        for i in range(c + 1, n):
-            x[i] -= (lu[c, i] if transpose else lu[i, c]) * known
-    for c in range(n - 1, -1, -1):
-        known = x[c] if transpose else x[c] / lu[c, c]
-        x[c] = known
-        for i in range(c):
-            x[i] -= (lu[c, i] if transpose else lu[i, c]) * known
+    _solve_triangle(lu, x, False, transpose)
+    _solve_triangle(lu, x, True, transpose)
     _blank(singular, x, on_singular)
-    for i in range(n):
+    for i in range(len(b)):
         out[order[i] if transpose else i] = x[i]
 
 
