@@ -105,6 +105,30 @@ def interrupt_one_long_loop():
     assert_interrupted(lambda: chain(np.broadcast_to(1.0, 10**12)))
 
 
+@lw.kernel("(n)->()")
+def chain_if_asked(x):
+    value = 1.0
+    if x[0] < 0:
+        for _ in range(10**13):
+            value = x[1] + 1 / value
+    return value
+
+
+def interrupt_a_call_that_was_short(library):
+    """Its loops have a fixed bound, so later calls are shared out in machine code."""
+    xp = __import__(library)
+    if library == "torch":
+        xp.set_num_threads(2)
+    lw.set_num_threads(2)
+    x = xp.ones((10**6, 2))
+    for item in 0, -1:
+        for _ in range(3):
+            assert chain_if_asked(x).sum() == len(x)
+        x[item, 0] = -1
+        assert_interrupted(lambda: chain_if_asked(x))
+        x[item, 0] = 1
+
+
 def in_child(check):
     if not (child := os.fork()):
         signal.alarm(PATIENCE // 4)
@@ -117,7 +141,7 @@ def in_child(check):
 
 def fork_after_use():
     lw.set_num_threads(3)
-    assert squares_are_right()
+    assert squares_are_right() and squares_are_right()
     in_child(lambda: squares_are_right() and threading.active_count() == 3)
     in_child(lambda: in_child(squares_are_right) is None and chain([1.0, 2.0]) == 2.5)
     assert squares_are_right()
@@ -164,7 +188,7 @@ def use_llvm_only_under_the_lock():
 def call_at_exit(when):
     lw.set_num_threads(3)
     if when == "again":
-        assert squares_are_right()
+        assert squares_are_right() and squares_are_right()
     atexit.register(lambda: print(squares_are_right()))
 
 

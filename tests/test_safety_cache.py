@@ -10,7 +10,8 @@ import pytest
 import safety_scenes as scenes
 
 import lanewise as lw
-from lanewise._devices.cpu import cache, jit
+from lanewise._devices import cache
+from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.target import host_target
 
 

@@ -18,6 +18,11 @@ def test_ctrl_c_is_answered_in_one_loop_over_a_huge_axis():
     play(scenes.interrupt_one_long_loop)
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_ctrl_c_is_answered_when_a_short_call_turns_endless(library):
+    play(scenes.interrupt_a_call_that_was_short, library)
+
+
 def test_case_21_fork_after_use():
     play(scenes.fork_after_use)
 

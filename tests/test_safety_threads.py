@@ -15,7 +15,6 @@ from forcing import forcing
 
 import lanewise as lw
 from lanewise._devices.cpu import slices, threads
-from lanewise._hosts.torch import openmp
 
 OFFSET = 1
 
@@ -64,9 +63,8 @@ def test_an_exception_does_not_wait_for_later_items_that_never_end():
         stuck(x)
 
 
-@pytest.mark.parametrize("team", [threads.in_pool, openmp.team])
 @pytest.mark.parametrize("failing", [0, 1])
-def test_a_team_waits_for_its_members_after_a_python_error(team, failing):
+def test_the_pool_waits_for_its_threads_after_a_python_error(failing):
     together, cancelled, finished = threading.Barrier(2), threading.Event(), []
 
     def work(number):
@@ -76,7 +74,7 @@ def test_a_team_waits_for_its_members_after_a_python_error(team, failing):
         finished.append(cancelled.wait(60))
 
     with pytest.raises(KeyError):
-        team(work, 2, cancelled.set)
+        threads.in_pool(work, 2, cancelled.set)
     assert finished == [True]
 
 

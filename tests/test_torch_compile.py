@@ -1,5 +1,7 @@
 """`torch.compile` and `torch.export`."""
 
+import gc
+import math
 import os
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import lanewise as lw
-from lanewise._operator import find
+from lanewise._hosts.lookup import find
 
 traced = partial(torch.compile, fullgraph=True, backend="aot_eager")
 FACTOR = 2
@@ -122,10 +124,28 @@ def test_a_changed_global_reaches_a_compiled_graph(monkeypatch):
         assert_same(compiled, partial(torch.mul, other=factor), x)
 
 
-def test_a_global_changed_between_the_two_passes_is_refused(monkeypatch):
-    result = traced(lambda x: times_factor(x))(leaf(2)).sum()
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_each_backward_pass_has_the_globals_of_its_own_forward_pass(monkeypatch, backend):
+    compiled = torch.compile(lambda x: times_factor(x), backend=backend, fullgraph=True)
+    x, factors, losses = leaf(2), (3, 5.5, 7), []
+    for factor in factors:
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        losses.append(compiled(x).sum())
     monkeypatch.setitem(globals(), "FACTOR", 11)
-    with pytest.raises(RuntimeError, match=r"times_factor: .*before its backward pass"):
+    for loss, factor in zip(losses, factors, strict=True):
+        assert torch.autograd.grad(loss, x)[0].tolist() == [factor] * 2
+
+
+def test_a_backward_pass_whose_globals_are_long_gone_is_refused(monkeypatch):
+    compiled = traced(lambda x: times_factor(x))
+    compiled(leaf(2))
+    monkeypatch.setitem(globals(), "FACTOR", 0.125)
+    result = compiled(leaf(2)).sum()
+    for factor in range(100, 140):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        times_factor.reference(1.0)
+    gc.collect()
+    with pytest.raises(RuntimeError, match=r"times_factor: .*run the forward pass again"):
         result.backward()
 
 
@@ -148,6 +168,19 @@ def test_a_backward_registered_after_compiling_is_used():
     assert torch.autograd.grad(compiled(x), x)[0] == 2
     double.register_backward(lambda _, __, seeds: (7 * seeds[0],))
     assert torch.autograd.grad(compiled(x), x)[0] == 7
+
+
+def test_a_kernel_may_first_be_met_while_export_has_replaced_the_builtins():
+    @lw.kernel("(),()->()")
+    def larger_square(a, b):
+        return math.pow(max(a, b), 2)
+
+    class Larger(torch.nn.Module):
+        def forward(self, a, b):
+            return larger_square(a, b)
+
+    inputs = torch.tensor([1.0, 5.0]), torch.tensor([3.0, 2.0])
+    assert torch.export.export(Larger(), inputs, strict=False).module()(*inputs).tolist() == [9, 25]
 
 
 class Model(torch.nn.Module):

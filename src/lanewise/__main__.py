@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import lanewise
-from lanewise._devices.cpu import cache
+from lanewise._devices import cache
 from lanewise._devices.cpu.target import host_target
 from lanewise._verify.survey import devices, survey
 

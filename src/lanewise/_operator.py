@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -121,7 +122,7 @@ class Callee(Protocol):
 
 # By key, for the graphs of `torch.compile`, which can hold only text.
 registry: WeakValueDictionary[str, Callee] = WeakValueDictionary()
-_pinned: dict[str, Callee] = {}
+_serials = itertools.count()
 
 
 class Operator:
@@ -129,6 +130,7 @@ class Operator:
         self, name: str, key: str, signature: Signature, traits: Traits, read: Callable[[], Source]
     ) -> None:
         self.name, self.key, self.signature, self.traits = name, key, signature, traits
+        self.serial = next(_serials)
         self.plans: dict[Any, Any] = {}
         self._read = read
         self._recipes: dict[Any, Recipe] = {}
@@ -137,6 +139,11 @@ class Operator:
 
     def current(self) -> Operator:
         return self
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it is, or derives from, a kernel as its globals were at one moment."""
+        return "@" in self.key
 
     @cached_property
     def source(self) -> Source:
@@ -235,38 +242,6 @@ class Operator:
     def derived(self, step: str) -> Operator:
         """The derivative whose key is this one's, a slash and `step`."""
         return self._derived.get(step) or self._derived.setdefault(step, _Derivative(self, step))
-
-
-def find(key: str, latest: bool = False) -> Operator:
-    """The operator with this key. With `latest`, a kernel's key follows its changed globals."""
-    root, *steps = key.split("/")
-    name = root.partition("@")[0] if latest else root
-    operator = (registry.get(name) or _namesake(name)).current()
-    for step in steps:
-        operator = operator.derived(step)
-    return operator
-
-
-def _namesake(key: str) -> Callee:
-    """A saved graph names a kernel of another process, which numbered its kernels differently."""
-    stem = key.rpartition("#")[0]
-    found = {
-        callee
-        for own, callee in list(registry.items())
-        if stem and own.rpartition("#")[0] == stem and "@" not in own
-    }
-    if len(found) != 1:
-        raise RuntimeError(
-            f"expected one kernel {key.partition('#')[0]} in this process, with the code that the "
-            f"graph was made with, got {len(found)}; import its module before running the graph"
-        )
-    return found.pop()
-
-
-def pin(key: str) -> None:
-    """Keep a kernel alive for good, because a compiled graph names it."""
-    root = key.partition("/")[0].partition("@")[0]
-    _pinned[root] = registry.get(root) or _namesake(root)
 
 
 class Step(NamedTuple):

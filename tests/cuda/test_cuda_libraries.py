@@ -226,9 +226,10 @@ def cuda_tensors(fake, emulator, monkeypatch):
 
     def data_ptr(tensor):
         emulator.watch(tensor, span_of(view, tensor))
-        return view.addresses([tensor])[0]
+        return real(tensor)
 
-    view = SimpleNamespace(address=torch.Tensor.data_ptr, strides=TENSORS.strides)
+    real = torch.Tensor.data_ptr
+    view = SimpleNamespace(addresses=lambda tensors: map(real, tensors), strides=TENSORS.strides)
     monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
     monkeypatch.setattr(Tensors, "prepare", lambda _, job, like: torch_cuda.prepare(job, like))
     monkeypatch.setitem(sys.modules, "cupy", fake)

@@ -2,6 +2,7 @@
 
 import pytest
 from fuzzing.derivatives import MODES, check_derivative
+from fuzzing.nests import write_nest
 from fuzzing.programs import assert_same_outcome, program_count, programs, write_program
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from hypothesis import Phase, assume, given, settings
@@ -14,6 +15,13 @@ UNSHRUNK = [Phase.generate]
 @settings(max_examples=program_count(50), phases=UNSHRUNK)
 @given(programs())
 def test_every_schedule_agrees_with_python(program):
+    for schedule in (*SCHEDULES, THREADED):
+        check_schedule(program, schedule)
+
+
+@settings(max_examples=program_count(30), phases=UNSHRUNK)
+@given(st.integers(0, 2**32).map(write_nest))
+def test_nests_of_sums_agree_with_python(program):
     for schedule in (*SCHEDULES, THREADED):
         check_schedule(program, schedule)
 

@@ -27,7 +27,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -261,6 +261,10 @@ class Program:
     def arrays(self) -> list[Array]:
         return self.inputs + self.outputs
 
+    def known(self, sizes: Mapping[str, int]) -> dict[Value, int]:
+        """What each of its run-time sizes is, in a call with these."""
+        return {value: sizes[name] for name, value in self.sizes.items()}
+
 
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 
@@ -325,3 +329,14 @@ def merges(statement: Statement) -> Iterator[tuple[Value, tuple[Value, Value]]]:
         for merged in (statement.carried, statement.results):
             sources = zip(statement.inits, statement.body.yields, strict=True)
             yield from zip(merged, sources, strict=True)
+
+
+def reachable(edges: Mapping[Any, Iterable[Any]], starts: Iterable[Any]) -> set[Any]:
+    found: set[Any] = set()
+    pending = list(starts)
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += edges.get(node, ())
+    return found

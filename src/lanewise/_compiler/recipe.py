@@ -39,7 +39,7 @@ class Recipe:
 
     def steps(self, sizes: Mapping[str, int]) -> int:
         """Roughly how many statements one item runs."""
-        return 1 + self._cost({value: sizes[name] for name, value in self.generic.sizes.items()})
+        return 1 + self._cost(self.generic.known(sizes))
 
     def program(self, sizes: Mapping[str, int], items: int) -> Program:
         """The program for a call with these sizes."""

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.frontend.functions import NUMPY_NAMES
 from lanewise._compiler.source import Refused, Source
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -24,9 +25,6 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }
-_NUMPY_NAMES = {
-    "asin": "arcsin", "acos": "arccos", "acosh": "arccosh", "atanh": "arctanh", "pow": "power",
-}  # fmt: skip
 _MAY_RAISE = (
     "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin",
     "acos", "sinh", "cosh", "acosh", "atanh", "pow", "fmod", "remainder", "ldexp", "gamma",
@@ -165,4 +163,4 @@ def _quietly(name: str, *args: Any) -> Any:
         return np.float64(x) * args[1] + args[2]
     if name == "log" and len(args) == 2:
         return np.log(x) / np.log(float(args[1]))
-    return getattr(np, _NUMPY_NAMES.get(name, name))(x, *args[1:])
+    return getattr(np, NUMPY_NAMES.get(name, name))(x, *args[1:])

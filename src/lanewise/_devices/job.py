@@ -17,6 +17,7 @@ from lanewise._compiler.recipe import Recipe
 from lanewise._errors import format_position
 from lanewise._signature import MAX_SIZE
 
+MAX_SCRATCH_BYTES = 2**31
 # Where the batch starts in the whole array, while one block of that array is being computed.
 batch_origin: ContextVar[tuple[int, ...]] = ContextVar("batch_origin", default=())
 
@@ -61,11 +62,18 @@ class Job:
         return all(node.index.high < MAX_SIZE for node in nodes if isinstance(node, ir.Loop))
 
     def core_shapes(self) -> list[tuple[int, ...]]:
-        known = {value: self.sizes[name] for name, value in self.program.sizes.items()}
+        known = self.program.known(self.sizes)
         return [
             tuple(known.get(size, size.high) for size in array.shape)
             for array in self.program.arrays
         ]
+
+
+def scratch_error(name: str, memory: str) -> MemoryError:
+    return MemoryError(
+        f"{name}: one item needs a scratch array, or a record for its derivative, that is larger "
+        f"than {memory} or than the limit of {MAX_SCRATCH_BYTES >> 30} GiB; use smaller items"
+    )
 
 
 def item_error(job: Job, failure: Failure, payload: Sequence[Any], item: int) -> BaseException:

@@ -26,11 +26,5 @@ def find_active(program: Program, inputs: Iterable[Array]) -> set[Any]:
             feeds[node.array if isinstance(node, ir.Load) else node.slot].append(node)
         elif isinstance(node, ir.Store | ir.Push):
             feeds[node.value].append(node.array if isinstance(node, ir.Store) else node.slot)
-    active: set[Any] = set()
-    pending: list[Any] = list(inputs)
-    while pending:
-        thing = pending.pop()
-        if thing not in active and is_float(thing.type):
-            active.add(thing)
-            pending += feeds[thing]
-    return active
+    floating = {thing: fed for thing, fed in feeds.items() if is_float(thing.type)}
+    return {thing for thing in ir.reachable(floating, inputs) if is_float(thing.type)}

@@ -23,7 +23,7 @@ from lanewise._signature import MAX_CORE_AXES, MAX_SIZE
 Handler = Callable[..., Item]
 
 _ZERO = ir.integer(0)
-_NUMPY_NAMES = {
+NUMPY_NAMES = {
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh",
     "acosh": "arccosh", "atanh": "arctanh", "pow": "float_power",
 }  # fmt: skip
@@ -203,7 +203,7 @@ def _table() -> dict[Any, Handler]:
         table.update({function: handler for function in functions if function is not None})
 
     def in_both(name: str) -> tuple[Any, Any]:
-        return getattr(math, name, None), getattr(np, _NUMPY_NAMES.get(name, name), None)
+        return getattr(math, name, None), getattr(np, NUMPY_NAMES.get(name, name), None)
 
     for name in ir.UNARY_MATH:
         register(partial(_unary, name), *in_both(name))

@@ -14,6 +14,15 @@ def count_uses(*statements: ir.Statement) -> Counter[Value]:
     return Counter(value for node in ir.walk(*statements) for value in ir.operands(node))
 
 
+def lone_product(term: Value, uses: Counter[Value]) -> tuple[Value, Value, bool] | None:
+    """A term's factors, and whether it is negated, if it is a product that nothing else needs."""
+    negated = isinstance(term, Compute) and term.op == "neg"
+    product = term.args[0] if isinstance(term, Compute) and negated else term
+    if isinstance(product, Compute) and product.op == "mul" and uses[product] == 1:
+        return product.args[0], product.args[1], negated
+    return None
+
+
 def accumulators(loop: Loop) -> dict[int, dict[Compute, int]]:
     """The carried floats that the loop only adds to and never reads, by position.
 

@@ -13,7 +13,7 @@ from lanewise._compiler.ir import Block, Program, Statement
 def remove_dead_code(program: Program) -> Program:
     # Statements, values, arrays and tape slots are all nodes: each lists the nodes that it needs.
     needs: dict[Any, list[Any]] = defaultdict(list)
-    pending: list[Any] = list(program.outputs)
+    roots: list[Any] = list(program.outputs)
 
     def visit(block: Block, parent: Statement | None) -> None:
         for node in block.statements:
@@ -39,18 +39,12 @@ def remove_dead_code(program: Program) -> Program:
                 own.append(node.slot)
                 needs[node.slot].append(node)
             elif isinstance(node, ir.Check | ir.Bound):
-                pending.append(node)
+                roots.append(node)
             for inner in ir.blocks_of(node):
                 visit(inner, node)
 
     visit(program.body, None)
-    live: set[Any] = set()
-    while pending:
-        node = pending.pop()
-        if node not in live:
-            live.add(node)
-            pending += needs.get(node, ())
-    return replace(program, body=_sweep(program.body, [], live))
+    return replace(program, body=_sweep(program.body, [], ir.reachable(needs, roots)))
 
 
 def _sweep(block: Block, kept: list[int], live: set[Any]) -> Block:

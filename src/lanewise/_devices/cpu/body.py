@@ -13,7 +13,7 @@ from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
-from lanewise._compiler.passes.accumulators import accumulators, count_uses
+from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
 from lanewise._devices.cpu import prefetch, reductions
 from lanewise._devices.cpu.arithmetic import Arithmetic
 from lanewise._devices.cpu.llvm_text import ELEMENTS, Operand, Variable, constant, i64
@@ -90,12 +90,10 @@ class Body:
             self.values[node] = self.arithmetic.compute(node, self.each(node.args), flags)
 
     def accumulate(self, total: Operand, term: Value, flags: str = "") -> Operand:
-        """total + term, fused where the term is a product that nothing else needs."""
-        negated = isinstance(term, Compute) and term.op == "neg"
-        product = term.args[0] if isinstance(term, Compute) and negated else term
-        if not (isinstance(product, Compute) and product.op == "mul" and self.uses[product] == 1):
+        product = lone_product(term, self.uses)
+        if product is None:
             return self.f.binary(f"fadd {flags}", total, self.get(term))
-        a, b = self.each(product.args)
+        (a, b), negated = self.each(product[:2]), product[2]
         return self.arithmetic.multiply_add(
             self.f.unary("fneg", a) if negated else a, b, total, flags
         )

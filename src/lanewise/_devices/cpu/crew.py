@@ -32,10 +32,8 @@ class Crew:
 
     @cached_property
     def _code(self) -> jit.Library:
-        code = jit.load(crew_code.text(), host_target(), vectorize=False, names=("lead", "assist"))
-        # A helper may still be watching the board while the interpreter clears its modules.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, code)))
-        return code
+        jit.keep_past_exit(self)
+        return jit.load(crew_code.text(), host_target(), vectorize=False, names=("lead", "assist"))
 
     @cached_property
     def lead(self) -> Callable[[bytes, bytes, bytes, int], int]:

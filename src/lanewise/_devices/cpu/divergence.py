@@ -16,7 +16,7 @@ def find_varying(program: Program, shared: Collection[Array]) -> set[Any]:
     A loop's index never varies: the loop runs for as long as any lane needs it.
     """
     spreads: dict[Any, list[Any]] = defaultdict(list)
-    pending: list[Any] = []
+    loads: list[Any] = []
     for node in ir.walk(*program.body.statements):
         for merged, sources in ir.merges(node):
             for source in sources:
@@ -33,14 +33,8 @@ def find_varying(program: Program, shared: Collection[Array]) -> set[Any]:
         elif isinstance(node, ir.Pop):
             spreads[node.slot].append(node)
         elif isinstance(node, ir.Load) and node.array not in shared:
-            pending.append(node)
+            loads.append(node)
         elif isinstance(node, ir.Value):
             for operand in ir.operands(node):
                 spreads[operand].append(node)
-    varying: set[Any] = set()
-    while pending:
-        thing = pending.pop()
-        if thing not in varying:
-            varying.add(thing)
-            pending += spreads.get(thing, ())
-    return varying
+    return ir.reachable(spreads, loads)

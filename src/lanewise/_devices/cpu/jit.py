@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from lanewise._devices.cpu import cache as disk
+from lanewise._devices import cache as disk
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
@@ -17,6 +18,15 @@ _PIPELINE = "4"
 
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
+_loaded_libraries: set[Any] = set()
+
+
+def keep_past_exit(thing: object) -> None:
+    """A daemon thread may still be in our code while the interpreter clears its modules."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+keep_past_exit(_loaded_libraries)
 
 
 class Library:
@@ -24,6 +34,7 @@ class Library:
 
     def __init__(self, linked: Any) -> None:
         self.address: Callable[[str], int] = linked.__getitem__
+        _loaded_libraries.add(linked)
         # The collector may run on any thread at any time, so the unloading waits for the lock.
         weakref.finalize(self, _unused_libraries.append, linked).atexit = False
 
@@ -37,7 +48,8 @@ def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> L
     """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
     llvm = _llvm()
     while _unused_libraries:
-        _unused_libraries.pop().close()
+        _loaded_libraries.remove(unused := _unused_libraries.pop())
+        unused.close()
     key = disk.key_of(text, repr((target, vectorize, llvm.llvm_version_info)), _PIPELINE)
     code = disk.read(key)
     if code is None:

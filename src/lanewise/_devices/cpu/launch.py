@@ -16,14 +16,16 @@ from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import INT, Program
 from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
+from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit, runtime, walk
 from lanewise._devices.cpu.crew import Lender
 from lanewise._devices.cpu.entry import lower
 from lanewise._devices.cpu.interrupts import new_status, raise_interruption
 from lanewise._devices.cpu.split import choose_split, run_in_parts
-from lanewise._devices.cpu.sweep import Item, Sum, Sweep
+from lanewise._devices.cpu.sums import Sum
+from lanewise._devices.cpu.sweep import Item, Sweep
 from lanewise._devices.cpu.target import Target, host_target
-from lanewise._devices.job import Job, Layout, item_error
+from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
 _NO_LONGER_BRIEF = 2e-3
@@ -110,7 +112,8 @@ class Launch:
         sums, layouts = self._sums(job), list(job.layouts)
         for total in sums:
             layouts[total.number] = total.copy_layout
-        job, axes = replace(job, layouts=tuple(layouts)), walk.axes_of(job.batch, layouts)
+        job = replace(job, layouts=tuple(layouts))
+        axes = axes_of(job.batch, [layout.batch for layout in layouts])
         if ordered:
             walks = [walk.in_order(axes, 0 if sums else job.steps)]
         elif sums:
@@ -128,7 +131,7 @@ class Launch:
 
     def _sweeps_of(self, stage: Stage) -> list[tuple[Sweep, np.ndarray | None]]:
         program = stage.program
-        known = {value: self.job.sizes[name] for name, value in program.sizes.items()}
+        known = program.known(self.job.sizes)
         steps = Cost(program.body.statements)(known)
         job = replace(self.job, program=program, steps=steps, schedule="within")
         split = choose_split(stage, known)
@@ -161,11 +164,7 @@ class Launch:
 
     def _raise(self, sweep: Sweep, status: Any) -> NoReturn:
         if status[runtime.OUTCOME] == runtime.OUT_OF_MEMORY:
-            raise MemoryError(
-                f"{self.job.name}: one item needs a scratch array, or a record for its derivative, "
-                f"that is larger than free memory or than the limit of "
-                f"{runtime.MAX_SCRATCH_BYTES >> 30} GiB; use smaller items"
-            )
+            raise scratch_error(self.job.name, "free memory")
         failure, elements = sweep.compiled.module.failures[status[runtime.OUTCOME] - 1]
         formats = "".join({"i1": "?7x", "i64": "q"}.get(element, "d") for element in elements)
         payload = struct.unpack_from(formats, status, 8 * runtime.PAYLOAD)

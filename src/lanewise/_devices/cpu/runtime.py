@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lanewise._compiler.failure import MAX_PAYLOAD, Failure
 from lanewise._devices.cpu.llvm_text import BITS, Function, Operand, Variable, constant, i64
+from lanewise._devices.job import MAX_SCRATCH_BYTES
 
 # The status is a table of 8-byte words, one table for each thread.
 OUTCOME, ITEM, CANCELLED, WATCHER, PAYLOAD = range(5)
@@ -13,7 +14,6 @@ STATUS_WORDS = PAYLOAD + MAX_PAYLOAD
 # An outcome above 0 is a failed check's number.
 OUT_OF_MEMORY, INTERRUPTED = -1, -2
 
-MAX_SCRATCH_BYTES = 2**31
 _MAX_STACK_BYTES = 32 * 1024
 _ALIGNMENT = 64
 _TICKS_BETWEEN_POLLS = 2**20

@@ -14,10 +14,11 @@ from lanewise._compiler.ir import Array, Loop, Program, Value
 from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.jam import find_jams
 from lanewise._compiler.recipe import MAX_BAKED_SIZE
+from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.reductions import row_reads
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.cpu.variant import Access, Variant
-from lanewise._devices.cpu.walk import NARROWEST_VECTOR, Axis
+from lanewise._devices.cpu.walk import NARROWEST_VECTOR
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
@@ -45,7 +46,7 @@ def choose_variant(
     schedule: str | None,
 ) -> Variant:
     """`row` is the innermost batch axis."""
-    known = {value: sizes[name] for name, value in program.sizes.items()}
+    known = program.known(sizes)
     shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
     cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
     steps, vector = Cost(program.body.statements)(known), _vector_lanes(program, target)

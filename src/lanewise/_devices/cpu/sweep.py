@@ -7,14 +7,12 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lanewise._bounded import cached_property, remember
-from lanewise._compiler import ir
 from lanewise._compiler.ir import Program
 from lanewise._devices.cpu import jit, threads
 from lanewise._devices.cpu.crew import NO_LOAN, Lender, crew
@@ -23,10 +21,11 @@ from lanewise._devices.cpu.entry import Module, lower, pack_plan
 from lanewise._devices.cpu.interrupts import watcher
 from lanewise._devices.cpu.schedule import choose_variant
 from lanewise._devices.cpu.slices import Pace, run_slices
+from lanewise._devices.cpu.sums import Sum
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.cpu.variant import Variant
 from lanewise._devices.cpu.walk import Walk
-from lanewise._devices.job import Job, Layout
+from lanewise._devices.job import Job
 
 _MAX_LAYOUTS = 64
 # Ctrl-C can wait this long.
@@ -46,32 +45,6 @@ class Compiled(NamedTuple):
 
 
 _compiled: WeakKeyDictionary[Program, dict[Variant, Compiled]] = WeakKeyDictionary()
-
-
-class Sum:
-    """An output that items add into together, by way of 64-bit copies that are then merged."""
-
-    def __init__(
-        self, number: int, batch: Sequence[int], core: Sequence[int], layout: Layout
-    ) -> None:
-        self.number, self.layout = number, layout
-        own = [length if stride else 1 for length, stride in zip(batch, layout.batch, strict=True)]
-        self.shape = (*own, *core)
-        self.dtype = ir.F64 if ir.is_float(layout.dtype) else ir.INT
-        strides = [8 * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        along = [stride if length != 1 else 0 for stride, length in zip(strides, own, strict=False)]
-        self.copy_layout = Layout(self.dtype, tuple(along), tuple(strides[len(own) :]))
-        self.bytes = 8 * math.prod(self.shape)
-
-    def target(self, address: int) -> np.ndarray:
-        interface = {
-            "data": (address, False),
-            "shape": self.shape,
-            "strides": self.layout.batch + self.layout.core,
-            "typestr": np.dtype(self.layout.dtype).str,
-            "version": 3,
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 class Sweep:

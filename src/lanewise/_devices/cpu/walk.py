@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise._devices.job import Layout
+from lanewise._devices.axes import Axis, merge
 
 # In vector code a step takes a tenth of a nanosecond or so, and a second thread a few microseconds.
 MIN_SLICE_STEPS = 50_000
@@ -18,13 +18,6 @@ _SHORT_ROW = 8
 NARROWEST_VECTOR, _STEPS_WORTH_A_ROW = 4, 64
 _TILE = 256
 _MAX_PRIVATE_BYTES = 16 * 2**20
-
-
-class Axis(NamedTuple):
-    """`strides` has one for each array."""
-
-    length: int
-    strides: tuple[int, ...]
 
 
 class Walk(NamedTuple):
@@ -42,24 +35,6 @@ class Walk(NamedTuple):
         units = -(-items // unit)
         count = min(self.slices, units)
         return [min(units * k // count * unit, items) for k in range(count + 1)]
-
-
-def axes_of(batch: Sequence[int], layouts: Sequence[Layout]) -> list[Axis]:
-    return [
-        Axis(length, tuple(layout.batch[axis] for layout in layouts))
-        for axis, length in enumerate(batch)
-        if length != 1
-    ] or [Axis(1, (0,) * len(layouts))]
-
-
-def merge(axes: Sequence[Axis]) -> list[Axis]:
-    merged = [axes[0]]
-    for axis in axes[1:]:
-        if merged[-1].strides == tuple(axis.length * stride for stride in axis.strides):
-            merged[-1] = Axis(merged[-1].length * axis.length, axis.strides)
-        else:
-            merged.append(axis)
-    return merged
 
 
 def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Walk:

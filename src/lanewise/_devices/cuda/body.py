@@ -8,7 +8,7 @@ from functools import reduce
 from lanewise._compiler import ir
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import F32, F64, INT, Array, Block, Compute, Const, Loop, Value
-from lanewise._compiler.passes.accumulators import count_uses
+from lanewise._compiler.passes.accumulators import count_uses, lone_product
 from lanewise._devices.cuda import expressions
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, bare, call
 from lanewise._devices.cuda.function import Function
@@ -77,12 +77,10 @@ class Body:
             self.declare(node, text)
 
     def _accumulate(self, total: str, term: Value) -> str:
-        """total + term, fused where the term is a product that nothing else needs."""
-        negated = isinstance(term, Compute) and term.op == "neg"
-        product = term.args[0] if isinstance(term, Compute) and negated else term
-        if not (isinstance(product, Compute) and product.op == "mul" and self._uses[product] == 1):
+        product = lone_product(term, self._uses)
+        if product is None:
             return f"({total} + {self.get(term)})"
-        a, b = self.each(product.args)
+        (a, b), negated = self.each(product[:2]), product[2]
         return expressions.math_call("fma", term.type, f"-{a}" if negated else a, b, total)
 
     def _read(self, array: Array, indices: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import cupy
 
 from lanewise._bounded import remember
-from lanewise._devices.cpu.cache import key_of
+from lanewise._devices.cache import key_of
 from lanewise._devices.cuda.launch import RawKernel
 from lanewise._devices.cuda.nvrtc import image_for
 

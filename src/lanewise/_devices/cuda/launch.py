@@ -21,14 +21,13 @@ from lanewise._devices.cuda.source import (
     Kernel,
     write_kernel,
 )
-from lanewise._devices.job import Job, item_error
+from lanewise._devices.job import MAX_SCRATCH_BYTES, Job, item_error, scratch_error
 from lanewise._dtypes import ITEMSIZE
 
 MAX_THREADS = 2**27
 # About as many as a large GPU holds at once. More would only need more memory.
 MAX_THREADS_WITH_MEMORY = 2**18
 WORKSPACE_BYTES = 2**28
-MAX_SCRATCH_BYTES = 2**31
 
 _WORD_FORMATS = {BOOL: "?7x", INT: "q", F32: "f4x", F64: "d"}
 
@@ -208,11 +207,7 @@ class _Step:
             raise self._out_of_memory() from error
 
     def _out_of_memory(self) -> MemoryError:
-        return MemoryError(
-            f"{self.name}: one item needs a scratch array, or a record for its derivative, that is "
-            f"larger than the GPU's free memory or than the limit of {MAX_SCRATCH_BYTES >> 30} "
-            "GiB; use smaller items"
-        )
+        return scratch_error(self.name, "the GPU's free memory")
 
 
 class _Total:

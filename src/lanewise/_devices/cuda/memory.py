@@ -5,28 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, bare, call
-
-
-class Axis(NamedTuple):
-    """A batch axis, with the step that each operand takes along it."""
-
-    length: int
-    steps: tuple[int, ...]
-
-
-def merged_axes(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
-    """As few axes as give the same items in the same order: each costs a thread a division."""
-    axes: list[Axis] = []
-    for length, *steps in zip(batch, *strides, strict=True):
-        if length == 1:
-            continue
-        if axes and axes[-1].steps == tuple(step * length for step in steps):
-            length *= axes.pop().length
-        axes.append(Axis(length, tuple(steps)))
-    return axes
 
 
 def product(factors: Sequence[str]) -> str:

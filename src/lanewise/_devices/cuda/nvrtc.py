@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cupy.cuda import nvrtc
 
-from lanewise._devices.cpu import cache
+from lanewise._devices import cache
 
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 

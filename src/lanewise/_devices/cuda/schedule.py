@@ -50,10 +50,6 @@ class Phase:
         return math.prod(self.extents)
 
 
-def known_sizes(program: Program, job: Job) -> dict[Value, int]:
-    return {value: job.sizes[name] for name, value in program.sizes.items()}
-
-
 def phases_of(job: Job, may_contest: bool) -> list[Phase]:
     """Without `may_contest`, no output but a summed one is given to atomic additions."""
     program = settle(_rolled(job) or job.program, job.summed)
@@ -85,7 +81,7 @@ def _rolled(job: Job) -> Program | None:
 
 
 def _phase(job: Job, stage: Stage, may_contest: bool) -> Phase:
-    program, known = stage.program, known_sizes(stage.program, job)
+    program, known = stage.program, stage.program.known(job.sizes)
     extents = _extents(job, stage, known, may_contest)
     grid = stage.grid[: len(extents)]
     summed = [array for array in program.outputs if array.summed]

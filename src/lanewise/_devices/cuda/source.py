@@ -9,11 +9,12 @@ from enum import Enum
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Const
+from lanewise._devices.axes import axes_of, merge
 from lanewise._devices.cuda.body import Body, Stop
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES
 from lanewise._devices.cuda.function import Function, Parameter, identifier
-from lanewise._devices.cuda.memory import Memory, dense_strides, merged_axes, offset
-from lanewise._devices.cuda.schedule import Phase, known_sizes
+from lanewise._devices.cuda.memory import Memory, dense_strides, offset
+from lanewise._devices.cuda.schedule import Phase
 from lanewise._devices.cuda.totals import Copies
 from lanewise._devices.cuda.workspace import Region
 from lanewise._devices.job import Job
@@ -69,10 +70,11 @@ class _Writer:
     ) -> None:
         self.job, self.phase, self.alignment, self.copies = job, phase, alignment, copies
         self.f = Function()
-        self.body = Body(self.f, phase, known_sizes(phase.program, job))
+        self.body = Body(self.f, phase, phase.program.known(job.sizes))
         self.layouts = [copies[k].layout if k in copies else x for k, x in enumerate(job.layouts)]
         strides = [x.batch for x in self.layouts] + [each.term_steps for each in copies.values()]
-        self.axes = merged_axes(job.batch, strides)
+        # Each axis costs a thread a division.
+        self.axes = [axis for axis in merge(axes_of(job.batch, strides)) if axis.length != 1]
 
     def write(self) -> None:
         f, phase, body = self.f, self.phase, self.body
@@ -158,6 +160,8 @@ class _Writer:
         return Memory(name, layout.dtype, strides, unaligned)
 
     def along_batch(self, column: int, name: str, size: int, batch: Sequence[str]) -> str:
-        moving = [k for k, axis in enumerate(self.axes) if axis.steps[column]]
-        steps = [[self.f.number(f"{name}{k}", self.axes[k].steps[column] // size)] for k in moving]
+        moving = [k for k, axis in enumerate(self.axes) if axis.strides[column]]
+        steps = [
+            [self.f.number(f"{name}{k}", self.axes[k].strides[column] // size)] for k in moving
+        ]
         return offset([batch[k] for k in moving], steps) if moving else ""

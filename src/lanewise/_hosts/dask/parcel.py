@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import cloudpickle  # type: ignore[import-untyped]
 
 from lanewise._bounded import remember
-from lanewise._operator import Operator, find
+from lanewise._hosts.lookup import find
+from lanewise._operator import Operator
 
 _MAX_KERNELS = 256
 

@@ -36,7 +36,7 @@ class Differentiating(Tensors):
             Outline(operator, call)
             assert operator.traits.fallback is not None
             return operator.traits.fallback(call)
-        results = Differentiable.apply(Spec.of(operator, options, dtype, summed), *inputs)
+        results = _apply(Spec.of(operator, options, dtype, summed), inputs)
         return results[0] if len(results) == 1 else results
 
     def guard_higher_orders(
@@ -111,6 +111,51 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return outputs, (0,) * len(outputs)
 
 
+def _apply(spec: Spec, inputs: Sequence[Any]) -> Any:
+    """A compiled backward graph runs by itself, later, when a kernel's globals may have changed."""
+    is_compiled = (
+        spec.latest and torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    )
+    is_plain = not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
+    is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    needs_stamp = is_compiled and is_plain and is_recorded and spec.operator.is_snapshot
+    return (_Stamped if needs_stamp else Differentiable).apply(spec, *inputs)
+
+
+class _Stamped(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, spec: Spec, *inputs: Any) -> tuple[Any, ...]:
+        *outputs, ctx.stamp = _stamped(spec, inputs, None)
+        derivatives.keep(ctx, spec, inputs, outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        host = _HOST if torch.is_grad_enabled() else _Resuming(ctx.stamp)
+        return (None, *derivatives.backward(host, ctx, gradients, ctx.needs_input_grad[1:]))
+
+
+class _Resuming(Differentiating):
+    def __init__(self, stamp: Any) -> None:
+        self.stamp = stamp
+
+    def invoke(
+        self,
+        operator: Operator,
+        inputs: Sequence[Any],
+        options: Options,
+        dtype: str,
+        summed: Summed = (),
+    ) -> Any:
+        *results, _ = _stamped(Spec.of(operator, options, dtype, summed), inputs, self.stamp)
+        return tuple(results)
+
+
+def _stamped(spec: Spec, inputs: Sequence[Any], stamp: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.lanewise.stamped.default(spec.text(inputs), list(inputs), stamp)
+
+
 class _FirstOrderOnly(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
@@ -136,7 +181,7 @@ def _below_autograd(text: str, inputs: list[Any]) -> Any:
 
 
 def _transformed(text: str, inputs: list[Any]) -> Any:
-    return list(Differentiable.apply(Spec.parse(text), *inputs))
+    return list(_apply(Spec.parse(text), inputs))
 
 
 def _recorded(text: str, inputs: list[Any]) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from lanewise._hosts.lookup import find
 from lanewise._hosts.torch.eager import EAGER
 from lanewise._hosts.torch.tensors import TENSORS
-from lanewise._operator import find
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
+from lanewise._hosts.lookup import find, pin
 from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch.tensors import TENSORS
-from lanewise._operator import Call, Operator, Options, Summed, find, pin
+from lanewise._operator import Call, Operator, Options, Summed
 
 
 @dataclass(frozen=True)
@@ -60,25 +62,40 @@ torch.library.define(
 )
 
 
-# For each kernel, the snapshot of its globals that a graph last ran it with.
-_last_forward: dict[str, str] = {}
+# The same, with one more result: a stamp that names the snapshot of the kernel's globals that ran.
+# A derivative that is given the stamp runs with that snapshot, whatever the globals hold by then.
+torch.library.define(
+    "lanewise::stamped",
+    "(str spec, Tensor[] inputs, Tensor? stamp) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_stamped: WeakValueDictionary[int, Operator] = WeakValueDictionary()
 
 
-def _check_same_globals(operator: Operator) -> None:
-    snapshot, _, derivative = operator.key.partition("/")
-    kernel = snapshot.partition("@")[0]
-    before, _last_forward[kernel] = _last_forward.get(kernel, snapshot), snapshot
-    if derivative and before != snapshot:
-        raise RuntimeError(
-            f"{operator.name}: expected the globals and helpers of the compiled forward pass, but "
-            "one has changed before its backward pass; run the forward pass again"
-        )
+def _run_stamped(text: str, inputs: list[Any], stamp: Any) -> list[Any]:
+    spec = Spec.parse(text)
+    if stamp is not None:
+        forward = _stamped.get(int(stamp))
+        if forward is None:
+            raise RuntimeError(
+                f"{spec.operator.name}: expected the globals and helpers of the compiled forward "
+                "pass, but they have changed too often since; run the forward pass again"
+            )
+        spec = replace(spec, operator=forward.derived(spec.operator.key.rpartition("/")[2]))
+    _stamped[spec.operator.serial] = spec.operator
+    return [*_checked(spec, text, inputs), torch.tensor(spec.operator.serial, device="cpu")]
+
+
+def _outline_stamped(text: str, inputs: list[Any], _: Any) -> list[Any]:
+    return [*_outline(text, inputs), torch.empty((), dtype=torch.int64, device="cpu")]
 
 
 def _run(text: str, inputs: list[Any]) -> list[Any]:
-    spec, promised = Spec.parse(text), _decode(text)[-1]
-    if spec.latest:
-        _check_same_globals(spec.operator)
+    return _checked(Spec.parse(text), text, inputs)
+
+
+def _checked(spec: Spec, text: str, inputs: list[Any]) -> list[Any]:
+    promised = _decode(text)[-1]
     with torch.no_grad():
         results = list(spec.execute(inputs))
     if promised and promised != (found := [TENSORS.dtype_of(result) for result in results]):
@@ -100,3 +117,5 @@ def _outline(text: str, inputs: list[Any]) -> list[Any]:
 
 torch.library.impl("lanewise::call", "default", _run)
 torch.library.register_fake("lanewise::call", _outline)
+torch.library.impl("lanewise::stamped", "default", _run_stamped)
+torch.library.register_fake("lanewise::stamped", _outline_stamped)

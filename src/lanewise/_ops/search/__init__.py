@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
 from lanewise._ops.builtin import Array, as_arrays, differ, flag
 from lanewise._ops.search import blocks, rescoring
@@ -47,7 +46,6 @@ def cosine_topk(queries: Array, corpus: Array = None, *, k: int, progress: bool 
     )
     _check_rows(name, "queries" if itself else "corpus", rows, "queries", queries)
     if host.is_lazy:
-        _check_real(name, host, queries=queries, corpus=rows)
         return TopK(*blocks.top_k(host, queries, None if itself else rows, k, progress))
     k = max(min(k, rows.shape[0] - itself), 0)
     flat = queries.reshape(math.prod(queries.shape[:-1]), queries.shape[-1])
@@ -87,7 +85,6 @@ def cosine_pairs(
     # Scores lie in [-1, 1], so this changes no answer.
     level = float(min(max(threshold, -1.5), 1.5))
     if host.is_lazy:
-        _check_real(name, host, x=x, y=other)
         return Pairs(*blocks.pairs(host, x, None if itself else other, level, max_pairs, progress))
     after = 0 if itself else None
     rows, cols = host.off_record(find_pairs, x, other, level, max_pairs, after, progress)
@@ -100,15 +97,6 @@ def _count(function: str, name: str, value: Any) -> Any:
     if value < 0:
         raise ValueError(f"{function}: expected {name} to be 0 or more, got {value}")
     return value if isinstance(value, int) else int(value)
-
-
-def _check_real(function: str, host: Any, **arrays: Any) -> None:
-    for name, array in arrays.items():
-        if host.dtype_of(array) not in ITEMSIZE:
-            raise TypeError(
-                f"{function}: expected {name} to hold bools, integers or floats of at most "
-                f"64 bits, got {host.dtype_of(array)}"
-            )
 
 
 def _check_rows(function: str, name: str, rows: Any, other_name: str, other: Any) -> None:

@@ -1,0 +1,39 @@
+"""Finds an operator again from its key, which is all that a graph or a task holds of it."""
+
+from __future__ import annotations
+
+from lanewise._operator import Callee, Operator, registry
+
+_pinned: dict[str, Callee] = {}
+
+
+def find(key: str, latest: bool = False) -> Operator:
+    """The operator with this key. With `latest`, a kernel's key follows its changed globals."""
+    root, *steps = key.split("/")
+    name = root.partition("@")[0] if latest else root
+    operator = (registry.get(name) or _namesake(name)).current()
+    for step in steps:
+        operator = operator.derived(step)
+    return operator
+
+
+def _namesake(key: str) -> Callee:
+    """A saved graph names a kernel of another process, which numbered its kernels differently."""
+    stem = key.rpartition("#")[0]
+    found = {
+        callee
+        for own, callee in list(registry.items())
+        if stem and own.rpartition("#")[0] == stem and "@" not in own
+    }
+    if len(found) != 1:
+        raise RuntimeError(
+            f"expected one kernel {key.partition('#')[0]} in this process, with the code that the "
+            f"graph was made with, got {len(found)}; import its module before running the graph"
+        )
+    return found.pop()
+
+
+def pin(key: str) -> None:
+    """Keep a kernel alive for good, because a compiled graph names it."""
+    root = key.partition("/")[0].partition("@")[0]
+    _pinned[root] = registry.get(root) or _namesake(root)

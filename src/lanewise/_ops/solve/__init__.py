@@ -1,0 +1,184 @@
+"""Linear systems."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._errors import SingularMatrixError
+from lanewise._hosts import apply, host_of
+from lanewise._operator import Call, Operator, Path
+from lanewise._ops.builtin import Array, builtin, differ, pays, transposed
+from lanewise._ops.solve import elimination, rules
+from lanewise._ops.solve.elimination import NAN, RAISE, ZERO
+from lanewise._ops.solve.lapack import IS_SINGULAR, by_lapack, fallback, pick_options
+from lanewise._signature import Shape
+
+# The crossovers to LAPACK: for a stack that fills the lanes, for fewer matrices, and for one with
+# many right-hand sides.
+_LAPACK_SIZE = 64
+_LAPACK_SIZE_ALONE = 24
+_LAPACK_ROW_BYTES = 1024
+# On a GPU each thread takes a system, and keeps it in registers.
+_GPU_LIBRARY_SIZE = 16
+_FEW_MATRICES = 8
+_MANY_COLUMNS = 16
+_MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
+
+_FACTOR = builtin(
+    "solve",
+    "(n,n)->(n,n),(n),()",
+    elimination.factor,
+    "fractional",
+    out_dtypes=("wide", "int64", "bool"),
+)
+_SUBSTITUTE = builtin(
+    "solve",
+    "(n,n),(n),(),(n)->(n)",
+    elimination.substitute,
+    "fractional",
+    indices=(1, 2),
+    complete=True,
+    in_range=True,
+    schedule="across",
+)
+
+
+def _by_shared_factors(columns: bool, call: Call, out: Any) -> Any:
+    a, b = call.inputs
+    a, b, target = (a[..., None, :, :], transposed(b), transposed(out)) if columns else (a, b, out)
+    factors = call.host.run(
+        _FACTOR, [a], None, pick_options(call, "rtol", "tolerant", "on_singular"), call.dtype
+    )
+    call.host.run(
+        _SUBSTITUTE,
+        [*factors, b],
+        target,
+        pick_options(call, "on_singular", "transpose"),
+        call.dtype,
+    )
+    return out
+
+
+def _choose_path(columns: bool, call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+    matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(batch)
+    sides = items * sizes.get("k", 1)
+    limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
+    if matrices == 1 and sides >= 2 * sizes["n"]:
+        limit = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
+    is_large = sizes["n"] > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
+    # LAPACK would factor each of several shared matrices again for every item.
+    if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
+        return partial(by_lapack, columns)
+    if matrices < items or (sizes.get("k", 1) >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
+        return partial(_by_shared_factors, columns)
+    return None
+
+
+def _explain(name: str, call: Call, error: Exception) -> Exception:
+    if isinstance(error, SingularMatrixError):
+        return SingularMatrixError(name, error.indices)
+    if not isinstance(error, np.linalg.LinAlgError):
+        return error
+    options = pick_options(call, "rtol", "tolerant")
+    singular = call.host.run(IS_SINGULAR, call.inputs[:1], None, options, call.dtype)
+    return SingularMatrixError(name, np.argwhere(call.host.to_numpy(singular)))
+
+
+def _solver(name: str, loop: Any) -> Operator:
+    columns = loop is elimination.for_columns
+
+    operator = builtin(
+        name,
+        "(n,n),(n,k)->(n,k)" if columns else "(n,n),(n)->(n)",
+        loop,
+        "fractional",
+        autocast="float32",
+        choose_path=partial(_choose_path, columns),
+        fallback=partial(fallback, name, columns),
+        explain=partial(_explain, name),
+        reads_outputs=True,
+    )
+    operator.traits.backward = partial(rules.backward, operator)
+    operator.traits.forward = partial(rules.forward, operator)
+    return operator
+
+
+SOLVE = _solver("solve", elimination.for_columns)
+SOLVE_ONE = _solver("solve", elimination.for_one_vector)
+SOLVE_VECTORS = _solver("solve_vectors", elimination.for_vectors)
+
+
+def _options(function: str, singular: str, rtol: float) -> dict[str, Any]:
+    if not isinstance(singular, str) or singular not in _MODES:
+        raise ValueError(
+            f"{function}: expected singular to be 'raise', 'nan' or 'zero', got {singular!r}"
+        )
+    if not isinstance(rtol, int | float | np.integer | np.floating):
+        raise TypeError(f"{function}: expected rtol to be a number, got {type(rtol).__name__}")
+    if not 0 <= rtol < math.inf:
+        raise ValueError(f"{function}: expected rtol to be finite and at least 0, got {rtol}")
+    return {
+        "rtol": float(rtol),
+        "tolerant": bool(rtol > 0),
+        "on_singular": _MODES[singular],
+        "transpose": False,
+    }
+
+
+def solve(
+    a: Array,
+    b: Array,
+    *,
+    singular: Literal["raise", "nan", "zero"] = "raise",
+    rtol: float = 0,
+    out: Array = None,
+) -> Array:
+    """Solve `a @ x = b`, as `np.linalg.solve`: `b` is (..., n, k), or one vector if it is 1-D.
+
+    A system is singular when a pivot is at most `rtol` times its matrix's largest entry. The
+    default asks for an exact zero, so it depends on rounding. `singular` says whether to raise
+    `SingularMatrixError`, or to fill those answers with NaN or zeros.
+
+    >>> import lanewise as lw
+    >>> lw.solve([[2, 0], [0, 4]], [[2, 4], [4, 8]])
+    array([[1., 2.],
+           [1., 2.]])
+    """
+    options = _options("solve", singular, rtol)
+    a, b = host_of("solve", (a, b)).adopt("solve", ("a", "b"), (a, b))
+    if getattr(a, "ndim", 0) < 2 or differ(a.shape[-2], a.shape[-1]):
+        raise np.linalg.LinAlgError(
+            "solve: expected a to hold square matrices, of shape (..., n, n), "
+            f"got shape {tuple(getattr(a, 'shape', ()))}"
+        )
+    shape = getattr(b, "shape", ())
+    if not shape or differ(shape[-min(len(shape), 2)], a.shape[-1]):
+        raise ValueError(
+            f"solve: expected b of shape ({a.shape[-1]},) or (..., {a.shape[-1]}, k), got shape "
+            f"{tuple(shape)}; for a batch of vectors, use solve_vectors"
+        )
+    return apply(SOLVE_ONE if b.ndim == 1 else SOLVE, (a, b), out, options)
+
+
+def solve_vectors(
+    matrix: Array,
+    vectors: Array,
+    *,
+    singular: Literal["raise", "nan", "zero"] = "raise",
+    rtol: float = 0,
+    out: Array = None,
+) -> Array:
+    """Undo `transform`: (..., n, n), (..., n) -> (..., n). A shared matrix is factored once.
+
+    `singular` and `rtol` are as in `solve`.
+
+    >>> import lanewise as lw
+    >>> lw.solve_vectors([[2, 0], [0, 4]], [[2, 4], [4, 8]])
+    array([[1., 1.],
+           [2., 2.]])
+    """
+    return apply(SOLVE_VECTORS, (matrix, vectors), out, _options("solve_vectors", singular, rtol))

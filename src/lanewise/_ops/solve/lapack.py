@@ -1,0 +1,95 @@
+"""Linear systems by the array library's own solver, singular ones too."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise._errors import SingularMatrixError
+from lanewise._operator import Call
+from lanewise._ops.builtin import builtin, promoted, transposed
+from lanewise._ops.solve import elimination
+from lanewise._ops.solve.elimination import NAN, RAISE
+
+IS_SINGULAR = builtin(
+    "solve", "(n,n)->()", elimination.is_singular, "fractional", out_dtypes=("bool",)
+)
+
+
+def pick_options(call: Call, *names: str) -> dict[str, Any]:
+    return {name: call.options[name] for name in names}
+
+
+def _library_solve(columns: bool, call: Call, a: Any, b: Any) -> Any:
+    """None if a matrix is singular. One matrix takes all its right-hand sides at once."""
+    host, n = call.host, a.shape[-1]
+    a = transposed(a) if call.options["transpose"] else a
+    rows = transposed(b) if columns else b[..., None, :]
+    if math.prod(a.shape[:-2]) == 1:
+        x = host.solve(a.reshape(n, n), transposed(rows.reshape(math.prod(rows.shape[:-1]), n)))
+        shape = (*(1,) * (a.ndim - rows.ndim), *rows.shape)
+        x = None if x is None else transposed(transposed(x).reshape(shape))
+    else:
+        x = host.solve(a, transposed(rows)[(None,) * (a.ndim - rows.ndim)])
+    return x if x is None or columns else x[..., 0]
+
+
+def by_lapack(columns: bool, call: Call, out: Any) -> Any:
+    wide = "float64" if call.dtype == "float64" else "float32"
+    x = _library_solve(columns, call, *(call.host.astype(array, wide) for array in call.inputs))
+    if x is not None:
+        call.host.assign(out, x)
+        return out
+    return _around_singular(columns, call._replace(dtype=wide), out)
+
+
+def _refused(call: Call, a: Any) -> Any:
+    """Which matrices the library's solver refuses. Its determinant may round otherwise."""
+    host, n = call.host, a.shape[-1]
+    stack = (transposed(a) if call.options["transpose"] else a).reshape(-1, n, n)
+    refused = np.zeros(len(stack), bool)
+    suspects = [(0, len(stack))]
+    while suspects:
+        start, stop = suspects.pop()
+        if host.solve(stack[start:stop], stack[start:stop, :, :1]) is None:
+            middle = (start + stop) // 2
+            refused[start] = stop - start == 1
+            suspects += [(start, middle), (middle, stop)] if stop - start > 1 else []
+    return host.from_numpy(refused.reshape(tuple(a.shape[:-2])), a)
+
+
+def _around_singular(columns: bool, call: Call, out: Any = None) -> Any:
+    """By the library, with the identity standing in for each matrix that is singular."""
+    host, xp, (a, b) = call.host, call.host.xp, promoted(call)
+    with np.errstate(all="ignore"):
+        singular = xp.linalg.slogdet(transposed(a) if call.options["transpose"] else a)[0] == 0
+    if call.options["tolerant"]:
+        rows = (xp.concatenate(row, -1) for row in ((a.real, -a.imag), (a.imag, a.real)))
+        real = xp.concatenate(list(rows), -2)
+        singular = singular | host.run(
+            IS_SINGULAR, [real], None, pick_options(call, "rtol", "tolerant")
+        )
+    identity = host.astype(host.from_numpy(np.eye(a.shape[-1]), a), call.dtype)
+    regular = xp.where(singular[..., None, None], identity, a)
+    x = _library_solve(columns, call, regular, b)
+    if x is None:
+        singular = singular | _refused(call, regular)
+        regular[singular] = identity
+        x = _library_solve(columns, call, regular, b)
+    if call.options["on_singular"] == RAISE and singular.any():
+        raise SingularMatrixError("solve", np.argwhere(host.to_numpy(singular)))
+    filler = math.nan if call.options["on_singular"] == NAN else 0.0
+    x = xp.where(singular[..., None, None] if columns else singular[..., None], filler, x)
+    if out is None:
+        return x
+    host.assign(out, x)
+    return out
+
+
+def fallback(name: str, columns: bool, call: Call) -> Any:
+    if call.dtype not in ("complex64", "complex128"):
+        raise TypeError(
+            f"{name}: expected real or complex numbers of at most 64 bits, got {call.dtype}"
+        )
+    x = None if call.options["tolerant"] else _library_solve(columns, call, *promoted(call))
+    return _around_singular(columns, call) if x is None else x

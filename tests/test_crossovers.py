@@ -1,0 +1,56 @@
+"""Products and solves on each side of every crossover, by the path that each call picks itself."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import lanewise as lw
+
+SIDES = (1, 4, 35, 170)
+
+
+def whole(*shape, dtype="float32"):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("n", SIDES)
+def test_matmul_of_every_proportion(n):
+    for k, m in itertools.product(SIDES, SIDES):
+        a, b = whole(3, n, k), whole(3, k, m)
+        np.testing.assert_array_equal(lw.matmul(a, b), a @ b, err_msg=f"{k}, {m}")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [4, 8, 16, 41])
+def test_stacks_of_square_matrices(n, dtype):
+    a, b = whole(1001, n, n, dtype=dtype), whole(2, 1001, n, n, dtype=dtype)[1]
+    for _ in range(2):
+        np.testing.assert_array_equal(lw.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.as_tensor], ids=["numpy", "torch"])
+def test_a_tiled_product_in_other_layouts(library):
+    a, b = whole(5, 37, 35), whole(5, 35, 43)
+    expected = a @ b
+    a, b = library(a), library(b)
+    by_columns = library(np.empty((5, 43, 37), "float32")).swapaxes(1, 2)
+    np.testing.assert_array_equal(lw.matmul(a, b, out=by_columns), expected)
+    np.testing.assert_array_equal(lw.matmul(b.mT, a.mT).mT, expected)
+    np.testing.assert_array_equal(lw.matmul(a[:, None], b)[range(5), range(5)], expected)
+    square = library(whole(5, 35, 35))
+    expected = np.asarray(square @ b)
+    np.testing.assert_array_equal(lw.matmul(square, b, out=b), expected)
+
+
+@pytest.mark.parametrize("n", [2, 5, 18, *range(33, 38), 128, 129])
+def test_many_vectors_through_one_matrix_and_back(n):
+    rng = np.random.default_rng(n)
+    matrix = torch.tensor(rng.standard_normal((n, n)))
+    vectors, seed = torch.tensor(rng.standard_normal((2, 2 * n + 9, n)))
+    vectors.requires_grad_()
+    found, expected = lw.solve_vectors(matrix, vectors), torch.linalg.solve(matrix, vectors.T).T
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x, vectors, seed) for x in (found, expected)))
+    torch.testing.assert_close(lw.transform(matrix, found), vectors)
