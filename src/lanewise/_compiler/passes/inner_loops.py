@@ -34,7 +34,7 @@ def _is_plain(statement: ir.Statement) -> bool:
 
 class _Narrower(Rewriter):
     def loop(self, old: Loop) -> None:
-        limit = _guard_of(old)
+        limit = guard_of(old)
         if limit is None or old.index.count is None:
             super().loop(old)
             return
@@ -56,7 +56,7 @@ class _Narrower(Rewriter):
         self.loop_like(old, [], body, op("sub", end, first))
 
 
-def _guard_of(loop: Loop) -> ranges.Form | None:
+def guard_of(loop: Loop) -> ranges.Form | None:
     """A form, with the index as ±1, that is at least 0 exactly where the body does anything."""
     if loop.carried or not loop.body.statements or loop.index.high > 2**50:
         return None

@@ -94,6 +94,12 @@ def _following(index: Value, statements: Sequence[Statement]) -> set[Value]:
     return found
 
 
+def _least_wasteful(count: int, most: int) -> int:
+    """A width whose last group is nearly full. Under two thirds of `most`, sums start to wait."""
+    widths = range(min(most, count), 1, -1)
+    return min(widths, key=lambda width: -(-count // width) * max(width, 2 * most / 3))
+
+
 class _Jammer(Rewriter):
     def __init__(self, jams: dict[Loop, Jam], sums: int) -> None:
         super().__init__()
@@ -108,7 +114,7 @@ class _Jammer(Rewriter):
         builder, op = self.builder, self.builder.op
         count = op("max", count, 0)
         if isinstance(count, Const):
-            width = -(-count.value // -(-count.value // width))
+            width = _least_wasteful(count.value, width)
         length, outer = self.jams[old].length, self.values
         rest = Block(old.body.statements[length:], old.body.yields)
 

@@ -8,10 +8,13 @@ from dataclasses import replace
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import INT, Compute, Const, Program, Value
+from lanewise._compiler.passes.inner_loops import guard_of
 from lanewise._compiler.rewriter import Rewriter
 
 _MAX_COUNT = 16
 _MAX_TRIANGLE = 32
+# Part of a longer row is better copied as one stretch than cell by cell.
+_MAX_GUARDED_COPY = 8
 _MAX_NEST_STEPS = 4500
 _MAX_PLAIN_STEPS = 800
 _MAX_TOTAL_STEPS = 6000
@@ -63,6 +66,8 @@ class _Unroller(Rewriter):
             return False
         if count.value <= 1 or self.paid:
             return True
+        if count.value > _MAX_GUARDED_COPY and guard_of(loop) and _only_copies(loop):
+            return False
         known = {
             old: new.value
             for old, new in self.values.items()
@@ -76,6 +81,10 @@ class _Unroller(Rewriter):
             return False
         self.budget -= steps
         return True
+
+
+def _only_copies(loop: ir.Loop) -> bool:
+    return not any(isinstance(n, Compute) and ir.is_float(n.type) for n in ir.walk(loop))
 
 
 def _indexes_scratch(loop: ir.Loop) -> bool:
@@ -97,6 +106,5 @@ class _TriangleUnroller(_Unroller):
         rows = [node.index.count for node in nodes if isinstance(node, ir.Loop)]
         if len(rows) != 1 or rows[0] is None or isinstance(rows[0], Const):
             return False
-        only_copies = not any(isinstance(n, Compute) and ir.is_float(n.type) for n in nodes)
         is_short = count.value <= _MAX_TRIANGLE and count.value * len(nodes) <= _MAX_PLAIN_STEPS
-        return only_copies and is_short and evaluate(rows[0], {loop.index: 0}) is not None
+        return is_short and _only_copies(loop) and evaluate(rows[0], {loop.index: 0}) is not None
