@@ -10,89 +10,37 @@ from collections.abc import Mapping, Sequence
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
-from lanewise._compiler.ir import Array, Loop, Program, Value
+from lanewise._compiler.ir import Loop, Program, Value
 from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.jam import find_jams
 from lanewise._compiler.recipe import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.reductions import row_reads
-from lanewise._devices.cpu.target import Target
-from lanewise._devices.cpu.variant import Access, Variant
 from lanewise._devices.cpu.walk import NARROWEST_VECTOR
-from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
 _MIN_ROW_FOR_TWO_VECTORS = 32
-_MIN_ROW_FOR_PRODUCTS = 8
 _MAX_CARRIED_TWICE = 6
-# By the vectors that each takes. Sixteen registers hold these and their factors.
-_SUMS_AT_ONCE = (4, 8, 6)
 # LLVM unrolls a shorter loop of known length before its vectoriser sees it.
 _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
 # Sums along a row, and the lightest of stores, do well from here.
 _MIN_PLAIN_LOOP, _LIGHT_STEPS = 17, 8
 # Each sum of a tile ends by adding up its lanes, so it needs this many vectors to pay for that.
 _SUMS_IN_A_TILE, _MIN_TILE_VECTORS = 6, 12
-_MAX_STAGED_CELLS = 32768
+# Lanes would push larger items out of the cache.
+_MAX_PREFERRED_CELLS = 4096
 _MAX_LANE_SCRATCH_CELLS = 2**19
 
 
-def choose_variant(
-    program: Program,
-    sizes: Mapping[str, int],
-    layouts: Sequence[Layout],
-    row: Axis,
-    target: Target,
-    schedule: str | None,
-) -> Variant:
-    """`row` is the innermost batch axis."""
-    known = program.known(sizes)
-    shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
-    cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
-    steps, vector = Cost(program.body.statements)(known), _vector_lanes(program, target)
-    if any(array.summed and cells[array] > _MAX_STAGED_CELLS for array in program.outputs):
-        schedule = "within"
-    elif schedule is None:
-        across = row.length >= NARROWEST_VECTOR and _suits_lanes(program, known, steps, row, vector)
-        schedule = "across" if across else "within"
-    vectors = {"within": 0, "wide": 2}.get(schedule)
-    vectors = _vectors(program, row, vector) if vectors is None else vectors
-    lanes = NARROWEST_VECTOR if vectors and row.length == NARROWEST_VECTOR else vectors * vector
-    accesses = []
-    for array, shape, layout, step in zip(
-        program.arrays, shapes, layouts, row.strides, strict=True
-    ):
-        access = _access(array, shape, layout, step, row.length, lanes)
-        is_worth_copying = cells[array] <= min(_MAX_STAGED_CELLS, max(steps, 64))
-        is_shared_input = array.role == "input" and access.step == "shared"
-        staged = bool(lanes) and (array.summed or (is_worth_copying and not is_shared_input))
-        accesses.append(access._replace(staged=staged))
-    one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
-    return Variant(tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target)
-
-
-def _access(
-    array: Array, shape: Sequence[int], layout: Layout, step: int, row: int, lanes: int
-) -> Access:
-    size = whole = ITEMSIZE[layout.dtype]
-    in_order = []
-    for length, stride in zip(reversed(shape), reversed(layout.core), strict=True):
-        in_order.append(length <= 1 or stride == whole)
-        whole *= length
-    access = Access(layout.dtype, layout.swapped, "any", "any")
-    if all(in_order) or in_order[0]:
-        access = access._replace(core="dense" if all(in_order) else "rows")
-    if step == 0 and (array.summed or (array.role == "input" and row > 1)):
-        return access._replace(step="shared")
-    if access.core == "dense" and array.fixed_size() is not None and (step == whole or row == 1):
-        return access._replace(step="adjacent" if whole == size else "packed")
-    return access._replace(step="adjacent") if step == size and lanes else access
-
-
-def _vector_lanes(program: Program, target: Target) -> int:
-    nodes = ir.walk(*program.body.statements)
-    doubles = any(isinstance(node, Value) and node.type == ir.F64 for node in nodes)
-    return max(target.vector_bytes // (8 if doubles else 4), NARROWEST_VECTOR)
+def choose_vectors(
+    program: Program, known: dict[Value, int], row: Axis, lanes: int, schedule: str | None
+) -> int:
+    """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
+    if schedule is None and row.length >= NARROWEST_VECTOR:
+        schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
+    if schedule == "across":
+        return _vectors(program, row, lanes)
+    return 2 if schedule == "wide" else 0
 
 
 def _vectors(program: Program, row: Axis, lanes: int) -> int:
@@ -129,19 +77,32 @@ def _innermost(nodes: Sequence[ir.Statement]) -> list[Loop]:
     ]
 
 
-def _suits_lanes(
-    program: Program, known: dict[Value, int], steps: int, row: Axis, lanes: int
-) -> bool:
+def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
     nodes = list(ir.walk(*program.body.statements))
     if not _computes_on_data(nodes) or _scratch_cells(nodes, known) > _MAX_LANE_SCRATCH_CELLS:
         return False
     if not any(array.shape for array in program.arrays):
         # With nothing to branch on, LLVM vectorises the loop over items by itself.
         return not all(isinstance(node, ir.Compute | ir.Load | ir.Store) for node in nodes)
-    if row.length >= _MIN_ROW_FOR_PRODUCTS and _multiplies_shared(program, row):
+    if _prefers_lanes(program, known, row, lanes):
         return True
     easy = {loop: _least_passes(loop, lanes) for loop in _innermost(nodes) if _vectorises(loop)}
-    return 2 * _steps_in(easy, program.body.statements, known) < steps
+    return 2 * _steps_in(easy, program.body.statements, known) < Cost(program.body.statements)(
+        known
+    )
+
+
+def _prefers_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
+    """Even to long plain loops: where items lie side by side, or many meet one matrix."""
+    steps = zip(program.inputs, row.strides, strict=False)
+    moving = {array: step for array, step in steps if step and array.shape}
+    cells = [math.prod(known.get(size, size.high) for size in array.shape) for array in moving]
+    if not moving or row.length < lanes or max(cells) > _MAX_PREFERRED_CELLS:
+        return False
+    if all(step == ITEMSIZE[array.dtype] for array, step in moving.items()):
+        return True
+    idle = -row.length % lanes
+    return 2 * idle < row.length and _multiplies_shared(program, row)
 
 
 def _computes_on_data(nodes: Sequence[ir.Statement]) -> bool:

@@ -19,11 +19,10 @@ from lanewise._devices.cpu.crew import NO_LOAN, Lender, crew
 from lanewise._devices.cpu.crew_code import MAX_MEMBERS, pack_order
 from lanewise._devices.cpu.entry import Module, lower, pack_plan
 from lanewise._devices.cpu.interrupts import watcher
-from lanewise._devices.cpu.schedule import choose_variant
 from lanewise._devices.cpu.slices import Pace, run_slices
 from lanewise._devices.cpu.sums import Sum
 from lanewise._devices.cpu.target import Target
-from lanewise._devices.cpu.variant import Variant
+from lanewise._devices.cpu.variant import Variant, choose_variant
 from lanewise._devices.cpu.walk import Walk
 from lanewise._devices.job import Job
 
