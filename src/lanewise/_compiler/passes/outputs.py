@@ -42,6 +42,8 @@ def _covers(array: Array, block: Block, counters: dict[Value, Value]) -> bool:
 
 def settle(program: Program, summed: Sequence[bool]) -> Program:
     """After this, an output starts unset, unless it is `summed`, and a narrow one is never read."""
+    if not any(summed) and all(array.complete for array in program.outputs):
+        return replace(program)
     settler = _Settler()
     builder, shadows, finals = settler.builder, [], []
     for array, is_summed in zip(program.outputs, summed, strict=True):
