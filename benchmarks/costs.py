@@ -56,12 +56,17 @@ def _in_new_process(setup: str, timed: str, cache: str) -> float:
 
 def start_up() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
-        times = [_in_new_process("", "import lanewise", cache) for _ in range(5)]
-        yield _cost("import, beyond NumPy's (s)", statistics.median(times), 0.1)
-        for name, (setup, timed, target) in _FIRST_CALLS.items():
-            cold, *warm = (_in_new_process(setup, timed, cache) for _ in range(3))
-            yield _cost(f"first call, compiling: {name} (s)", cold, target)
-            yield _cost(f"first call, from the cache: {name} (s)", min(warm), 0.15)
+        scripts = {"import": ("", "import lanewise")}
+        scripts |= {name: (setup, timed) for name, (setup, timed, _) in _FIRST_CALLS.items()}
+        rounds = [
+            {name: _in_new_process(*script, cache) for name, script in scripts.items()}
+            for _ in range(6)
+        ]
+    warm = {name: min(times[name] for times in rounds[1:]) for name in scripts}
+    yield _cost("import, beyond NumPy's (s)", statistics.median(r["import"] for r in rounds), 0.1)
+    for name, (*_, target) in _FIRST_CALLS.items():
+        yield _cost(f"first call, compiling: {name} (s)", rounds[0][name], target)
+        yield _cost(f"first call, from the cache: {name} (s)", warm[name], 0.15)
 
 
 def overhead() -> Iterator[Row]:
@@ -75,9 +80,8 @@ def overhead() -> Iterator[Row]:
         "pack_triangle": partial(lw.pack_triangle, m),
         "a user's kernel": partial(moving_average, v),
     }
-    for name, call in calls.items():
-        call()
-        yield _cost(f"warm NumPy call: {name} (us)", 1e6 * min(seconds(call) for _ in range(3)), 10)
+    for name, best in race(calls, budget=0.02, rounds=15).items():
+        yield _cost(f"warm NumPy call: {name} (us)", 1e6 * best, 10)
 
 
 def memory() -> Iterator[Row]:

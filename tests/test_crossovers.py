@@ -54,3 +54,19 @@ def test_many_vectors_through_one_matrix_and_back(n):
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(x, vectors, seed) for x in (found, expected)))
     torch.testing.assert_close(lw.transform(matrix, found), vectors)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(
+    "shapes",
+    [((50,), (999,)), ((999,), (50,)), ((300,), (3001,)), ((3, 40), (2, 1, 90)), ((99, 70), (70,))],
+)
+def test_cosines_in_one_tile_and_in_many(shapes, dtype):
+    def units(rows):
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+    for shift in 0.5, 1.5:
+        x, y = (whole(*shape, 37, dtype=dtype) + shift for shape in shapes)
+        expected = units(x.astype(float)) @ units(y.astype(float)).mT
+        found = lw.cosine_similarity(x, y)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=8 * np.finfo(dtype).eps)

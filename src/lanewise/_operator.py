@@ -53,11 +53,14 @@ Path = Callable[[Call, Any], Any]
 class Recast(NamedTuple):
     """A call that is another operator's loop, on views that start where its own arrays do.
 
-    `views` takes and gives the inputs, then the output. It is used once for each plan.
+    `views` takes and gives the inputs, then the output. It is used once for each plan. Before
+    that, the input whose position is in `first` is replaced by the results of the operator there,
+    which alone gets the floating options.
     """
 
     operator: Operator
     views: Callable[..., Sequence[Any]]
+    first: tuple[int, Operator] | None = None
 
 
 class Foreign(Protocol):

@@ -152,12 +152,28 @@ class Plan(Outline):
     def _prepare(self, arrays: Sequence[Any]) -> Runner:
         if self.operator.traits.foreign:
             return self.operator.traits.foreign.prepare(self)
-        outline: Outline = self
-        if self.recast:
-            given, arrays = arrays, self.recast.views(*arrays)
-            assert self.library.addresses(arrays) == self.library.addresses(given)
-            outline = Outline(self.recast.operator, self._call(arrays[:-1], {}))
-        return self.library.prepare(outline.job(arrays), arrays[0])
+        if self.recast is None:
+            return self.library.prepare(self.job(arrays), arrays[0])
+        if self.recast.first is None:
+            return self._prepare_recast(self.recast, arrays)
+        place, operator = self.recast.first
+        first = Plan(operator, self._call([arrays[place]], {}), None, ())
+
+        def replaced(arrays: Sequence[Any], floats: Sequence[float]) -> list[Any]:
+            options = dict(zip(self.float_names, floats, strict=True)) if floats else {}
+            made = first.run([arrays[place]], None, options)
+            return [*arrays[:place], *made, *arrays[place + 1 :]]
+
+        second = self._prepare_recast(
+            self.recast, [*arrays[:place], *first.allocate(), *arrays[place + 1 :]]
+        )
+        return lambda arrays, floats: second(replaced(arrays, floats), ())
+
+    def _prepare_recast(self, recast: Recast, arrays: Sequence[Any]) -> Runner:
+        views = recast.views(*arrays)
+        assert self.library.addresses(views) == self.library.addresses(arrays)
+        job = Outline(recast.operator, self._call(views[:-1], {})).job(views)
+        return self.library.prepare(job, arrays[0])
 
     def _run_path(self, call: Call, direct: Sequence[Any] | None) -> Sequence[Any]:
         if self.path is not None:

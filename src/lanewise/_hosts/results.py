@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from operator import call
 from typing import Any
 
 from lanewise._dtypes import ITEMSIZE
@@ -18,11 +17,12 @@ from lanewise._signature import Shape
 def allocator(outline: Outline, inputs: Sequence[Any]) -> Callable[[], list[Any]]:
     results = zip(outline.shapes, outline.dtypes, strict=True)
     makers = [_maker(outline, inputs, shape, dtype) for shape, dtype in results]
+    only = makers[0] if len(makers) == 1 else None
     message = _too_large(outline)
 
     def allocate() -> list[Any]:
         try:
-            return [*map(call, makers)]
+            return [only()] if only else [make() for make in makers]
         except (MemoryError, ValueError, RuntimeError) as error:
             raise MemoryError(message) from error
 

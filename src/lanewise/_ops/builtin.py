@@ -11,6 +11,7 @@ import numpy as np
 from lanewise._compiler.source import snapshot
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.base import SCALARS, Host
+from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Call, Operator, Traits
 from lanewise._signature import Shape, parse
 
@@ -41,8 +42,13 @@ def pays(is_large: bool) -> bool:
 
 def as_arrays(
     function: str, names: Sequence[str], operands: Sequence[Any]
-) -> tuple[Host, list[Any]]:
+) -> tuple[Host, Sequence[Any]]:
     """For operands that must have axes."""
+    for operand in operands:
+        if type(operand) is not np.ndarray or not operand.ndim:
+            break
+    else:
+        return NUMPY, operands
     host = host_of(function, operands)
     arrays = host.adopt(function, names, operands)
     for name, array in zip(names, arrays, strict=True):

@@ -39,6 +39,10 @@ def _row_of_scores(x: Any, units: Any, out: Any) -> None:
         out[j] = norms.clipped(norms.dot(unit, units[j]))
 
 
+def _column_of_scores(units: Any, y: Any, out: Any) -> None:
+    _row_of_scores(y, units, out)
+
+
 def _unit_row(x: Any, out: Any) -> None:
     norms.direction(x, out)
 
@@ -49,12 +53,7 @@ def _clip(score: Any) -> Any:
 
 _NAME = "cosine_similarity"
 UNIT_ROWS = builtin(_NAME, "(d)->(d)", _unit_row, "fractional", out_dtypes=("wide",), complete=True)
-SCORES = builtin(
-    _NAME,
-    "(d),(m,d)->(m)",
-    _row_of_scores,
-    "fractional",
-    schedule="wide",
-    complete=True,
-)
+_IN_TILES: dict[str, Any] = {"promotes": "fractional", "schedule": "wide", "complete": True}
+ROW_SCORES = builtin(_NAME, "(d),(m,d)->(m)", _row_of_scores, **_IN_TILES)
+COLUMN_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_scores, **_IN_TILES)
 CLIP = builtin(_NAME, "()->()", _clip, ufunc=True)

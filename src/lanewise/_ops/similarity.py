@@ -19,7 +19,7 @@ from lanewise._ops.builtin import (
     with_rows,
 )
 from lanewise._ops.matmul import MATMUL, summed_product
-from lanewise._ops.products import CLIP, SCORES, UNIT_ROWS
+from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS
 from lanewise._signature import Shape
 
 # From here on it pays to make unit rows first, and then only multiply.
@@ -50,14 +50,22 @@ def _all_pairs(x: Any, y: Any, out: Any) -> None:
                 out[i, j] = norms.cosine(x[i], y[j])
 
 
+def _tile_rows(d: int) -> int:
+    return max(_TILE_BYTES // (4 * d + 1024), 1)
+
+
+def _suits_columns(n: int, m: int) -> bool:
+    """Rows of y across the lanes give scores side by side, as `out` has them, but to many rows."""
+    return n < min(m, _MAX_ROWS_AT_ONCE)
+
+
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
-    # Rows of y across the lanes give scores side by side, as `out` has them, but to many rows.
-    if len(x) < min(len(y), _MAX_ROWS_AT_ONCE):
+    if _suits_columns(len(x), len(y)):
         x, y, out = y, x, out.T
-    run, rows = call.host.run, max(_TILE_BYTES // (4 * x.shape[1] + 1024), 1)
+    run, rows = call.host.run, _tile_rows(x.shape[1])
     for left in range(0, len(y), rows):
-        tile, scores = (y, out) if len(y) <= rows else (y[left:][:rows], out[:, left:][:, :rows])
-        run(SCORES, [x, run(UNIT_ROWS, [tile], None, {}, call.dtype)], scores, {}, call.dtype)
+        units = run(UNIT_ROWS, [y[left : left + rows]], None, {}, call.dtype)
+        run(ROW_SCORES, [x, units], out[:, left : left + rows], {}, call.dtype)
 
 
 def _by_library(call: Call, x: Any, y: Any, out: Any) -> None:
@@ -91,9 +99,12 @@ def _is_small(n: int, m: int, d: int) -> bool:
 
 def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | Recast | None:
     n, m, d = sizes["n"], sizes["m"], sizes["d"]
-    if pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
-        return _by_tiles
-    return None if _is_small(n, m, d) and not call.host.on_gpu(call.inputs[0]) else _BY_PAIRS
+    on_gpu = call.host.on_gpu(call.inputs[0])
+    if not pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
+        return None if _is_small(n, m, d) and not on_gpu else _BY_PAIRS
+    recast, side = (_BY_COLUMNS, 0) if _suits_columns(n, m) else (_BY_ROWS, 1)
+    is_one_tile = math.prod(call.inputs[side].shape[:-1]) <= _tile_rows(d)
+    return recast if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
 
 
 def _units(call: Call) -> list[Any]:
@@ -128,6 +139,10 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, "fractional")
 EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, "fractional")
 _BY_PAIRS = Recast(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
+_BY_ROWS = Recast(ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), (1, UNIT_ROWS))
+_BY_COLUMNS = Recast(
+    COLUMN_SCORES, lambda x, y, out: (x[..., None, :, :], y, transposed(out)), (0, UNIT_ROWS)
+)
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",

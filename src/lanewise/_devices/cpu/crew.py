@@ -46,9 +46,11 @@ class Crew:
 
     def wake(self, helpers: int) -> None:
         """See that this many are watching the board, or on their way to it."""
-        awake = self.called - self.board[crew_code.GONE]
+        gone = self.board[crew_code.GONE]
+        # Two callers at once may undercount, which must not build up.
+        awake = max(self.called - gone, 0)
         if awake < helpers:
-            self.called += threads.offer(self._assist, helpers, helpers - awake)
+            self.called = gone + awake + threads.offer(self._assist, helpers, helpers - awake)
 
 
 crew = Crew()

@@ -68,15 +68,16 @@ class Launch:
 
     def run(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         if self._quick is not None:
-            call, pack, plan, first, stop, polls = self._quick
+            call, pack, plan, first, stop, status = self._quick
             started = perf_counter()
-            if call(pack(*addresses, *floats), plan, first, stop, new_status(polls)):
+            if call(pack(*addresses, *floats), plan, first, stop, status or new_status(True)):
                 self._explain(addresses, floats)
             elif perf_counter() - started > _NO_LONGER_BRIEF:
                 # These data take a costlier branch than the first did, so measure afresh.
                 self._quick, self.sweeps[0][0].pace.seconds = None, math.inf
             return
-        self._clear_totals(addresses)
+        if self.totals:
+            self._clear_totals(addresses)
         for sweep, parts in self.sweeps:
             given = addresses
             if parts is not None:
@@ -87,7 +88,9 @@ class Launch:
                 return
         if len(self.sweeps) == 1 and parts is None and sweep.is_tiny:
             (module, _, call), ends = sweep.compiled, map(Item, (0, sweep.cuts[-1]))
-            self._quick = call, sweep.pack, sweep.plan, *ends, module.polls
+            # Nothing reads this status back, so threads may share it.
+            status = None if module.polls else new_status(False)
+            self._quick = call, sweep.pack, sweep.plan, *ends, status
 
     def source(self, assembly: bool) -> str:
         sweep = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
-from lanewise._operator import Call, Operator, Path
+from lanewise._operator import Call, Operator, Path, Recast
 from lanewise._ops.builtin import Array, builtin, differ, pays, transposed
 from lanewise._ops.solve import elimination, rules
 from lanewise._ops.solve.elimination import NAN, RAISE, ZERO
@@ -47,23 +47,18 @@ _SUBSTITUTE = builtin(
 )
 
 
-def _by_shared_factors(columns: bool, call: Call, out: Any) -> Any:
-    a, b = call.inputs
-    a, b, target = (a[..., None, :, :], transposed(b), transposed(out)) if columns else (a, b, out)
-    factors = call.host.run(
-        _FACTOR, [a], None, pick_options(call, "rtol", "tolerant", "on_singular"), call.dtype
-    )
-    call.host.run(
-        _SUBSTITUTE,
-        [*factors, b],
-        target,
-        pick_options(call, "on_singular", "transpose"),
-        call.dtype,
-    )
-    return out
+def _for_each_column(lu: Any, order: Any, singular: Any, b: Any, out: Any) -> tuple[Any, ...]:
+    shared = lu[..., None, :, :], order[..., None, :], singular[..., None]
+    return *shared, transposed(b), transposed(out)
 
 
-def _choose_path(columns: bool, call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+_SHARED_BY_VECTORS = Recast(_SUBSTITUTE, lambda *arrays: arrays, (0, _FACTOR))
+_SHARED_BY_COLUMNS = Recast(_SUBSTITUTE, _for_each_column, (0, _FACTOR))
+
+
+def _choose_path(
+    columns: bool, call: Call, batch: Shape, sizes: Mapping[str, int]
+) -> Path | Recast | None:
     matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(batch)
     sides = items * sizes.get("k", 1)
     limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
@@ -74,7 +69,7 @@ def _choose_path(columns: bool, call: Call, batch: Shape, sizes: Mapping[str, in
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
         return partial(by_lapack, columns)
     if matrices < items or (sizes.get("k", 1) >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
-        return partial(_by_shared_factors, columns)
+        return _SHARED_BY_COLUMNS if columns else _SHARED_BY_VECTORS
     return None
 
 
