@@ -157,3 +157,20 @@ def test_gradients_through_passes_in_step(schedule):
         for result in (apply(matrix, x), x @ matrix.T)
     )
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_long_sum_over_passes_in_step_stays_accurate(schedule):
+    @lw.kernel("(m,n),(n)->()")
+    def total_of_products(matrix, x):
+        result = 0.0
+        for i in range(len(matrix)):
+            product = 0.0
+            for k in range(len(x)):
+                product += matrix[i, k] * x[k]
+            result += product
+        return result
+
+    row = np.full(33, 0.1, "float32")
+    matrix, x = np.broadcast_to(row, (1_000_001, 33)), np.ones((4, 33), "float32")
+    one = total_of_products(matrix[:1], x)
+    np.testing.assert_allclose(total_of_products(matrix, x), one * np.float64(len(matrix)), 2e-5)
