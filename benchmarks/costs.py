@@ -80,7 +80,7 @@ def overhead() -> Iterator[Row]:
         "pack_triangle": partial(lw.pack_triangle, m),
         "a user's kernel": partial(moving_average, v),
     }
-    for name, best in race(calls, budget=0.02, rounds=15).items():
+    for name, best in race(calls, budget=0.005, rounds=100).items():
         yield _cost(f"warm NumPy call: {name} (us)", 1e6 * best, 10)
 
 

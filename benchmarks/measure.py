@@ -16,8 +16,8 @@ import numpy as np
 import lanewise as lw
 
 OURS, LIMIT = "lanewise", "copy"
-ROUNDS = 3
-SECONDS_PER_ROUND = 0.1
+ROUNDS = 6
+SECONDS_PER_ROUND = 0.05
 GLANCE_SECONDS, MAX_GLANCES = 0.01, 30
 
 Run = Callable[[], Any]
@@ -67,7 +67,7 @@ class Row:
 def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 5) -> float:
     """The median of as many calls as fit in the budget."""
     times: list[float] = []
-    while len(times) < (least if sum(times) < 10 * budget else 1) or sum(times) < budget:
+    while len(times) < (least if sum(times) < 20 * budget else 1) or sum(times) < budget:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -91,7 +91,7 @@ def race(
     for turn in range(rounds):
         for name, run in runs.items():
             # One that is far behind gains nothing from more rounds.
-            if turn == 0 or best[name] < max(4 * sorted(best.values())[:3][-1], budget):
+            if turn == 0 or best[name] < max(4 * sorted(best.values())[:3][-1], 2 * budget):
                 settle()
                 best[name] = min(best[name], seconds(run, budget))
     return best

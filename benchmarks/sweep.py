@@ -50,7 +50,7 @@ def sweep(only: str = "") -> Iterator[Row]:
         for name, ours, theirs in _families(n, cells, dtype):
             if only in name:
                 ours(), theirs()
-                times = race({OURS: ours, "NumPy": theirs}, budget=0.01, rounds=5)
+                times = race({OURS: ours, "NumPy": theirs}, budget=0.007)
                 if times["NumPy"] >= SHORTEST_SECONDS:
                     case = f"{name}|n={n}, {cells:,} cells, {dtype.__name__}"
                     yield Row("sweep", case, OURS, "ours", times[OURS])

@@ -25,7 +25,7 @@ _OWNERS = {
 
 def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
     """The one call path."""
-    operands = inputs if out is None else (*inputs, *(out if type(out) is tuple else (out,)))
+    operands = inputs if out is None else (*inputs, *out) if type(out) is tuple else (*inputs, out)
     return host_of(callee.name, operands).call(callee, inputs, out, options)
 
 

@@ -92,8 +92,7 @@ class Plan(Outline):
     def run(
         self, inputs: Sequence[Any], targets: Sequence[Any] | None, options: Options
     ) -> Sequence[Any]:
-        library = self.library
-        direct = None
+        library, direct = self.library, None
         if targets and self.overlaps and not self.overlaps(library.addresses([*inputs, *targets])):
             direct = targets
         if self.piece and (self.converts or direct is None):
@@ -102,7 +101,14 @@ class Plan(Outline):
                 return finished
         try:
             if self.compiles and self.path is None:
-                results = self._run_loop(inputs, direct, options)
+                results = direct or self.allocate()
+                arrays, floats = [*inputs, *results], []
+                for name in self.float_names:
+                    floats.append(options[name] if name in options else self.options[name])
+                runner = self.runners.get(not direct)
+                if runner is None:
+                    runner = self.runners[not direct] = self._prepare(arrays)
+                runner(arrays, floats)
             else:
                 results = self._run_path(self._call(inputs, options), direct)
         except Exception as error:
@@ -135,18 +141,6 @@ class Plan(Outline):
             if self.operator.traits.explain is None:
                 raise
             return None
-        return results
-
-    def _run_loop(
-        self, inputs: Sequence[Any], direct: Sequence[Any] | None, options: Options
-    ) -> Sequence[Any]:
-        results = direct or self.allocate()
-        arrays = [*inputs, *results]
-        runner = self.runners.get(not direct)
-        if runner is None:
-            runner = self.runners[not direct] = self._prepare(arrays)
-        names = self.float_names
-        runner(arrays, [options.get(name, self.options[name]) for name in names] if names else ())
         return results
 
     def _prepare(self, arrays: Sequence[Any]) -> Runner:

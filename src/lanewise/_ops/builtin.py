@@ -167,7 +167,9 @@ def differ(size: Any, other: Any) -> Any:
 
 
 def flag(function: str, name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_) and not (type(value) is int and value in (0, 1)):
+    if type(value) is bool:
+        return value
+    if not isinstance(value, np.bool_) and not (type(value) is int and value in (0, 1)):
         raise TypeError(f"{function}: expected {name} to be True or False, got {value!r}")
     return bool(value)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
+from lanewise._hosts.base import SCALARS
 from lanewise._operator import Call
 from lanewise._ops.builtin import Array, as_arrays, builtin, differ, flag, promoted
 
@@ -143,7 +144,7 @@ def halves(function: str, lower: Any, diagonal: Any) -> dict[str, Any]:
 def _scale(function: str, value: Any) -> Any:
     """As a Python number, which does not widen the result."""
     value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, int | float | complex):
+    if not isinstance(value, SCALARS):
         raise TypeError(
             f"{function}: expected diagonal_scale to be a number, got {type(value).__name__}"
         )
@@ -224,7 +225,7 @@ def unpack_triangle(
         if scale == 0:
             raise ValueError(f"{name}: expected a diagonal_scale that can be undone, got 0")
         return apply(UNPACK_SCALED, (v, scale), out, {**options, "n": n})
-    if isinstance(fill_diagonal, int | float | complex) or getattr(fill_diagonal, "ndim", 1) == 0:
+    if isinstance(fill_diagonal, SCALARS) or getattr(fill_diagonal, "ndim", 1) == 0:
         return apply(UNPACK_ONE_FILL, (v, fill_diagonal), out, {**options, "n": n})
     _, (v, fills) = as_arrays(name, ("v", "fill_diagonal"), (v, fill_diagonal))
     if differ(fills.shape[-1], n):

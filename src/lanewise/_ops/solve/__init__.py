@@ -26,6 +26,7 @@ _LAPACK_ROW_BYTES = 1024
 _GPU_LIBRARY_SIZE = 16
 _FEW_MATRICES = 8
 _MANY_COLUMNS = 16
+_NUMBERS = (int, float, np.integer, np.floating)
 _MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
 
 _FACTOR = builtin(
@@ -112,7 +113,7 @@ def _options(function: str, singular: str, rtol: float) -> dict[str, Any]:
         raise ValueError(
             f"{function}: expected singular to be 'raise', 'nan' or 'zero', got {singular!r}"
         )
-    if not isinstance(rtol, int | float | np.integer | np.floating):
+    if not isinstance(rtol, _NUMBERS):
         raise TypeError(f"{function}: expected rtol to be a number, got {type(rtol).__name__}")
     if not 0 <= rtol < math.inf:
         raise ValueError(f"{function}: expected rtol to be finite and at least 0, got {rtol}")
