@@ -26,7 +26,8 @@ _TICKETS, _BUSY, _LEADER_STATUS, _HELPER_STATUS, _TURNS = (_LINE * k for k in (1
 # A yield takes about half a microsecond. Staying awake this long spans the Python between two
 # calls, and costs another library's threads little, since any of them may have the core at once.
 _IDLE_YIELDS = 400
-_YIELDS_BETWEEN_POLLS = 4096
+# On a busy machine a yield gives away milliseconds, so a wait spins first, and polls soon after.
+_SPINS, _YIELDS_BETWEEN_POLLS = 50_000, 16
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _NULL = constant("ptr", 0)
 
@@ -89,15 +90,16 @@ def _wait() -> Function:
     """Until a count of members falls to 0. One may be in a long item, so look for Ctrl-C."""
     f = Function("internal i32 @wait_for", ["ptr", "ptr"], "noinline")
     call, count = f.parameters
-    yields = Variable(f, i64(0))
+    turns = Variable(f, i64(-_SPINS))
     with f.forever() as done:
         f.leave_unless(f.compare("ne", f.atomic_load(count), 0), done)
-        f.call(_YIELD, "i32", [])
-        yields.set(f.binary("urem", f.add(yields.get(), 1), _YIELDS_BETWEEN_POLLS))
-        with f.when(f.compare("eq", yields.get(), 0)):
-            status = _at(f, call, _LEADER_STATUS)
-            with f.when(f.call("should_stop", "i1", [status], declare=None)):
-                _stop(f, call)
+        turns.set(turn := f.add(turns.get(), 1))
+        with f.when(f.compare("sgt", turn, 0)):
+            f.call(_YIELD, "i32", [])
+            with f.when(f.compare("eq", f.binary("urem", turn, _YIELDS_BETWEEN_POLLS), 0)):
+                status = _at(f, call, _LEADER_STATUS)
+                with f.when(f.call("should_stop", "i1", [status], declare=None)):
+                    _stop(f, call)
     f.close(constant("i32", 0))
     return f
 
