@@ -26,8 +26,9 @@ from lanewise._signature import Shape
 _BLAS_PRODUCT = 15**3
 SMALL_MATRIX = 16**2
 # On a CPU, lanes keep up with BLAS for as long as the matrix that they share stays in the cache.
-_TILED_SIDES = range(4, 161)
+TILED_SIDES = range(4, 161)
 _MIN_LANES = 8
+_SHORT_SUM = 16
 _BLAS_TYPES = ("float32", "float64")
 
 
@@ -67,12 +68,6 @@ def _by_blas(call: Call, out: Any) -> Any:
     return stored(call, blas_product(call, a, b, out), out)
 
 
-def suits_lanes(call: Call, rows: int, columns: int) -> bool:
-    """Whether many vectors go through a matrix of this size faster in lanes than by BLAS."""
-    is_tiled = rows in _TILED_SIDES and columns in _TILED_SIDES
-    return rows * columns < SMALL_MATRIX or (is_tiled and not call.host.on_gpu(call.inputs[0]))
-
-
 _BY_ROWS = Recast(
     builtin("matmul", "(n),(m,n)->(m)", _vector_times),
     lambda a, b, out: (a, transposed(b)[..., None, :, :], out),
@@ -92,16 +87,19 @@ def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | R
     if is_float and pays(False):
         return _by_blas
     # A long stack of rows through one small matrix is a batch in all but name.
-    if n > max(4 * m, 32) and suits_lanes(call, m, k):
+    if n > max(4 * m, 32) and k * m < SMALL_MATRIX:
         return _BY_ROWS
-    is_tile = on_cpu and is_float and all(side in _TILED_SIDES for side in (n, k, m))
+    is_tile = on_cpu and is_float and all(side in TILED_SIDES for side in (n, k, m))
     # Short rows of b suit lanes only where they are whole vectors as they lie.
     is_whole = not m % 4 and host.strides(b)[-1] == ITEMSIZE[call.dtype]
     if (is_tile and (m > _MIN_LANES or is_whole)) or (m > max(2 * n, 32) and n * k < SMALL_MATRIX):
         return _BY_COLUMNS
-    if n > max(m, 32) and suits_lanes(call, m, k):
+    if n > max(m, 32) and k * m < SMALL_MATRIX:
         return _BY_ROWS
-    return _by_blas if is_float and pays(n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
+    if is_float and pays(n * k * m >= _BLAS_PRODUCT and n * m > 1):
+        return _by_blas
+    # Taken as a vector, a single column is summed along its last axis.
+    return _BY_COLUMNS if on_cpu and is_float and m == 1 and k > _SHORT_SUM else None
 
 
 def summed_product(call: Call, left: Any, right: Any, like: Any) -> Any:

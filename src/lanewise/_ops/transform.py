@@ -11,9 +11,9 @@ from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promo
 from lanewise._ops.elementwise import ADD
 from lanewise._ops.matmul import (
     SMALL_MATRIX,
+    TILED_SIDES,
     blas_product,
     stored,
-    suits_lanes,
     summed_product,
     times_vector,
 )
@@ -52,9 +52,15 @@ def _by_blas(call: Call, out: Any) -> Any:
     return stored(call, result, out)
 
 
+def _suits_lanes(call: Call, rows: int, columns: int) -> bool:
+    """Whether many vectors go through a matrix of this size faster in lanes than by BLAS."""
+    is_tiled = rows in TILED_SIDES and columns in TILED_SIDES
+    return rows * columns < SMALL_MATRIX or (is_tiled and not call.host.on_gpu(call.inputs[0]))
+
+
 def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
     is_shared = math.prod(call.inputs[0].shape[:-2]) == 1 and "float" in call.dtype
-    is_large = not suits_lanes(call, sizes["m"], sizes["n"]) and math.prod(batch) >= _FEW_VECTORS
+    is_large = not _suits_lanes(call, sizes["m"], sizes["n"]) and math.prod(batch) >= _FEW_VECTORS
     return _by_blas if is_shared and pays(is_large) else None
 
 
