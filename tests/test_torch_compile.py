@@ -136,6 +136,20 @@ def test_each_backward_pass_has_the_globals_of_its_own_forward_pass(monkeypatch,
         assert torch.autograd.grad(loss, x)[0].tolist() == [factor] * 2
 
 
+def test_a_mapped_backward_pass_has_the_globals_of_its_forward_pass(monkeypatch):
+    x = leaf(2)
+    result = traced(lambda x: torch.vmap(lambda y: times_factor(y))(x))(x).sum()
+    monkeypatch.setitem(globals(), "FACTOR", 11)
+    assert torch.autograd.grad(result, x)[0].tolist() == [2, 2]
+
+
+def test_a_global_changed_before_the_backward_pass_of_a_transform_is_refused(monkeypatch):
+    result = traced(lambda x: torch.func.grad(lambda y: times_factor(y) ** 2)(x))(leaf())
+    monkeypatch.setitem(globals(), "FACTOR", 11)
+    with pytest.raises(RuntimeError, match=r"times_factor: .*before its backward pass"):
+        result.backward()
+
+
 def test_a_backward_pass_whose_globals_are_long_gone_is_refused(monkeypatch):
     compiled = traced(lambda x: times_factor(x))
     compiled(leaf(2))

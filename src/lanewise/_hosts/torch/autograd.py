@@ -107,18 +107,25 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
             x if axis is None else x[(slice(None), *[None] * (rank + len(core) - len(shape)))]
             for x, axis, shape, core in zip(samples, mapped, shapes, signature.inputs, strict=True)
         ]
-        outputs = Differentiable.apply(spec, *padded)
+        outputs = _apply(spec, padded)
         return outputs, (0,) * len(outputs)
+
+
+def _needs_graph(inputs: Sequence[Any]) -> bool:
+    return bool(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))
 
 
 def _apply(spec: Spec, inputs: Sequence[Any]) -> Any:
     """A compiled backward graph runs by itself, later, when a kernel's globals may have changed."""
-    is_compiled = (
-        spec.latest and torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    needs_stamp = (
+        spec.latest
+        and spec.operator.is_snapshot
+        and torch.compiler.is_compiling()
+        and not torch.compiler.is_exporting()
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+        and _needs_graph(inputs)
     )
-    is_plain = not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
-    is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    needs_stamp = is_compiled and is_plain and is_recorded and spec.operator.is_snapshot
     return (_Stamped if needs_stamp else Differentiable).apply(spec, *inputs)
 
 
@@ -185,8 +192,7 @@ def _transformed(text: str, inputs: list[Any]) -> Any:
 
 
 def _recorded(text: str, inputs: list[Any]) -> Any:
-    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    is_differentiated = needs_graph or forward_ad._current_level >= 0
+    is_differentiated = _needs_graph(inputs) or forward_ad._current_level >= 0
     return (_transformed if is_differentiated else _below_autograd)(text, inputs)
 
 

@@ -72,9 +72,26 @@ torch.library.define(
 _stamped: WeakValueDictionary[int, Operator] = WeakValueDictionary()
 
 
+# For calls that cannot carry a stamp: the snapshot that a graph last ran each kernel with.
+_last_forward: dict[str, str] = {}
+
+
+def _check_same_globals(operator: Operator) -> None:
+    snapshot, _, derivative = operator.key.partition("/")
+    kernel = snapshot.partition("@")[0]
+    before, _last_forward[kernel] = _last_forward.get(kernel, snapshot), snapshot
+    if derivative and before != snapshot:
+        raise RuntimeError(
+            f"{operator.name}: expected the globals and helpers of the compiled forward pass, but "
+            "one has changed before its backward pass; run the forward pass again"
+        )
+
+
 def _run_stamped(text: str, inputs: list[Any], stamp: Any) -> list[Any]:
     spec = Spec.parse(text)
-    if stamp is not None:
+    if stamp is None:
+        _check_same_globals(spec.operator)
+    else:
         forward = _stamped.get(int(stamp))
         if forward is None:
             raise RuntimeError(
@@ -91,7 +108,10 @@ def _outline_stamped(text: str, inputs: list[Any], _: Any) -> list[Any]:
 
 
 def _run(text: str, inputs: list[Any]) -> list[Any]:
-    return _checked(Spec.parse(text), text, inputs)
+    spec = Spec.parse(text)
+    if spec.latest:
+        _check_same_globals(spec.operator)
+    return _checked(spec, text, inputs)
 
 
 def _checked(spec: Spec, text: str, inputs: list[Any]) -> list[Any]:
