@@ -133,7 +133,7 @@ class _Snapshots:
         else:
             value = self.watch(partial(function.__globals__.get, root, _MISSING))
             if value is _MISSING:
-                value = _BUILTINS.get(root, _MISSING)
+                value = _BUILTINS.get(root, getattr(builtins, root, _MISSING))
         for attribute in attributes:
             if value is math:
                 value = _MATH.get(attribute, _MISSING)

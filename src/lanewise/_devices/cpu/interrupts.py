@@ -47,7 +47,7 @@ def new_status(polls: bool) -> Any:
 
 def raise_interruption() -> None:
     """Raise what a signal handler raised while compiled code was running on this thread."""
-    if _interruptions and threading.current_thread() is threading.main_thread():
+    if _interruptions and watcher():
         error = _interruptions[0]
         _interruptions.clear()
         raise error

@@ -82,7 +82,7 @@ def _added(f: Function, terms: Sequence[Operand]) -> Operand:
 def _across(f: Function, vectors: Sequence[Operand]) -> list[Operand]:
     """Each one's lanes added up, all in one order. Those of a type share their shuffles."""
     found: dict[int, Operand] = {}
-    for element in {x.element for x in vectors}:
+    for element in dict.fromkeys(x.element for x in vectors):
         numbers = [k for k, x in enumerate(vectors) if x.element == element]
         block = 4 if element == "float" else 2
         for first in range(0, len(numbers), block):
