@@ -28,8 +28,8 @@ COPY_GOAL, SOLVE_GOAL = 0.8, 3
 TOLERANCE = 1e-4
 CHECKS = {
     "GPU tests": [
-        *("pytest", "-q", "-m", "gpu", "--confcutdir=tests/cuda"),
-        *("tests/cuda/test_cuda_cases.py", "tests/cuda/test_cuda_hardware.py"),
+        *("pytest", "-q", "-m", "gpu", "--confcutdir=tests/devices/cuda"),
+        *("tests/devices/cuda/test_cuda_cases.py", "tests/devices/cuda/test_cuda_hardware.py"),
     ],
     "verify": ["lanewise", "verify"],
 }

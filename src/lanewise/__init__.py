@@ -1,7 +1,7 @@
 """Write the loop for one item; run it across SIMD lanes, cores, CUDA threads and Dask workers."""
 
 from lanewise._compiler.primitives import grid
-from lanewise._devices.cpu.threads import get_num_threads, set_num_threads
+from lanewise._devices.cpu.parallel.threads import get_num_threads, set_num_threads
 from lanewise._errors import KernelError, SingularMatrixError
 from lanewise._kernel import Kernel, kernel
 from lanewise._ops.elementwise import add, divide, multiply, subtract

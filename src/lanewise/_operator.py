@@ -17,12 +17,12 @@ from lanewise._compiler.derivatives.reverse import pull_back
 from lanewise._compiler.frontend.translate import Parameters, Types, parameters_of, translate
 from lanewise._compiler.ir import INT_MAX, INT_MIN, Program
 from lanewise._compiler.passes.inner_loops import trust_indices
-from lanewise._compiler.recipe import Recipe
 from lanewise._compiler.source import Source
+from lanewise._compiler.specializer import Specializer
 from lanewise._dtypes import FLOATS, value_type
 from lanewise._signature import Core, Shape, Signature
 
-_MAX_RECIPES = 128
+_MAX_SPECIALIZERS = 128
 
 Options = Mapping[str, Any]
 # For each output, the batch axes that it is summed over, counted from the last as -1.
@@ -136,7 +136,7 @@ class Operator:
         self.serial = next(_serials)
         self.plans: dict[Any, Any] = {}
         self._read = read
-        self._recipes: dict[Any, Recipe] = {}
+        self._specializers: dict[Any, Specializer] = {}
         self._derived: dict[str, Operator] = {}
         registry[key] = self
 
@@ -200,7 +200,7 @@ class Operator:
             f"{'' if is_size else '; pass arrays as inputs'}"
         )
 
-    def recipe(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Recipe:
+    def specializer(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Specializer:
         """For inputs kept as `dtypes` and promoted to `dtype`, with bound options."""
         baked = {
             name: value
@@ -208,15 +208,15 @@ class Operator:
             if name in self.parameters.options and not isinstance(value, float)
         }
         key = (dtypes, dtype, repr(baked))
-        return self._recipes.get(key) or remember(
-            self._recipes, key, self._make_recipe(dtypes, dtype, baked), _MAX_RECIPES
+        return self._specializers.get(key) or remember(
+            self._specializers, key, self._make_specializer(dtypes, dtype, baked), _MAX_SPECIALIZERS
         )
 
-    def _make_recipe(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Recipe:
+    def _make_specializer(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Specializer:
         program = translate(self.source, self.signature, self.types(dtypes, dtype), baked)
         for array in program.outputs:
             array.complete = self.traits.complete
-        return Recipe(trust_indices(program) if self.traits.in_range else program)
+        return Specializer(trust_indices(program) if self.traits.in_range else program)
 
     def types(self, dtypes: tuple[str, ...], dtype: str) -> Types:
         traits, wide = self.traits, value_type(dtype)
@@ -285,9 +285,9 @@ class _Derivative(Operator):
             own.options,
         )
 
-    def _make_recipe(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Recipe:
+    def _make_specializer(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Specializer:
         count = len(self.base.signature.inputs)
-        base = self.base.recipe(dtypes[:count], dtype, baked)
+        base = self.base.specializer(dtypes[:count], dtype, baked)
 
         def derive(program: Program) -> Program:
             try:
@@ -298,7 +298,7 @@ class _Derivative(Operator):
                 raise NotImplementedError(f"{self.name}: {error}") from None
 
         # Small sizes are baked in first: code that is fully unrolled needs no tape.
-        return Recipe(derive(base.generic), lambda sizes: derive(base.within(sizes)))
+        return Specializer(derive(base.generic), lambda sizes: derive(base.within(sizes)))
 
 
 def _as_names(core: Core) -> Core:

@@ -6,8 +6,8 @@ from unittest import mock
 from forcing import forcing
 from fuzzing.programs import assert_same_outcome
 
-from lanewise._devices.cpu import split, walk
 from lanewise._devices.cpu.launch import Launch
+from lanewise._devices.cpu.scheduling import split, walk
 
 SCHEDULES = ("within", "across", "wide")
 # The compiler's own choice, with work shared between threads as if it were large.

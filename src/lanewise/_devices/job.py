@@ -13,7 +13,7 @@ import numpy as np
 from lanewise._compiler import ir
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
-from lanewise._compiler.recipe import Recipe
+from lanewise._compiler.specializer import Specializer
 from lanewise._errors import format_position
 from lanewise._signature import MAX_SIZE
 
@@ -38,7 +38,7 @@ class Job:
     `layouts` are those of the inputs, then the outputs. A `summed` output has stride 0 along some
     batch axes, is contiguous, has its value type as its dtype, and is to hold the sum over them.
     `steps` is a rough cost of one item. `schedule` is the operator's own choice, if it has one.
-    `recipe` lets a device make the program again, with other sizes baked in.
+    `specializer` lets a device make the program again, with other sizes baked in.
     """
 
     name: str
@@ -49,7 +49,7 @@ class Job:
     summed: tuple[bool, ...]
     steps: int
     schedule: str | None = None
-    recipe: Recipe | None = None
+    specializer: Specializer | None = None
 
     @property
     def items(self) -> int:

@@ -33,19 +33,19 @@ class Outline:
         ]
         self.dtypes = [call.dtype]
         if self.compiles:
-            self.recipe = operator.recipe(self.input_dtypes, call.dtype, call.options)
+            self.specializer = operator.specializer(self.input_dtypes, call.dtype, call.options)
             self.dtypes = [
                 value_type(array.type) if axes else array.dtype
-                for array, axes in zip(self.recipe.generic.outputs, summed, strict=True)
+                for array, axes in zip(self.specializer.generic.outputs, summed, strict=True)
             ]
 
     def job(self, arrays: Sequence[Any]) -> Job:
         """For real arrays: the inputs, then the outputs."""
-        operator, recipe, sizes = self.operator, self.recipe, self.sizes
+        operator, specializer, sizes = self.operator, self.specializer, self.sizes
         cores = operator.signature.inputs + operator.signature.outputs
         return Job(
             operator.name,
-            recipe.program(sizes, math.prod(self.batch)),
+            specializer.program(sizes, math.prod(self.batch)),
             self.batch,
             sizes,
             tuple(
@@ -53,9 +53,9 @@ class Outline:
                 for array, core in zip(arrays, cores, strict=True)
             ),
             self.summed,
-            recipe.steps(sizes),
+            specializer.steps(sizes),
             operator.traits.schedule,
-            recipe,
+            specializer,
         )
 
 

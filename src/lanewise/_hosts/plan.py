@@ -47,7 +47,7 @@ class Plan(Outline):
             self.path, self.recast = (
                 (None, chosen) if isinstance(chosen, Recast) else (chosen, None)
             )
-        self.float_names = list(self.recipe.generic.floats)
+        self.float_names = list(self.specializer.generic.floats)
         self.allocate = allocator(self, call.inputs)
         self.runners: dict[bool, Runner] = {}
         if targets and all(

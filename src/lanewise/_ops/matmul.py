@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise._compiler.primitives import grid
-from lanewise._compiler.recipe import MAX_SHORT_SIZE
+from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
 from lanewise._operator import Call, Path, Recast, broadcast_axes

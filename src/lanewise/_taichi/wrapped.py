@@ -89,7 +89,7 @@ class Wrapped:
             [evaluate(size, plan.sizes) for size in core]
             for core in self.launcher.signature.outputs
         ]
-        base = plan.operator.base.recipe(plan.input_dtypes[:count], plan.dtype, plan.options)  # type: ignore[attr-defined]
+        base = plan.operator.base.specializer(plan.input_dtypes[:count], plan.dtype, plan.options)  # type: ignore[attr-defined]
         blanks = [
             self.launcher.rows(
                 plan, count + k, plan.library.empty(core, output.dtype, inputs[0]), False

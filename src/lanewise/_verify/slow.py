@@ -87,7 +87,7 @@ class SamplingHost(NumpyHost):
             name: spread(rng, size, _MAX_ROWS if name in tuple(separate) else size)
             for name, size in outline.sizes.items()
         }
-        steps = outline.recipe.steps({name: len(kept) for name, kept in rows.items()})
+        steps = outline.specializer.steps({name: len(kept) for name, kept in rows.items()})
         count = min(max(_MAX_STEPS // steps, _MIN_ITEMS), self.limit)
         batch = (1, *outline.batch)
         items = np.unravel_index(spread(rng, math.prod(batch), count), [n or 1 for n in batch])

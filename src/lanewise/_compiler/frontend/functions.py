@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler import ir, primitives
-from lanewise._compiler.frontend import library
+from lanewise._compiler import ir
+from lanewise._compiler.frontend import intrinsics, library
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.items import NONE, Item, Static, View, describe
 from lanewise._compiler.frontend.operators import binary, call_library
@@ -154,11 +154,6 @@ def _float(context: Context, x: Item) -> Item:
     return context.real(x)
 
 
-def _pack_pair(context: Context, a: Item, b: Item) -> Item:
-    halves = (context.builder.convert(context.number(x), F32) for x in (a, b))
-    return context.builder.op("pack_pair", *halves)
-
-
 def _scratch(context: Context, shape: Item, fill_value: Item, dtype: Item = NONE) -> Item:
     builder = context.builder
     given = shape if isinstance(shape, tuple) else (shape,)
@@ -226,13 +221,6 @@ def _table() -> dict[Any, Handler]:
     register(partial(_from_library, library.numpy_isclose), np.isclose)
     register(partial(_unary, "tgamma"), math.gamma)
     register(partial(_unary, "abs"), *in_both("fabs"))
-    register(partial(_unary, "detach"), primitives.detach)
-    register(partial(_unary, "from_int_bits"), primitives.from_int_bits)
-    register(
-        lambda c, total, a, b: c.builder.op("add_pair_products", *map(c.real, (total, a, b))),
-        primitives.add_pair_products,
-    )
-    register(_pack_pair, primitives.pack_pair)
     register(partial(_rounding, "rint", True), round)
     register(partial(_rounding, "rint", False), np.round)
     register(partial(_operator, ast.Pow), pow, np.power)
@@ -262,10 +250,7 @@ def _table() -> dict[Any, Handler]:
     register(lambda c, x: c.truth(x), bool, np.bool_)
     register(lambda c, x: c.builder.convert(c.number(x), F32), np.float32)
     register(lambda c, x: c.builder.convert(c.number(x), F64), np.float64)
-    register(
-        lambda c, x: Const(24 if c.real(x).type == F32 else 53, INT), primitives.significand_bits
-    )
-    return table
+    return table | intrinsics.HANDLERS
 
 
 FUNCTIONS = _table()

@@ -17,11 +17,13 @@ from lanewise._compiler.ir import INT, Program
 from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._devices.axes import axes_of
-from lanewise._devices.cpu import jit, runtime, walk
-from lanewise._devices.cpu.crew import Lender
-from lanewise._devices.cpu.entry import lower
-from lanewise._devices.cpu.interrupts import new_status, raise_interruption
-from lanewise._devices.cpu.split import choose_split, run_in_parts
+from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.codegen import runtime
+from lanewise._devices.cpu.codegen.entry import lower
+from lanewise._devices.cpu.parallel.interrupts import new_status, raise_interruption
+from lanewise._devices.cpu.parallel.team import Lender
+from lanewise._devices.cpu.scheduling import walk
+from lanewise._devices.cpu.scheduling.split import choose_split, run_in_parts
 from lanewise._devices.cpu.sums import Sum
 from lanewise._devices.cpu.sweep import Item, Sweep
 from lanewise._devices.cpu.target import Target, host_target

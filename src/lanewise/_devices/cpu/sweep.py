@@ -14,16 +14,17 @@ import numpy as np
 
 from lanewise._bounded import cached_property, remember
 from lanewise._compiler.ir import Program
-from lanewise._devices.cpu import jit, threads
-from lanewise._devices.cpu.crew import NO_LOAN, Lender, crew
-from lanewise._devices.cpu.crew_code import MAX_MEMBERS, pack_order
-from lanewise._devices.cpu.entry import Module, lower, pack_plan
-from lanewise._devices.cpu.interrupts import watcher
-from lanewise._devices.cpu.slices import Pace, run_slices
+from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.codegen.entry import Module, lower, pack_plan
+from lanewise._devices.cpu.parallel import threads
+from lanewise._devices.cpu.parallel.interrupts import watcher
+from lanewise._devices.cpu.parallel.slices import Pace, run_slices
+from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
+from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
+from lanewise._devices.cpu.scheduling.variant import Variant, choose_variant
+from lanewise._devices.cpu.scheduling.walk import Walk
 from lanewise._devices.cpu.sums import Sum
 from lanewise._devices.cpu.target import Target
-from lanewise._devices.cpu.variant import Variant, choose_variant
-from lanewise._devices.cpu.walk import Walk
 from lanewise._devices.job import Job
 
 _MAX_LAYOUTS = 64
@@ -126,9 +127,9 @@ class Sweep:
             stride = len(arguments[0]) if len(arguments) > 1 else 0
             order = pack_order(library.address("entry"), members, loan, stride, self.cuts)
             self._orders[members, loan] = order
-        lead = crew.lead
+        lead = team.lead
         if members > 1 and loan is NO_LOAN:
-            crew.wake(members - 1)
+            team.wake(members - 1)
         started = perf_counter()
         failed = lead(order, b"".join(arguments), self.plan, watcher() if module.polls else 0)
         taken = perf_counter() - started

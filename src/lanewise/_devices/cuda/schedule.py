@@ -13,7 +13,7 @@ from lanewise._compiler.passes.accumulators import sum_in_blocks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
-from lanewise._compiler.recipe import MAX_BAKED_SIZE
+from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.cuda import warp
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
@@ -67,13 +67,13 @@ def _rolled(job: Job) -> Program | None:
         for shape, layout in zip(job.core_shapes(), job.layouts, strict=True)
         if any(layout.batch) or job.items == 1
     ]
-    if job.recipe is None or not baked or max(moving, default=0) <= _MAX_SMALL_CELLS:
+    if job.specializer is None or not baked or max(moving, default=0) <= _MAX_SMALL_CELLS:
         return None
-    if not any(isinstance(n, Loop) and n.parallel for n in job.recipe.generic.body.statements):
+    if not any(isinstance(n, Loop) and n.parallel for n in job.specializer.generic.body.statements):
         return None
     ranges = dict.fromkeys(baked, (0, MAX_BAKED_SIZE))
     ranges |= {name: (size.low, size.high) for name, size in job.program.sizes.items()}
-    program = job.recipe.within(ranges)
+    program = job.specializer.within(ranges)
     # Unknown sizes can leave checks and scratch arrays that the baked ones did away with.
     costly = ir.Check | ir.Bound | ir.Alloc | ir.Push
     nodes = ir.walk(*settle(program, job.summed).body.statements)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise._devices.cpu.threads import this_thread
+from lanewise._devices.cpu.parallel.threads import this_thread
 from lanewise._devices.job import batch_origin
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply

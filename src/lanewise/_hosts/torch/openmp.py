@@ -12,7 +12,7 @@ from functools import cache
 
 import torch
 
-from lanewise._devices.cpu.crew import NO_LOAN
+from lanewise._devices.cpu.parallel.team import NO_LOAN
 
 _FORKED_WITHOUT_EXEC = 0x40
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise._bounded import cached_property
 from lanewise._compiler.primitives import pack_pair
-from lanewise._compiler.recipe import MAX_SHORT_SIZE
+from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._dtypes import value_type
 from lanewise._hosts.base import Host
 from lanewise._ops import norms

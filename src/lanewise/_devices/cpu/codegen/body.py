@@ -1,0 +1,283 @@
+"""Lowers a program's statements, for one item or for one item in each lane.
+
+Lanes that do not take a branch, or have left a loop, are idle: `mask` is false for them. Code that
+touches memory or can fail runs only while some lane is at work, so its scalars are always valid.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanewise._compiler import ir
+from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
+from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
+from lanewise._devices.cpu.codegen import prefetch, reductions
+from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
+from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
+from lanewise._devices.cpu.codegen.memory import Memory, dense_strides
+from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
+from lanewise._devices.cpu.codegen.storage import Storage
+from lanewise._devices.cpu.target import Target
+from lanewise._dtypes import ITEMSIZE
+
+_MAX_UNGUARDED_STEPS = 24
+_MAX_UNPOLLED_PASSES = 2**48
+_SHORT_LOOP = 64
+_COSTLY = (ir.UNARY_MATH | ir.BINARY_MATH | {"floordiv", "mod", "ldexp", "exponent"}) - {"sqrt"}
+
+
+class Body:
+    def __init__(
+        self, program: Program, runtime: Runtime, target: Target, lanes: int, varying: set[Any]
+    ) -> None:
+        self.f = runtime.f
+        self.runtime = runtime
+        self.arithmetic = Arithmetic(self.f, target.fuses)
+        self.vector_bytes = target.vector_bytes
+        self.lanes = lanes
+        self.varying = varying
+        self.values: dict[Value, Operand] = {}
+        self.memory: dict[Array, Memory] = {}
+        self.mask: Operand | None = None
+        self.real: Operand | None = None
+        self.main_loop = prefetch.main_loop(program.body)
+        self.ahead: list[prefetch.Stretch] = []
+        self.uses = count_uses(*program.body.statements)
+        self.reorderable: set[Compute] = set()
+        nodes = ir.walk(*program.body.statements)
+        numbers = sorted({node.slot.tape for node in nodes if isinstance(node, ir.Push)})
+        self.tapes = {number: Tape(runtime) for number in numbers}
+
+    def get(self, value: Value) -> Operand:
+        if isinstance(value, Const):
+            return constant(ELEMENTS[value.type], value.value)
+        return self.values[value]
+
+    def each(self, values: Sequence[Value]) -> list[Operand]:
+        return [self.get(value) for value in values]
+
+    def lanes_of(self, thing: Any) -> int:
+        return self.lanes if thing in self.varying else 0
+
+    def masked(self, condition: Operand) -> Operand:
+        return condition if self.mask is None else self.f.binary("and", self.mask, condition)
+
+    def anywhere(self, condition: Operand) -> Operand:
+        return self.f.reduce("or", self.masked(condition)) if condition.lanes else condition
+
+    def largest(self, count: Operand) -> Operand:
+        if count.lanes and self.mask is not None:
+            count = self.f.select(self.mask, count, 0)
+        return self.f.reduce("smax", count)
+
+    def block(self, block: Block) -> list[Operand]:
+        for kind, nodes in itertools.groupby(block.statements, type):
+            if kind is ir.Push:
+                self.push([node for node in nodes if isinstance(node, ir.Push)])
+            else:
+                for node in nodes:
+                    getattr(self, f"on_{kind.__name__}")(node)
+        return self.each(block.yields)
+
+    def on_Compute(self, node: Compute) -> None:
+        flags = "reassoc" if node in self.reorderable else ""
+        if node.op == "sum":
+            self.values[node] = self.accumulate(self.get(node.args[0]), node.args[1], flags)
+        else:
+            self.values[node] = self.arithmetic.compute(node, self.each(node.args), flags)
+
+    def accumulate(self, total: Operand, term: Value, flags: str = "") -> Operand:
+        product = lone_product(term, self.uses)
+        if product is None:
+            return self.f.binary(f"fadd {flags}", total, self.get(term))
+        (a, b), negated = self.each(product[:2]), product[2]
+        return self.arithmetic.multiply_add(
+            self.f.unary("fneg", a) if negated else a, b, total, flags
+        )
+
+    def on_Load(self, node: ir.Load) -> None:
+        self.values[node] = self.memory[node.array].load(self.each(node.indices), self.mask)
+
+    def on_Store(self, node: ir.Store) -> None:
+        f, memory, indices = self.f, self.memory[node.array], self.each(node.indices)
+        value = self.get(node.value)
+        if node.mode != "set":
+            old = memory.load(indices, self.mask)
+            if old.element != value.element:
+                value = f.binary("fadd reassoc", old, f.cast("fpext", value, old.element))
+            elif node.mode == "sum":
+                value = self.accumulate(old, node.value)
+            else:
+                value = f.add(old, value)
+        mask = self.masked(self.real) if self.real and node.array.summed else self.mask
+        memory.store(indices, value, mask)
+
+    def on_Bound(self, node: ir.Bound) -> None:
+        f, index, size = self.f, self.get(node.index), self.get(node.size)
+        position = index
+        if node.index.low < 0:
+            position = f.select(f.compare("slt", index, 0), f.add(index, size), index)
+        outside = self.anywhere(f.compare("uge", position, size))
+        self.runtime.fail_if(outside, node.failure, [index, size])
+        self.values[node] = position
+
+    def on_Check(self, node: ir.Check) -> None:
+        failed = self.anywhere(self.f.binary("xor", self.get(node.condition), 1))
+        self.runtime.fail_if(failed, node.failure, self.each(node.payload))
+
+    def on_Alloc(self, node: ir.Alloc) -> None:
+        self.allocate(node.array, [self.largest(size) for size in self.each(node.array.shape)])
+
+    def allocate(self, array: Array, shape: Sequence[Operand]) -> Memory:
+        storage = Storage(array.type, array.type)
+        cell_bytes = storage.size * (self.lanes or 1)
+        base = self.runtime.reserve(shape, cell_bytes)
+        strides = dense_strides(self.f, shape, cell_bytes)[1:]
+        self.memory[array] = Memory(self.f, base, strides, storage, self.lanes)
+        return self.memory[array]
+
+    def push(self, nodes: list[ir.Push]) -> None:
+        for number, group in itertools.groupby(nodes, lambda node: node.slot.tape):
+            values = [self.f.spread(self.get(n.value), self.lanes_of(n.slot)) for n in group]
+            self.tapes[number].push(values)
+
+    def on_Pop(self, node: ir.Pop) -> None:
+        self.values[node] = self.tapes[node.slot.tape].pop(ELEMENTS[node.type], self.lanes_of(node))
+
+    def variables(self, values: Sequence[Value]) -> list[Variable]:
+        return [Variable(self.f, constant(ELEMENTS[v.type], 0), self.lanes_of(v)) for v in values]
+
+    def on_If(self, node: ir.If) -> None:
+        f, condition = self.f, self.get(node.condition)
+        if condition.lanes:
+            then = self.side(node.then, node.results, condition)
+            orelse = self.side(node.orelse, node.results, f.binary("xor", condition, 1))
+            ends = [f.select(condition, a, b) for a, b in zip(then, orelse, strict=True)]
+        else:
+            results = self.variables(node.results)
+            for taken in f.either(condition):
+                _assign(results, self.block(node.then if taken else node.orelse))
+            ends = [result.get() for result in results]
+        self.values.update(zip(node.results, ends, strict=True))
+
+    def side(self, block: Block, results: list[Value], condition: Operand) -> list[Operand]:
+        """One side of a branch on which the lanes disagree."""
+        outer, self.mask = self.mask, self.masked(condition)
+        if _needs_a_lane(block):
+            variables = self.variables(results)
+            with self.f.when(self.f.reduce("or", self.mask)):
+                _assign(variables, self.block(block))
+            ends = [variable.get() for variable in variables]
+        else:
+            ends = self.block(block)
+        self.mask = outer
+        return ends
+
+    def on_Loop(self, node: ir.Loop) -> None:
+        reads = [] if self.lanes else reductions.row_reads(node)
+        if reads and not _polls(node) and all(self.memory[x.array].has_dense_rows for x in reads):
+            self.reduction(node, reads)
+            return
+        if not self.lanes:
+            self.reorderable.update(add for adds in accumulators(node).values() for add in adds)
+        self.plain_loop(node)
+
+    def reduction(self, node: ir.Loop, reads: list[ir.Load]) -> None:
+        f, count, results = self.f, node.index.count, self.variables(node.results)
+        lanes = self.vector_bytes // max(ITEMSIZE[total.type] for total in node.carried)
+        lanes = max(lanes, 4) if any(total.type == ir.F32 for total in node.carried) else lanes
+        assert count is not None
+
+        def passes(start: Operand, totals: list[Operand]) -> list[Operand]:
+            self.values.update(zip([node.index, *node.carried], [start, *totals], strict=True))
+            for step in node.body.statements:
+                if isinstance(step, ir.Load) and step in reads:
+                    row = replace(self.memory[step.array], lanes=lanes)
+                    self.values[step] = row.load(self.each(step.indices))
+                else:
+                    self.block(Block([step]))
+            return self.each(node.body.yields)
+
+        length, inits = self.get(count), self.each(node.inits)
+        is_certain = count.low >= lanes or count.high < lanes
+        sides = [count.low >= lanes] if is_certain else f.either(f.compare("sge", length, lanes))
+        for fills_a_vector in sides:
+            if fills_a_vector:
+                if node.index.high > _SHORT_LOOP:
+                    self.runtime.tick(length, poll=False)
+                _assign(results, reductions.sum_in_vectors(f, length, inits, lanes, passes))
+            else:
+                self.plain_loop(node)
+                _assign(results, self.each(node.results))
+        self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+    def plain_loop(self, node: ir.Loop) -> None:
+        f, outer, diverges = self.f, self.mask, node in self.varying
+        count = i64(ir.INT_MAX) if node.index.count is None else self.get(node.index.count)
+        passes = self.largest(count)
+        carried = self.variables(node.carried)
+        results = self.variables(node.results) if diverges else carried
+        _assign(carried, self.each(node.inits))
+        _assign(results, self.each(node.inits))
+        polls = _polls(node)
+        if node.index.high > _SHORT_LOOP and not polls:
+            self.runtime.tick(f.intrinsic("smax", passes, 0), poll=False)
+        working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
+        counter = Variable(f, i64(0))
+        ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
+        with f.forever() as done:
+            number = counter.get()
+            f.leave_unless(f.compare("slt", number, passes), done)
+            index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
+            self.values[node.index] = index
+            self.values.update(zip(node.carried, (v.get() for v in carried), strict=True))
+            goes_on = (
+                constant("i1", 1) if node.alive is None else self.get(node.carried[node.alive])
+            )
+            if working is not None:
+                within = f.binary("and", goes_on, f.compare("slt", index, count))
+                self.mask = f.binary("and", working.get(), within)
+                if not node.reverse:
+                    working.set(self.mask)
+                goes_on = f.reduce("or", self.mask)
+            f.leave_unless(goes_on, done)
+            if polls:
+                self.runtime.tick(i64(_SHORT_LOOP), poll=True)
+            prefetch.fetch(f, ahead, number)
+            ends = self.block(node.body)
+            if diverges and self.mask is not None:
+                kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]
+                _assign(results, kept)
+                ends = [k if c.lanes else e for k, e, c in zip(kept, ends, carried, strict=True)]
+            _assign(carried, ends)
+            counter.set(f.binary("add nsw", number, 1))
+        self.mask = outer
+        self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+
+def _polls(loop: ir.Loop) -> bool:
+    """Whether it may run for so long that it has to look for Ctrl-C itself."""
+    index = loop.index
+    return index.high > _SHORT_LOOP and (
+        index.high >= _MAX_UNPOLLED_PASSES
+        or (isinstance(index.count, Const) and index.high > 2**24)
+        or (index.count is not None and index.count.low > 2**26)
+        or any(isinstance(inner, ir.Loop) for inner in ir.walk(*loop.body.statements))
+    )
+
+
+def _assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.set(value)
+
+
+def _needs_a_lane(block: Block) -> bool:
+    """Whether it is unsafe, or too slow, to run with every lane idle."""
+    nodes = list(ir.walk(*block.statements))
+    return len(nodes) > _MAX_UNGUARDED_STEPS or not all(
+        isinstance(node, ir.If) or (isinstance(node, Compute) and node.op not in _COSTLY)
+        for node in nodes
+    )

@@ -1,0 +1,130 @@
+"""The module around a program's body: the walk over the batch, row by row.
+
+    entry(arguments, plan, start, stop, status) -> 0, or 1 if `status` holds an outcome
+
+runs the items from `start` to `stop`, counted through the batch in C order. Both tables hold 8-byte
+words. `arguments`: each array's address, then the floating options as doubles. `plan`: see
+`pack_plan`.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanewise._compiler.failure import Failure
+from lanewise._compiler.ir import Program
+from lanewise._compiler.passes.accumulators import sum_in_blocks
+from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
+from lanewise._compiler.passes.jam import jam_loops
+from lanewise._compiler.passes.unroll import unroll_triangles
+from lanewise._compiler.specializer import MAX_SHORT_SIZE
+from lanewise._devices.cpu.codegen import runtime
+from lanewise._devices.cpu.codegen.llvm_text import (
+    Function,
+    Variable,
+    i64,
+    module_text,
+)
+from lanewise._devices.cpu.codegen.row import Row
+from lanewise._devices.cpu.scheduling.variant import Variant
+
+# Lanes add up in the kernel's own type, so they hand over to float64 this often.
+_ITEMS_BETWEEN_FLUSHES = 1024
+# A lane sums alone, where the vectoriser would have split a block many ways.
+_LANE_SUM_BLOCK = 32
+_VECTOR_SUM_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Module:
+    """`failures[k]`, with its payload's LLVM types, is the check that reports outcome k + 1."""
+
+    text: str
+    failures: list[tuple[Failure, tuple[str, ...]]]
+    polls: bool
+
+
+def pack_plan(
+    sizes: Sequence[int],
+    core_strides: Sequence[Sequence[int]],
+    axes: Sequence[tuple[int, Sequence[int]]],
+) -> bytes:
+    """The sizes; every core stride; the rank; then each batch axis, innermost first.
+
+    An axis is its length, then each array's stride along it. There are at least two.
+    """
+    axes = [*[(1, [0] * len(core_strides))] * (2 - len(axes)), *axes]
+    words = [*sizes, *(stride for strides in core_strides for stride in strides), len(axes)]
+    for length, strides in reversed(axes):
+        words += [length, *strides]
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def lower(program: Program, variant: Variant) -> Module:
+    """`program` is settled."""
+    if not variant.lanes:
+        program = hoist_bounds(unroll_triangles(remove_dead_code(narrow_loops(program))))
+    program = jam_loops(program, variant.sums, bool(variant.lanes))
+    # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
+    is_strided = any(access.core == "any" for access in variant.accesses)
+    block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK
+    row = Row(remove_dead_code(sum_in_blocks(program, block, MAX_SHORT_SIZE)), variant)
+    functions = [_entry(row), row.f, *runtime.helper_functions()]
+    return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
+
+
+def _entry(row: Row) -> Function:
+    f = Function("i32 @entry", ["ptr", "ptr", "i64", "i64", "ptr"])
+    arguments, plan, start, stop, status = f.parameters
+    numbers = range(len(row.program.arrays))
+    heap_bytes = runtime.SLOT_BYTES * max(row.runtime.slots, 1)
+    heap = f.stack("i8", heap_bytes)
+    f.clear(heap, i64(heap_bytes))
+    rank = f.word("i64", plan, row.rank_word)
+    axes = f.offset(plan, 8 * (row.rank_word + 1))
+    position, failed = Variable(f, start), Variable(f, i64(-1))
+    with f.forever() as done:
+        first = position.get()
+        f.leave_unless(f.compare("slt", first, stop), done)
+        addresses = [Variable(f, f.word("ptr", arguments, number)) for number in numbers]
+        rest = Variable(f, first)
+        with f.count(rank) as level:
+            axis = f.offset(axes, f.mul(level, 8 * (1 + len(numbers))))
+            index = f.binary("urem", rest.get(), f.word("i64", axis, 0))
+            rest.set(f.binary("udiv", rest.get(), f.word("i64", axis, 0)))
+            for number, address in enumerate(addresses, 1):
+                address.set(f.offset(address.get(), f.mul(index, f.word("i64", axis, number))))
+        length, second = f.word("i64", axes, 0), f.offset(axes, 8 * (1 + len(numbers)))
+        height = f.word("i64", second, 0)
+        rows = Variable(f, f.sub(height, f.binary("urem", f.binary("udiv", first, length), height)))
+        in_row = f.sub(length, f.binary("urem", first, length))
+        # Short rows follow one another without the divisions above.
+        with f.forever() as next_plane:
+            count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
+            if row.lanes and any(array.summed for array in row.program.outputs):
+                count = f.intrinsic("smin", count, _ITEMS_BETWEEN_FLUSHES)
+            given = [
+                *(address.get() for address in addresses),
+                count,
+                arguments,
+                plan,
+                heap,
+                status,
+            ]
+            failed.set(f.call("row", "i64", given, declare=None))
+            f.leave_unless(f.compare("slt", failed.get(), 0), done)
+            position.set(f.add(position.get(), count))
+            rows.set(f.sub(rows.get(), 1))
+            f.leave_unless(f.compare("eq", count, length), next_plane)
+            f.leave_unless(f.compare("sgt", rows.get(), 0), next_plane)
+            f.leave_unless(f.compare("slt", position.get(), stop), done)
+            for number, address in enumerate(addresses, 1):
+                address.set(f.offset(address.get(), f.word("i64", second, number)))
+    for slot in range(row.runtime.slots):
+        f.call("free", "void", [f.load("ptr", f.offset(heap, runtime.SLOT_BYTES * slot))])
+    f.store(f.add(position.get(), failed.get()), f.offset(status, 8 * runtime.ITEM))
+    f.close(f.cast("zext", f.compare("sge", failed.get(), 0), "i32"))
+    return f

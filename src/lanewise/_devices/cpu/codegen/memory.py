@@ -1,0 +1,82 @@
+"""Loads and stores of array cells, for one item or for one item in each lane."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
+from lanewise._devices.cpu.codegen.storage import Storage
+
+
+def product(f: Function, a: Operand, b: Operand) -> Operand:
+    """a * b, as a constant where both are."""
+    if a.text.isdigit() and b.text.isdigit():
+        return i64(int(a.text) * int(b.text))
+    return f.binary("mul" if a.lanes or b.lanes else "mul nsw", a, b)
+
+
+def dense_strides(f: Function, shape: Sequence[Operand], cell_bytes: int) -> list[Operand]:
+    """The bytes in the whole array, then the stride of each axis in C order."""
+    strides = [i64(cell_bytes)]
+    for size in reversed(shape):
+        strides.insert(0, product(f, strides[0], size))
+    return strides
+
+
+@dataclass
+class Memory:
+    """With no `lanes`, all lanes see one array. Otherwise each has its own, `apart` from the base.
+
+    Where `apart` is None, the lanes' copies of each cell lie side by side, as one vector.
+    """
+
+    f: Function
+    base: Operand
+    strides: Sequence[Operand]
+    storage: Storage
+    lanes: int = 0
+    apart: Operand | None = None
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.strides[-1].text == str(self.storage.size)
+
+    def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
+        return self.storage.decode(self.f, self._read(self._places(indices, mask)))
+
+    def store(
+        self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
+    ) -> None:
+        f, places = self.f, self._places(indices, mask)
+        raw = f.spread(self.storage.encode(f, value), self.lanes)
+        if mask is not None:
+            # An idle lane rewrites a cell of its own item, which no other thread touches.
+            raw = f.select(mask, raw, self._read(places))
+        if len(places) == 1:
+            f.store(raw, places[0])
+        else:
+            for lane, place in enumerate(places):
+                f.store(f.extract(raw, lane), place)
+
+    def _read(self, places: list[Operand]) -> Operand:
+        if len(places) == 1:
+            return self.f.load(self.storage.raw, places[0], self.lanes)
+        return self.f.gather([self.f.load(self.storage.raw, place) for place in places])
+
+    def _places(self, indices: Sequence[Operand], mask: Operand | None) -> list[Operand]:
+        """One address for all lanes, or one for each."""
+        f, base, scattered = self.f, self.base, self.apart
+        for index, stride in zip(indices, self.strides, strict=True):
+            if not index.lanes:
+                base = f.offset(base, product(f, index, stride))
+                continue
+            if scattered is None:
+                step = self.storage.size if self.lanes else 0
+                scattered = vector("i64", [lane * step for lane in range(index.lanes)])
+            # Some lane is at work, so the axis is not empty and 0 is safe for the idle ones.
+            safe = index if mask is None else f.select(mask, index, 0)
+            scattered = f.add(scattered, product(f, safe, stride))
+        if scattered is None:
+            return [base]
+        return [f.offset(base, f.extract(scattered, lane)) for lane in range(scattered.lanes)]

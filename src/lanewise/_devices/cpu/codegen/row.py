@@ -1,0 +1,164 @@
+"""The loop over one row of items, on either schedule."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise._compiler import ir
+from lanewise._compiler.ir import Array, Program
+from lanewise._devices.cpu.codegen import prefetch, runtime
+from lanewise._devices.cpu.codegen.body import Body
+from lanewise._devices.cpu.codegen.divergence import find_varying
+from lanewise._devices.cpu.codegen.llvm_text import (
+    ELEMENTS,
+    Function,
+    Operand,
+    i64,
+    vector,
+)
+from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
+from lanewise._devices.cpu.codegen.staging import Stage, lane_offsets
+from lanewise._devices.cpu.codegen.storage import Storage
+from lanewise._devices.cpu.scheduling.variant import Access, Variant
+
+_MIN_PREFETCH_LEAD = 4096
+
+
+class Row:
+    """row(addresses..., count, arguments, plan, heap, status) runs the last batch axis."""
+
+    def __init__(self, program: Program, variant: Variant) -> None:
+        self.program, self.variant, self.lanes = program, variant, variant.lanes
+        arrays = program.arrays
+        width = f'"min-legal-vector-width"="{8 * variant.target.vector_bytes}"'
+        parameters = ["ptr noalias"] * len(arrays) + [
+            "i64",
+            "ptr noalias",
+            "ptr noalias",
+            "ptr",
+            "ptr",
+        ]
+        # With a loop around one group, LLVM would first copy all that is shared to the stack.
+        inlining = "alwaysinline" if variant.one_group else "noinline"
+        self.f = f = Function("internal i64 @row", parameters, f"{inlining} {width}")
+        *addresses, count, arguments, plan, heap, status = f.parameters
+        self.count = i64(self.lanes) if variant.one_group else count
+        self.runtime = runtime.Runtime(f, heap, status)
+        self.accesses = dict(zip(arrays, variant.accesses, strict=True))
+        shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
+        varying = find_varying(program, shared) if self.lanes else set()
+        self.body = Body(program, self.runtime, variant.target, self.lanes, varying)
+        for position, value in enumerate(program.sizes.values()):
+            self.body.values[value] = f.word("i64", plan, position)
+        for position, value in enumerate(program.floats.values(), len(arrays)):
+            option = f.word("double", arguments, position)
+            self.body.values[value] = f.cast("fptrunc", option, ELEMENTS[value.type])
+        word = len(program.sizes)
+        self.rank_word = word + sum(len(array.shape) for array in arrays)
+        self.first: dict[Array, Memory] = {}
+        self.steps: dict[Array, Operand] = {}
+        for number, (array, address) in enumerate(zip(arrays, addresses, strict=True)):
+            strides = [f.word("i64", plan, word + axis) for axis in range(len(array.shape))]
+            word += len(array.shape)
+            step = f.word("i64", plan, self.rank_word + 2 + number)
+            self.describe(array, self.accesses[array], address, strides, step)
+        if self.lanes:
+            self.across_items(shared)
+        else:
+            self.item_by_item()
+        f.close(i64(-1))
+
+    def describe(
+        self, array: Array, access: Access, address: Operand, strides: list[Operand], step: Operand
+    ) -> None:
+        """Put constants in place of the strides that the variant fixes."""
+        type_ = access.dtype if array.summed else array.type
+        storage = Storage(access.dtype, type_, access.swapped, self.variant.target.converts_half)
+        whole, *dense = dense_strides(self.f, self.body.each(array.shape), storage.size)
+        if access.core != "any":
+            strides = dense if access.core == "dense" else strides[:-1] + dense[-1:]
+        self.first[array] = Memory(self.f, address, strides, storage)
+        fixed = {"shared": i64(0), "adjacent": i64(storage.size), "packed": whole}
+        self.steps[array] = fixed.get(access.step, step)
+
+    def at(self, item: Operand) -> dict[Array, Memory]:
+        self.runtime.item.set(item)
+        f = self.f
+        return {
+            array: replace(
+                first, base=f.offset(first.base, f.binary("mul nsw", item, self.steps[array]))
+            )
+            for array, first in self.first.items()
+        }
+
+    def look_ahead(self, group: dict[Array, Memory]) -> None:
+        """Prefetch the arrays whose items lie end to end."""
+        f, body = self.f, self.body
+        streams = [
+            array
+            for array, access in self.accesses.items()
+            if access.core == "dense" and access.step not in ("shared", "adjacent") and array.shape
+        ]
+        inputs = [array for array in streams if array.role == "input"]
+        # Two inputs already ask for all that memory can give.
+        for array in inputs if len(inputs) > 1 else streams:
+            access = self.accesses[array]
+            whole = dense_strides(f, body.each(array.shape), group[array].storage.size)[0]
+            size = product(f, whole, i64(self.lanes))
+            if access.step != "packed":
+                size = f.select(f.compare("eq", self.steps[array], whole), size, 0)
+            here = f.cast("ptrtoint", group[array].base, "i64")
+            lead = f.intrinsic("smax", size, _MIN_PREFETCH_LEAD)
+            body.ahead.append(prefetch.Stretch(f.add(here, lead), size))
+        if body.main_loop is None:
+            prefetch.fetch(f, body.ahead)
+
+    def item_by_item(self) -> None:
+        with self.f.count(self.count) as item:
+            self.body.memory.update(self.at(item))
+            self.body.block(self.program.body)
+
+    def across_items(self, shared: set[Array]) -> None:
+        f, body, lanes = self.f, self.body, self.lanes
+        nodes = ir.walk(*self.program.body.statements)
+        uses = [node for node in nodes if isinstance(node, ir.Load | ir.Store)]
+        touched = {node.array for node in uses}
+        indexed = {n.array for n in uses if not all(isinstance(i, ir.Const) for i in n.indices)}
+        stages: dict[Array, Stage] = {}
+        for array, access in self.accesses.items():
+            if access.staged and array in touched:
+                shape = body.each(array.shape)
+                inside, step = body.allocate(array, shape), self.steps[array]
+                stages[array] = Stage(inside, shape, access, step, array in indexed)
+        sums = [array for array in stages if array.summed]
+        running = [array for array in sums if self.accesses[array].step == "shared"]
+        for array in running:
+            stages[array].clear()
+        # A last group that is not full is slow to move, so it goes back over items already done.
+        may_repeat = not sums and any(array.shape for array in self.program.arrays)
+        last = f.intrinsic("smax", f.sub(self.count, lanes), 0)
+        with f.count(self.count, lanes) as start:
+            item = f.intrinsic("smin", start, last) if may_repeat else start
+            remaining, group = f.sub(self.count, item), self.at(item)
+            for array, memory in group.items():
+                if array in shared:
+                    body.memory[array] = memory
+                elif array not in stages:
+                    apart = lane_offsets(f, lanes, self.steps[array], remaining)
+                    body.memory[array] = replace(memory, lanes=lanes, apart=apart)
+                elif array.role == "input":
+                    stages[array].move(memory, remaining, inward=True)
+                elif array.summed and array not in running:
+                    stages[array].clear()
+            if running:
+                # The lanes that repeat the last item must not add it again.
+                body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
+            self.look_ahead(group)
+            body.block(self.program.body)
+            for array, stage in stages.items():
+                if array.role == "output" and not array.summed:
+                    stage.move(group[array], remaining, inward=False)
+                elif array.summed and array not in running:
+                    stage.add_to(group[array], remaining)
+        for array in running:
+            stages[array].add_to(self.first[array], i64(lanes))

@@ -1,0 +1,1 @@
+"""Runs the slices of a batch on threads."""

@@ -1,0 +1,1 @@
+"""Chooses how a batch runs: its loop order, its slices and its lanes."""

@@ -1,0 +1,170 @@
+"""Chooses between an item in each lane ("across") and vectors inside one item ("within").
+
+"wide" is "across" with two vectors of items at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from lanewise._compiler import ir
+from lanewise._compiler.cost import Cost, evaluate
+from lanewise._compiler.ir import Loop, Program, Value
+from lanewise._compiler.passes.accumulators import accumulators
+from lanewise._compiler.passes.jam import find_jams
+from lanewise._compiler.specializer import MAX_BAKED_SIZE
+from lanewise._devices.axes import Axis
+from lanewise._devices.cpu.codegen.reductions import row_reads
+from lanewise._devices.cpu.scheduling.walk import NARROWEST_VECTOR
+from lanewise._dtypes import ITEMSIZE
+
+_MIN_ROW_FOR_TWO_VECTORS = 32
+_MAX_CARRIED_TWICE = 6
+# LLVM unrolls a shorter loop of known length before its vectoriser sees it.
+_MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
+# Sums along a row, and the lightest of stores, do well from here.
+_MIN_PLAIN_LOOP, _LIGHT_STEPS = 17, 8
+# Each sum of a tile ends by adding up its lanes, so it needs this many vectors to pay for that.
+_SUMS_IN_A_TILE, _MIN_TILE_VECTORS = 6, 12
+# Lanes would push larger items out of the cache.
+_MAX_PREFERRED_CELLS = 4096
+_MAX_LANE_SCRATCH_CELLS = 2**19
+
+
+def choose_vectors(
+    program: Program, known: dict[Value, int], row: Axis, lanes: int, schedule: str | None
+) -> int:
+    """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
+    if schedule is None and row.length >= NARROWEST_VECTOR:
+        schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
+    if schedule == "across":
+        return _vectors(program, row, lanes)
+    return 2 if schedule == "wide" else 0
+
+
+def _vectors(program: Program, row: Axis, lanes: int) -> int:
+    """How many vectors of items to run side by side."""
+    length = row.length
+    if _multiplies_shared(program, row):
+        # Each shared number then serves twice, unless the second vector would mostly be idle.
+        return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
+    # A loop that waits on its own last pass leaves room to run a second vector beside the first.
+    waits = length >= _MIN_ROW_FOR_TWO_VECTORS and any(
+        len(accumulators(loop)) < len(loop.carried) <= _MAX_CARRIED_TWICE or _reads_back(loop)
+        for loop in _innermost(list(ir.walk(*program.body.statements)))
+    )
+    return 2 if waits else 1
+
+
+def _multiplies_shared(program: Program, row: Axis) -> bool:
+    """Whether it makes sum after sum from an item and the rows of a matrix that all items share."""
+    steps = zip(program.inputs, row.strides, strict=False)
+    matrices = {array for array, step in steps if step == 0 and len(array.shape) > 1}
+    return bool(matrices) and any(
+        isinstance(node, ir.Load) and node.array in matrices
+        for loop, jam in find_jams(program, lanes=True).items()
+        for node in ir.walk(*loop.body.statements[: jam.length])
+    )
+
+
+def _innermost(nodes: Sequence[ir.Statement]) -> list[Loop]:
+    loops = [node for node in nodes if isinstance(node, Loop)]
+    return [
+        loop
+        for loop in loops
+        if not any(isinstance(inner, Loop) for inner in ir.walk(*loop.body.statements))
+    ]
+
+
+def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
+    nodes = list(ir.walk(*program.body.statements))
+    if not _computes_on_data(nodes) or _scratch_cells(nodes, known) > _MAX_LANE_SCRATCH_CELLS:
+        return False
+    if not any(array.shape for array in program.arrays):
+        # With nothing to branch on, LLVM vectorises the loop over items by itself.
+        return not all(isinstance(node, ir.Compute | ir.Load | ir.Store) for node in nodes)
+    if _prefers_lanes(program, known, row, lanes):
+        return True
+    easy = {loop: _least_passes(loop, lanes) for loop in _innermost(nodes) if _vectorises(loop)}
+    return 2 * _steps_in(easy, program.body.statements, known) < Cost(program.body.statements)(
+        known
+    )
+
+
+def _prefers_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
+    """Even to long plain loops: where items lie side by side, or many meet one matrix."""
+    steps = zip(program.inputs, row.strides, strict=False)
+    moving = {array: step for array, step in steps if step and array.shape}
+    cells = [math.prod(known.get(size, size.high) for size in array.shape) for array in moving]
+    if not moving or row.length < lanes or max(cells) > _MAX_PREFERRED_CELLS:
+        return False
+    if all(step == ITEMSIZE[array.dtype] for array, step in moving.items()):
+        return True
+    idle = -row.length % lanes
+    return 2 * idle < row.length and _multiplies_shared(program, row)
+
+
+def _computes_on_data(nodes: Sequence[ir.Statement]) -> bool:
+    """False for a program that only moves elements, which transposing would slow down."""
+    return any(
+        isinstance(operand, ir.Load)
+        for node in nodes
+        if not isinstance(node, ir.Store | ir.Bound | ir.If)
+        for operand in ir.operands(node)
+    ) or not any(isinstance(node, ir.Load) and node.indices for node in nodes)
+
+
+def _scratch_cells(nodes: Sequence[ir.Statement], known: Mapping[Value, int]) -> int:
+    arrays = [node.array for node in nodes if isinstance(node, ir.Alloc)]
+    return sum(math.prod(evaluate(size, known) or 1 for size in array.shape) for array in arrays)
+
+
+def _steps_in(
+    loops: Mapping[Loop, int], statements: list[ir.Statement], known: dict[Value, int]
+) -> int:
+    """The steps spent in those of `loops` that make at least their given number of passes."""
+    total = 0
+    for node in statements:
+        if isinstance(node, ir.If):
+            total += _steps_in(loops, node.then.statements + node.orelse.statements, known)
+        elif isinstance(node, Loop):
+            count = None if node.index.count is None else evaluate(node.index.count, known)
+            count = 16 if count is None else max(count, 0)
+            if node in loops:
+                total += Cost([node])(known) if count >= loops[node] else 0
+            else:
+                halfway = {**known, node.index: count // 2}
+                total += count * _steps_in(loops, node.body.statements, halfway)
+    return total
+
+
+def _least_passes(loop: Loop, lanes: int) -> int:
+    """How long the loop has to be for vectors inside an item to beat an item in each lane."""
+    if len(loop.carried) >= _SUMS_IN_A_TILE:
+        return _MIN_TILE_VECTORS * lanes
+    steps = loop.body.statements
+    is_light = isinstance(loop.index.count, ir.Const) and Cost(steps)({}) <= _LIGHT_STEPS
+    is_plain = row_reads(loop) or (is_light and not loop.carried)
+    return _MIN_PLAIN_LOOP if is_plain else _MIN_VECTOR_LOOP
+
+
+def _vectorises(loop: Loop) -> bool:
+    """Whether LLVM can be expected to run several passes of the loop at once."""
+    sums = accumulators(loop)
+    if loop.alive is not None or _reads_back(loop):
+        return False
+    if any(k not in sums and value.type != ir.INT for k, value in enumerate(loop.carried)):
+        return False
+    return not any(
+        isinstance(node, ir.Push | ir.Pop | ir.Check)
+        or (isinstance(node, ir.Load | ir.Store) and loop.index in node.indices[:-1])
+        for node in ir.walk(*loop.body.statements)
+    )
+
+
+def _reads_back(loop: Loop) -> bool:
+    """Whether a pass seems to read what an earlier pass wrote along the same row."""
+    accesses = [n for n in ir.walk(*loop.body.statements) if isinstance(n, ir.Load | ir.Store)]
+    written = {node.array: node.indices[-1:] for node in accesses if isinstance(node, ir.Store)}
+    return any(node.indices[-1:] != written.get(node.array, node.indices[-1:]) for node in accesses)

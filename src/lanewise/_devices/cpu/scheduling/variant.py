@@ -1,0 +1,104 @@
+"""Everything about a call, besides its program, that the machine code depends on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from lanewise._compiler import ir
+from lanewise._compiler.cost import Cost
+from lanewise._compiler.ir import Array, Program, Value
+from lanewise._devices.axes import Axis
+from lanewise._devices.cpu.scheduling.schedule import choose_vectors
+from lanewise._devices.cpu.scheduling.walk import NARROWEST_VECTOR
+from lanewise._devices.cpu.target import Target
+from lanewise._devices.job import Layout
+from lanewise._dtypes import ITEMSIZE
+
+# By the vectors that each takes. Sixteen registers hold these and their factors.
+_SUMS_AT_ONCE = (4, 8, 6)
+_MAX_STAGED_CELLS = 32768
+
+
+class Access(NamedTuple):
+    """What is known of an array's strides while compiling.
+
+    `core`: an item is contiguous ("dense"), only its last axis is ("rows"), or neither.
+    `step`, from one item to the next: none ("shared"), one element ("adjacent"), one whole item of
+    fixed size ("packed"), or any. Lanes copy a `staged` array to their own layout before use.
+    """
+
+    dtype: str
+    swapped: bool
+    core: Literal["dense", "rows", "any"]
+    step: Literal["shared", "adjacent", "packed", "any"]
+    staged: bool = False
+
+
+class Variant(NamedTuple):
+    """`lanes` is 0 for the schedule that runs one item at a time.
+
+    `sums` is how many running totals a loop should keep at once. With `one_group`, every row
+    of the batch is exactly as long as the lanes.
+    """
+
+    accesses: tuple[Access, ...]
+    lanes: int
+    sums: int
+    one_group: bool
+    target: Target
+
+
+def choose_variant(
+    program: Program,
+    sizes: Mapping[str, int],
+    layouts: Sequence[Layout],
+    row: Axis,
+    target: Target,
+    schedule: str | None,
+) -> Variant:
+    """`row` is the innermost batch axis."""
+    known = program.known(sizes)
+    shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
+    cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
+    steps, vector = Cost(program.body.statements)(known), _vector_lanes(program, target)
+    if any(array.summed and cells[array] > _MAX_STAGED_CELLS for array in program.outputs):
+        schedule = "within"
+    vectors = choose_vectors(program, known, row, vector, schedule)
+    lanes = NARROWEST_VECTOR if vectors and row.length == NARROWEST_VECTOR else vectors * vector
+    accesses = []
+    for array, shape, layout, step in zip(
+        program.arrays, shapes, layouts, row.strides, strict=True
+    ):
+        access = _access(array, shape, layout, step, row.length, lanes)
+        is_worth_copying = cells[array] <= min(_MAX_STAGED_CELLS, max(steps, 64))
+        is_shared_input = array.role == "input" and access.step == "shared"
+        staged = bool(lanes) and (array.summed or (is_worth_copying and not is_shared_input))
+        accesses.append(access._replace(staged=staged))
+    one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
+    return Variant(tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target)
+
+
+def _access(
+    array: Array, shape: Sequence[int], layout: Layout, step: int, row: int, lanes: int
+) -> Access:
+    size = whole = ITEMSIZE[layout.dtype]
+    in_order = []
+    for length, stride in zip(reversed(shape), reversed(layout.core), strict=True):
+        in_order.append(length <= 1 or stride == whole)
+        whole *= length
+    access = Access(layout.dtype, layout.swapped, "any", "any")
+    if all(in_order) or in_order[0]:
+        access = access._replace(core="dense" if all(in_order) else "rows")
+    if step == 0 and (array.summed or (array.role == "input" and row > 1)):
+        return access._replace(step="shared")
+    if access.core == "dense" and array.fixed_size() is not None and (step == whole or row == 1):
+        return access._replace(step="adjacent" if whole == size else "packed")
+    return access._replace(step="adjacent") if step == size and lanes else access
+
+
+def _vector_lanes(program: Program, target: Target) -> int:
+    nodes = ir.walk(*program.body.statements)
+    doubles = any(isinstance(node, Value) and node.type == ir.F64 for node in nodes)
+    return max(target.vector_bytes // (8 if doubles else 4), NARROWEST_VECTOR)

@@ -1,0 +1,279 @@
+"""Our calls into CuPy and torch.cuda, against the installed packages.
+
+The hosts also run here, over a stand-in for the driver that keeps its arrays in NumPy's memory.
+"""
+
+import ast
+import csv
+import inspect
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from types import SimpleNamespace
+
+import cuda_kernels as kernels
+import cupy
+import cupyx
+import numpy as np
+import pytest
+import torch
+from emulator import span_of
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lanewise as lw
+from benchmarks import gpu
+from lanewise._devices.cuda import driver
+from lanewise._hosts import cupy as cupy_host
+from lanewise._hosts.numpy import NUMPY
+from lanewise._hosts.torch import cuda as torch_cuda
+from lanewise._hosts.torch.tensors import TENSORS, Tensors
+
+ROOT = Path(__file__).parents[3]
+MODULES = {"cupy": cupy, "cupyx": cupyx, "torch": torch, "nvrtc": cupy.cuda.nvrtc}
+FILES = [
+    "src/lanewise/_devices/cuda/driver.py",
+    "src/lanewise/_devices/cuda/nvrtc.py",
+    "src/lanewise/_hosts/cupy.py",
+    "src/lanewise/_hosts/torch/cuda.py",
+    "src/lanewise/_verify/survey.py",
+    "tests/devices/cuda/conftest.py",
+    "tests/devices/cuda/test_cuda_hardware.py",
+    "benchmarks/gpu.py",
+]
+
+
+def signature_of(function):
+    """Compiled functions give theirs in their docstring, with C types before the names."""
+    if function is cupy.matmul:
+        return inspect.signature(lambda x1, x2, /, out=None: None)
+    try:
+        signature = inspect.signature(function)
+        if set(signature.parameters) != {"args", "kwargs"}:
+            return signature
+    except ValueError:
+        pass
+    listed = re.match(r"[\w.]+\((.*)\)", function.__doc__)[1]
+    return inspect.signature(eval(f"lambda {re.sub(r'[a-z_]+ (?=[a-z])', '', listed)}: None"))
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_name_exists_and_every_call_fits(file):
+    tree, checked = ast.parse((ROOT / file).read_text()), 0
+    calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    for node in ast.walk(tree):
+        text = ast.unparse(node) if isinstance(node, ast.Attribute) else ""
+        root, *names = text.split(".")
+        if root not in MODULES or not re.fullmatch(r"[\w.]+", text):
+            continue
+        found, call = reduce(getattr, names, MODULES[root]), calls.get(node)
+        # PyTorch's other functions run on the CPU too.
+        if call and (root != "torch" or names[0] == "cuda"):
+            keywords = {keyword.arg: None for keyword in call.keywords}
+            signature_of(found).bind(*call.args, **keywords)
+            checked += 1
+    assert checked
+
+
+def test_the_members_of_their_objects():
+    arguments = (1,), (128,), ()
+    signature_of(cupy.RawKernel.__call__).bind("self", *arguments)
+    signature_of(cupy.RawModule.get_function).bind("self", "name")
+    signature_of(cupy.ndarray.astype).bind("self", "float32", copy=False)
+    signature_of(cupy.empty).bind(1, dtype=np.int64)
+    assert "instance of :class:`RawKernel`" in cupy.RawModule.__doc__
+    assert "*.cubin" in cupy.RawModule.__doc__
+    members = {
+        cupy.ndarray: "data device dtype flags ndim shape strides tolist __getitem__",
+        cupy.cuda.MemoryPointer: "ptr",
+        cupy.cuda.Device: "id compute_capability __enter__",
+        cupy.cuda.Stream: "done __enter__",
+        torch.cuda.Stream: "__cuda_stream__",
+    }
+    assert not [(k, n) for k, names in members.items() for n in names.split() if not hasattr(k, n)]
+    assert "__cuda_stream__" in cupy.cuda.Stream.from_external.__doc__
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
+    assert (cupy.ndarray.__module__, cupy.ndarray.__name__) == ("cupy", "ndarray")
+    with pytest.raises(TypeError):
+        signature_of(cupy.RawModule).bind(file="name")
+
+
+def test_what_we_work_around_in_cupy():
+    assert "options += ('-ftz=true',)" in inspect.getsource(cupy.cuda.compiler)
+    assert "a.shape[:-1] != b.shape[:-1]" in inspect.getsource(cupy.linalg.solve)
+    util = cupy.linalg._util
+    assert "config_linalg == 'ignore'" in inspect.getsource(util)
+    assert util.linalg.LinAlgError is np.linalg.LinAlgError
+
+
+@pytest.fixture
+def fake(emulator, monkeypatch):
+    """`launches` lists the device and the stream that were current at each."""
+    now = SimpleNamespace(device=0, stream=None, launches=[], image=None)
+
+    @contextmanager
+    def setting(name, value):
+        before = getattr(now, name)
+        setattr(now, name, value)
+        try:
+            yield
+        finally:
+            setattr(now, name, before)
+
+    class Device:
+        compute_capability = "80"
+
+        def __init__(self, device=None):
+            self.id = now.device if device is None else device
+
+        def __enter__(self):
+            self.before, now.device = now.device, self.id
+
+        def __exit__(self, *_):
+            now.device = self.before
+
+    class ndarray(np.ndarray):
+        __module__ = "cupy"
+
+        def __array_finalize__(self, parent):
+            self.home = getattr(parent, "home", now.device)
+
+        device = property(lambda self: Device(self.home))
+
+        @property
+        def data(self):
+            emulator.watch(self, span_of(NUMPY, self))
+            return SimpleNamespace(ptr=self.ctypes.data)
+
+    def image_for(source, capability):
+        now.image = source
+        return real_image_for(source, capability)
+
+    def module(*, path):
+        def get_function(name):
+            assert name.encode() in Path(path).read_bytes()
+            kernel = emulator.load(now.image, name)
+            return lambda *args: (now.launches.append((now.device, now.stream)), kernel(*args))
+
+        return SimpleNamespace(get_function=get_function)
+
+    def on_device(function):
+        return lambda *args, **kwargs: function(*args, **kwargs).view(ndarray)
+
+    real_image_for = driver.image_for
+    stand_in = SimpleNamespace(
+        ndarray=ndarray,
+        RawModule=module,
+        cuda=SimpleNamespace(
+            Device=Device, Stream=SimpleNamespace(from_external=lambda s: setting("stream", s))
+        ),
+        linalg=np.linalg,
+        asnumpy=np.array,
+        **{
+            name: on_device(getattr(np, name))
+            for name in ("asarray", "broadcast_to", "empty", "full", "matmul")
+        },
+    )
+    monkeypatch.setattr(driver, "image_for", image_for)
+    monkeypatch.setattr(driver, "_loaded", {})
+    monkeypatch.setattr(driver, "cupy", stand_in)
+    monkeypatch.setattr(cupy_host, "cupy", stand_in)
+    monkeypatch.setattr(cupy_host.CupyHost, "array_type", ndarray)
+    monkeypatch.setattr(cupy_host.CupyHost, "xp", np)
+    stand_in.launches = now.launches
+    return stand_in
+
+
+def test_cupy_in_and_cupy_out_on_the_same_device(fake):
+    with fake.cuda.Device(1):
+        x = fake.asarray(np.float32([[1, 2], [3, 4]]))
+    for result, expected in ((lw.multiply(x, 2), 2 * x), (lw.vecdot(x, [1, 10]), [21, 43])):
+        assert (type(result), result.device.id) == (fake.ndarray, 1)
+        assert_array_equal(np.array(result), np.array(expected))
+    assert lw.multiply(x, 2.5).dtype == np.float32
+    assert lw.multiply(x, x, out=x) is x
+    assert x.tolist() == [[1, 4], [9, 16]]
+    with pytest.raises(ValueError, match=r"item \(0, 0\)"):
+        kernels.root(x, floor=2.0)
+    assert set(fake.launches) == {(1, None)}
+
+
+def test_cupy_refuses_a_mixture(fake):
+    with fake.cuda.Device(1):
+        there = fake.asarray([1.0])
+    here = fake.asarray([1.0])
+    for inputs, out in (((here, there), None), ((here, here), there)):
+        with pytest.raises(TypeError, match=r"add: expected arrays on one device.*\[0, 1\]"):
+            lw.add(*inputs, out=out)
+    with pytest.raises(TypeError, match="CuPy and NumPy"):
+        lw.add(here, np.ones(1))
+
+
+def test_large_products_and_solves_go_to_cupy(fake):
+    a = np.random.default_rng(0).random((2, 70, 70)) + 70 * np.eye(70)
+    x = fake.asarray(a)
+    assert_allclose(np.array(lw.matmul(x, x)), a @ a)
+    assert_allclose(np.array(lw.solve(x, x[0])), np.linalg.solve(a, a[0]), atol=1e-12)
+    assert not fake.launches
+    assert cupy_host.CUPY.solve(0 * x, x) is None
+
+
+@pytest.fixture
+def cuda_tensors(fake, emulator, monkeypatch):
+    """CPU tensors go the way of CUDA ones."""
+
+    def data_ptr(tensor):
+        emulator.watch(tensor, span_of(view, tensor))
+        return real(tensor)
+
+    real = torch.Tensor.data_ptr
+    view = SimpleNamespace(addresses=lambda tensors: map(real, tensors), strides=TENSORS.strides)
+    monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
+    monkeypatch.setattr(Tensors, "prepare", lambda _, job, like: torch_cuda.prepare(job, like))
+    monkeypatch.setitem(sys.modules, "cupy", fake)
+
+
+def test_tensors_run_on_the_stream_that_is_current_at_each_call(fake, cuda_tensors, monkeypatch):
+    x = torch.tensor([4.0, 9.0])
+    for stream in ("first", "second"):
+        fake.launches.clear()
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device, stream=stream: stream)
+        assert kernels.root(x).tolist() == [2, 3]
+        assert set(fake.launches) == {(0, stream)}
+    with pytest.raises(ValueError, match="item 1"):
+        kernels.root(torch.tensor([1.0, -1.0]))
+
+
+@pytest.mark.parametrize("version", ["12.8", "13.0"])
+def test_a_cuda_tensor_without_cupy(cuda_tensors, monkeypatch, version):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(torch.version, "cuda", version)
+    with pytest.raises(ImportError, match=rf"add: .*pip install cupy-cuda{version[:2]}x"):
+        lw.add(torch.ones(2), 1)
+
+
+def test_the_benchmark_compares_like_with_like(emulator, tmp_path, capsys):
+    cases = [case for case in gpu.CASES if case.name not in ("pack_triangle 256", "solve 8x8")]
+    rows = [gpu.measure(case, np, "cpu", lambda: None, 256, 1) for case in cases]
+    assert gpu.report(rows, tmp_path / "gpu.csv")
+    with (tmp_path / "gpu.csv").open() as file:
+        assert [row["case"] for row in csv.DictReader(file)] == [case.name for case in cases]
+    assert "of_copy" in capsys.readouterr().out
+    wrong = cases[0]._replace(function=lw.subtract)
+    assert not gpu.report([gpu.measure(wrong, np, "cpu", lambda: None, 256, 1)])
+
+
+def test_the_gpu_tests_need_only_numpy_cupy_pytorch_and_pytest():
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['llvmlite', 'scipy', 'hypothesis']));"
+        "import lanewise._hosts.cupy, lanewise._hosts.torch.cuda, lanewise.__main__, pytest;"
+        "sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    options = [*gpu.CHECKS["GPU tests"][1:], "--collect-only", "--disable-plugin-autoload"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *options], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "test_pytorchs_side_stream" in done.stdout
