@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from lanewise._bounded import cached_property, remember
+from lanewise._compiler import pipeline
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import Program
-from lanewise._compiler.passes.accumulators import accumulate_in_registers
-from lanewise._compiler.passes.dead_code import remove_dead_code
-from lanewise._compiler.passes.promote import promote_arrays
-from lanewise._compiler.passes.unroll import SizeRanges, specialize
+from lanewise._compiler.passes.unroll import SizeRanges
 from lanewise._signature import MAX_SIZE
 
 MAX_BAKED_SIZE = 32
@@ -53,8 +51,7 @@ class Specializer:
         key = tuple(sizes[name] for name in self.generic.sizes)
         program = self._variants.pop(key, None)
         if program is None:
-            program = promote_arrays(specialize(self._build(sizes), sizes))
-            program = accumulate_in_registers(remove_dead_code(program))
+            program = pipeline.for_sizes(self._build(sizes), sizes)
         remember(self._variants, key, program, _MAX_VARIANTS)
         return program
 

@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise._compiler import ir
+from lanewise._compiler import ir, pipeline
 from lanewise._compiler.builder import Builder
 from lanewise._compiler.derivatives.activity import find_active
 from lanewise._compiler.derivatives.partials import times_partial
 from lanewise._compiler.derivatives.record import Record, Scope
 from lanewise._compiler.derivatives.replay import Replayer
 from lanewise._compiler.ir import INT, Array, Block, Const, Loop, Program, Statement, Value
-from lanewise._compiler.passes.accumulators import accumulators, mark_accumulators
-from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.outputs import is_complete, uses_of
 
 
@@ -49,7 +48,7 @@ def pull_back(
     joiner.block(Block(forward + builder.block.statements))
     inputs = program.inputs + list(seeds.values())
     derived = replace(program, inputs=inputs, outputs=gradients, body=joiner.builder.block)
-    return mark_accumulators(remove_dead_code(derived))
+    return pipeline.after_differentiation(derived)
 
 
 class _Replay(NamedTuple):

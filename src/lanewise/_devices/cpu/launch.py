@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from lanewise._compiler import pipeline
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import INT, Program
-from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit
@@ -58,7 +58,9 @@ def _once(program: Program, key: Any, make: Callable[[], Made]) -> Made:
 class Launch:
     def __init__(self, job: Job, lend: Lender | None = None) -> None:
         self.lend = lend
-        program = _once(job.program, job.summed, lambda: settle(job.program, job.summed))
+        program = _once(
+            job.program, job.summed, lambda: pipeline.for_device(job.program, job.summed)
+        )
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
         self.target = forced.target or host_target()
         self.totals = self._sums(job)

@@ -13,13 +13,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lanewise._compiler import pipeline
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
-from lanewise._compiler.passes.accumulators import sum_in_blocks
-from lanewise._compiler.passes.dead_code import remove_dead_code
-from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
-from lanewise._compiler.passes.jam import jam_loops
-from lanewise._compiler.passes.unroll import unroll_triangles
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.llvm_text import (
@@ -65,13 +61,11 @@ def pack_plan(
 
 def lower(program: Program, variant: Variant) -> Module:
     """`program` is settled."""
-    if not variant.lanes:
-        program = hoist_bounds(unroll_triangles(remove_dead_code(narrow_loops(program))))
-    program = jam_loops(program, variant.sums, bool(variant.lanes))
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in variant.accesses)
     block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK
-    row = Row(remove_dead_code(sum_in_blocks(program, block, MAX_SHORT_SIZE)), variant)
+    program = pipeline.for_cpu(program, bool(variant.lanes), variant.sums, block, MAX_SHORT_SIZE)
+    row = Row(program, variant)
     functions = [_entry(row), row.f, *runtime.helper_functions()]
     return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
 

@@ -1,0 +1,62 @@
+"""Every pass, in the order in which a program meets them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from lanewise._compiler.ir import Program
+from lanewise._compiler.passes.accumulators import (
+    accumulate_in_registers,
+    mark_accumulators,
+    sum_in_blocks,
+)
+from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
+from lanewise._compiler.passes.jam import jam_loops
+from lanewise._compiler.passes.outputs import settle
+from lanewise._compiler.passes.promote import promote_arrays
+from lanewise._compiler.passes.unroll import SizeRanges, specialize, unroll_triangles
+
+# Each is called with a pass's name and its result. The tests check the IR here.
+after_each_pass: list[Callable[[str, Program], None]] = []
+
+
+def after_translation(program: Program) -> Program:
+    return _run(program, remove_dead_code, mark_accumulators)
+
+
+def after_differentiation(program: Program) -> Program:
+    return _run(program, remove_dead_code, mark_accumulators)
+
+
+def for_sizes(program: Program, sizes: SizeRanges) -> Program:
+    """The result may still be differentiated."""
+    baked = partial(specialize, sizes=sizes)
+    return _run(program, baked, promote_arrays, remove_dead_code, accumulate_in_registers)
+
+
+def for_device(program: Program, summed: Sequence[bool]) -> Program:
+    """`summed` says which outputs the items share. Each device schedules the result."""
+    return _run(program, partial(settle, summed=summed))
+
+
+def for_cpu(program: Program, lanes: bool, sums: int, block: int, past: int) -> Program:
+    """With `lanes`, each lane has an item. The registers have room for `sums` running totals."""
+    if not lanes:
+        program = _run(program, narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds)
+    jam = partial(jam_loops, sums=sums, lanes=lanes)
+    return _run(program, jam, partial(sum_in_blocks, block=block, past=past), remove_dead_code)
+
+
+def for_cuda(program: Program, block: int) -> Program:
+    """A long sum is made `block` terms at a time."""
+    return _run(program, partial(sum_in_blocks, block=block), remove_dead_code)
+
+
+def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:
+    for each in passes:
+        program = each(program)
+        for hook in after_each_pass:
+            hook(getattr(each, "func", each).__name__, program)
+    return program
