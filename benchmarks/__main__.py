@@ -1,27 +1,38 @@
 """Runs the benchmarks, writes the results file, and from it the docs' tables and the chart.
 
-python -m benchmarks            everything
-python -m benchmarks solve      only what has that word in its name; writes nothing
-python -m benchmarks --report   only the tables and the chart, from the results file
+Whole groups replace their rows in the results file. With words, --peers, --quick
+or --avx2 nothing is written.
 """
 
+import argparse
+import importlib
 import os
-import sys
+import re
 import tempfile
+import time
+from collections.abc import Callable, Iterator
 
+import lanewise as lw
 from benchmarks import report
-from benchmarks.measure import Row, measure
+from benchmarks.measure import THOROUGH, Row, measure, options
+
+# The modules that hold each group's cases. They are imported on demand, as their peers load slowly.
+CASES = {
+    "speed": ["operators", "kernels"],
+    "nearby": ["operators", "kernels"],
+    "loops": ["loops.cases"],
+    "math": ["functions"],
+}
+GROUPS = [*CASES, "cost", "sweep"]
 
 
-def run(words: list[str]) -> list[Row]:
+def share_threads() -> None:
+    """Gives the built-ins' peers as many threads as lanewise has."""
     import faiss
     import numba
     import numexpr
     import torch
     from threadpoolctl import threadpool_limits
-
-    import lanewise as lw
-    from benchmarks import costs, kernels, operators, sweep
 
     threads = lw.get_num_threads()
     threadpool_limits(threads)
@@ -29,35 +40,85 @@ def run(words: list[str]) -> list[Row]:
         peer.set_num_threads(threads)
     faiss.omp_set_num_threads(threads)
 
-    def is_wanted(name: str) -> bool:
-        return not words or any(word in name for word in words)
 
-    rows: list[Row] = []
-    for case in operators.CASES + kernels.CASES:
-        if is_wanted(case.name):
-            rows += (found := measure(case))
-            print(report.line(found), flush=True)
-    for cost in costs.COSTS:
-        for row in cost() if is_wanted(cost.__name__) else ():
-            rows.append(row)
-            print(report.line([row]), flush=True)
-    if is_wanted("sweep"):
-        rows += (found := list(sweep.sweep()))
-        print(report.sweep_table(found))
-    return rows
+def use_one_core() -> None:
+    """JAX has no setting for its threads, and counts the cores that the process may use."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+    lw.set_num_threads(1)
+    options.clock = time.process_time
 
 
-def main(words: list[str]) -> None:
-    if words != ["--report"]:
-        with tempfile.TemporaryDirectory() as cache:
-            # An empty cache, so that first calls include compiling, as the peers' do.
-            os.environ["LANEWISE_CACHE_DIR"] = cache
-            rows = run(words)
-        if words:
-            return
-        report.save(rows)
-    report.publish()
+def use_avx2() -> None:
+    from lanewise._devices.cpu import launch, target
+
+    launch.forced.target = target.Target(
+        target.host_target().triple, "haswell", "+avx,+avx2,+fma,+f16c"
+    )
+    options.avx2 = True
+
+
+def run(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
+    """Each case's rows."""
+    if group in (*THOROUGH, "cost", "sweep"):
+        share_threads()
+    if group == "cost":
+        from benchmarks.costs import COSTS
+
+        yield from ([row] for cost in COSTS if is_wanted(cost.__name__) for row in cost())
+    elif group == "sweep" and is_wanted("sweep"):
+        from benchmarks.sweep import sweep
+
+        yield list(sweep())
+    for module in CASES.get(group, ()):
+        for case in importlib.import_module(f"benchmarks.{module}").CASES:
+            if case.group == group and is_wanted(case.name):
+                yield measure(case)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("words", nargs="*", help="only the cases with a word that starts with one of these")
+    add("--groups", nargs="+", choices=GROUPS, default=GROUPS)
+    add("--peers", nargs="+", default=[], help="only these peers, such as ispc drjit; or none")
+    add("--quick", action="store_true", help="one thread, by CPU time, which suits a busy machine")
+    add("--avx2", action="store_true", help="AVX2 code for lanewise and ISPC")
+    add(
+        "--report", action="store_true", help="only the tables and the chart, from the results file"
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    asked = parse()
+    if asked.report:
+        return report.publish()
+    options.peers = tuple(peer.lower().replace(".", "") for peer in asked.peers)
+    if asked.quick:
+        use_one_core()
+    if asked.avx2:
+        use_avx2()
+    is_whole = not (asked.words or asked.peers or asked.quick or asked.avx2)
+    pattern = re.compile("|".join(rf"(?<![a-z]){re.escape(word)}" for word in asked.words), re.I)
+    with tempfile.TemporaryDirectory() as cache:
+        # An empty cache, so that first calls include compiling, as the peers' do.
+        os.environ["LANEWISE_CACHE_DIR"] = cache
+        for group in asked.groups:
+            rows: list[Row] = []
+            for found in run(group, pattern.search):
+                rows += found
+                print(
+                    report.sweep_table(found) if group == "sweep" else report.line(found),
+                    flush=True,
+                )
+            if rows and group in report.GOALS:
+                print(report.summary(rows, group), flush=True)
+            if is_whole:
+                report.save(rows)
+    if is_whole:
+        report.publish()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -74,6 +74,6 @@ CASES = [
     Case("time warping, 8,192 pairs of 64", 4, partial(warping, 8192, 64)),
     Case("moving average 4,096 x 1,000", 1.5, partial(smoothing, 4096, 1000)),
     Case("training step, batch 4,096", 1, partial(training_step, 4096, 32)),
-    Case("time warping, 9,001 pairs of 48", 4, partial(warping, 9001, 48), headline=False),
-    Case("moving average 4,001 x 999", 1.5, partial(smoothing, 4001, 999), headline=False),
+    Case("time warping, 9,001 pairs of 48", 4, partial(warping, 9001, 48), "nearby"),
+    Case("moving average 4,001 x 999", 1.5, partial(smoothing, 4001, 999), "nearby"),
 ]

@@ -20,7 +20,26 @@ ROUNDS = 6
 SECONDS_PER_ROUND = 0.05
 GLANCE_SECONDS, MAX_GLANCES = 0.01, 30
 
+# The groups whose tables show memory. They take longer over each case, and the rest are brief.
+THOROUGH = ("speed", "nearby")
+BRIEF_ROUNDS, BRIEF_SECONDS = 4, 0.02
+
 Run = Callable[[], Any]
+
+
+@dataclass
+class Options:
+    """What the command line asks of every case. No `peers` means all of them."""
+
+    peers: tuple[str, ...] = ()
+    avx2: bool = False
+    clock: Callable[[], float] = time.perf_counter
+
+    def wants(self, peer: str) -> bool:
+        return not self.peers or peer.lower().replace(".", "") in self.peers
+
+
+options = Options()
 
 
 @dataclass
@@ -45,7 +64,7 @@ class Case:
     name: str
     target: float | None
     build: Callable[[], Trial]
-    headline: bool = True
+    group: str = "speed"
 
 
 @dataclass
@@ -62,15 +81,17 @@ class Row:
     peak_extra_mb: float | None = None
     value: float | None = None
     target: float | None = None
+    machine: str = ""
+    versions: str = ""
 
 
 def seconds(run: Run, budget: float = SECONDS_PER_ROUND, least: int = 5) -> float:
     """The median of as many calls as fit in the budget."""
     times: list[float] = []
     while len(times) < (least if sum(times) < 20 * budget else 1) or sum(times) < budget:
-        start = time.perf_counter()
+        start = options.clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(options.clock() - start)
     return statistics.median(times)
 
 
@@ -140,21 +161,24 @@ def threaded_copy(traffic: int, result_bytes: int) -> Run:
 def measure(case: Case) -> list[Row]:
     trial = case.build()
     runs = {OURS: trial.ours, **trial.peers, **trial.kernels}
+    runs = {name: run for name, run in runs.items() if name == OURS or options.wants(name)}
     roles = (
         {OURS: "ours"} | dict.fromkeys(trial.peers, "peer") | dict.fromkeys(trial.kernels, "kernel")
     )
-    group, rows = "speed" if case.headline else "nearby", {}
+    group, rows = case.group, {}
     for name, run in runs.items():
-        start = time.perf_counter()
+        start = options.clock()
         result = run()
-        first = time.perf_counter() - start
+        first = options.clock() - start
         rows[name] = Row(group, case.name, name, roles[name], None, first, trial.error(result))
         del result
-        rows[name].peak_extra_mb = peak_extra_mb(run)
+        if group in THOROUGH:
+            rows[name].peak_extra_mb = peak_extra_mb(run)
     rows[OURS].target = case.target
     if trial.traffic:
         runs[LIMIT] = threaded_copy(trial.traffic, trial.ours().nbytes)
         rows[LIMIT] = Row(group, case.name, LIMIT, "limit")
-    for name, best in race(runs).items():
+    times = race(runs) if group in THOROUGH else race(runs, BRIEF_SECONDS, BRIEF_ROUNDS)
+    for name, best in times.items():
         rows[name].seconds = best
     return list(rows.values())

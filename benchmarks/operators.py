@@ -173,11 +173,11 @@ def gram(count: int, n: int, d: int, backward: bool = False) -> Trial:
     return Trial(runs[0], {"PyTorch": runs[1]}, against(expected))
 
 
-def _case(name: str, target: float | None, build, *arguments, headline: bool = True) -> Case:
-    return Case(name, target, partial(build, *arguments), headline)
+def _case(name: str, target: float | None, build, *arguments, group: str = "speed") -> Case:
+    return Case(name, target, partial(build, *arguments), group)
 
 
-_nearby = partial(_case, headline=False)
+_nearby = partial(_case, group="nearby")
 
 CASES = [
     _case("transform 2M x 3", 1.5, transform, 2_000_000, 3),

@@ -3,9 +3,10 @@
 import csv
 import platform
 import re
+import statistics
 from collections import defaultdict
-from dataclasses import asdict, dataclass, fields
-from importlib.metadata import version
+from dataclasses import asdict, dataclass, fields, replace
+from importlib.metadata import distributions
 from pathlib import Path
 
 import lanewise as lw
@@ -15,11 +16,18 @@ ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.csv"
 PAGE = ROOT / "docs" / "performance.md"
 PACKAGES = (
-    "numpy llvmlite torch jax numba taichi warp-lang faiss-cpu simsimd scikit-learn numexpr dask"
+    "numpy llvmlite torch jax numba taichi warp-lang faiss-cpu simsimd scikit-learn numexpr dask "
+    "drjit"
 )
 # A target of 1 means level, which a run cannot tell from a few per cent either way.
 LEVEL = 0.95
 NEAR_COPY = 1.25
+# For a group that is judged as a whole: the geometric mean and the least of its speed-ups over the
+# fastest in a role.
+GOALS = {
+    "loops": [("the fastest peer", "peer", 1.2, 0.7)],
+    "math": [("the fastest peer", "peer", 1.1, 0.6)],
+}
 
 
 @dataclass
@@ -42,7 +50,7 @@ class Outcome:
     @property
     def verdict(self) -> str:
         target, to_copy = self.ours.target, self.ratio("limit")
-        if target is None:
+        if target is None or self.ratio() is None:
             return ""
         if self.ratio() >= (LEVEL if target == 1 else target):
             return "met"
@@ -73,15 +81,16 @@ def _cost_verdict(row: Row) -> str:
     return "met" if row.value <= row.target else "**missed**"
 
 
+def _time_and_error(row: Row) -> str:
+    return duration(row.seconds) + ("" if row.error is None else f" ({row.error:.0e})")
+
+
 def line(rows: list[Row]) -> str:
     if rows[0].role == "cost":
         return f"{rows[0].case}: {rows[0].value or 0:.3g} {_cost_verdict(rows[0])}"
-    outcome, times = Outcome(rows), ", ".join(f"{r.peer} {duration(r.seconds)}" for r in rows)
-    worst = max(rows, key=lambda row: row.error or 0)
-    return (
-        f"{rows[0].case}: {outcome.ratio():.2f}x {outcome.verdict} ({times}); "
-        f"largest error {worst.error:.0e} ({worst.peer})"
-    )
+    outcome, times = Outcome(rows), ", ".join(f"{r.peer} {_time_and_error(r)}" for r in rows)
+    ratio = f"{outcome.ratio():.2f}x {outcome.verdict}; " if outcome.ratio() else ""
+    return f"{rows[0].case}: {ratio}{times}"
 
 
 def _table(header: str, lines: list[list[str]]) -> str:
@@ -108,6 +117,41 @@ def speed_table(rows: list[Row], group: str) -> str:
         ])  # fmt: skip
     header = "case|lanewise|fastest peer|speed-up|target|time over a copy's|error|extra MB"
     return _table(header, lines)
+
+
+def summary(rows: list[Row], group: str) -> str:
+    """How a group stands against its goals."""
+    sentences = []
+    for whom, role, mean_goal, least_goal in GOALS[group]:
+        ratios = {o.ours.case: o.ratio(role) for o in outcomes(rows, group) if o.ratio(role)}
+        if ratios:
+            mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+            sentences.append(
+                f"Over {whom}, the geometric mean of {len(ratios)} cases is "
+                f"{_judged(mean, mean_goal)}, and the least is "
+                f"{_judged(ratios[worst], least_goal)}, for {worst}."
+            )
+    if group == "loops" and not any(row.peer == "ISPC" for row in rows):
+        sentences.append("ISPC was not installed or not asked for, so this is without it.")
+    return "\n".join(sentences)
+
+
+def _judged(ratio: float, goal: float | None) -> str:
+    verdict = f" (target {goal:g}x: {'met' if ratio >= goal else '**missed**'})" if goal else ""
+    return f"{ratio:.2f}x{verdict}"
+
+
+def peers_table(rows: list[Row], group: str) -> str:
+    """Every peer's time, with its error in brackets."""
+    rows = [row for row in rows if row.group == group]
+    if not rows:
+        return f"`python -m benchmarks --groups {group}` measures this table."
+    names, lines = list(dict.fromkeys(row.peer for row in rows)), []
+    for outcome in outcomes(rows, group):
+        cells = {row.peer: _time_and_error(row) for row in outcome.rows}
+        ratio = f"{outcome.ratio():.2f}x {outcome.verdict.removeprefix('met')}".strip()
+        lines.append([outcome.ours.case, *(cells.get(name, "") for name in names), ratio])
+    return f"{summary(rows, group)}\n\n{_table('|'.join(['case', *names, 'speed-up']), lines)}"
 
 
 def kernel_table(rows: list[Row]) -> str:
@@ -169,55 +213,74 @@ def _machine() -> str:
     return f"{name} ({get_host_cpu_name()}), {lw.get_num_threads()} threads, {platform.system()}"
 
 
+def _versions() -> str:
+    """Of the packages that this environment has."""
+    found = [f"{p} {d.version}" for p in PACKAGES.split() for d in [*distributions(name=p)][:1]]
+    return ", ".join([f"Python {platform.python_version()}", *found])
+
+
 def save(rows: list[Row]) -> None:
-    versions = [f"Python {platform.python_version()}"] + [
-        f"{p} {version(p)}" for p in PACKAGES.split()
-    ]
-    setting = {"machine": _machine(), "versions": ", ".join(versions)}
+    """Replaces the groups that `rows` belong to, and keeps the others."""
+    setting, fresh = {"machine": _machine(), "versions": _versions()}, {row.group for row in rows}
+    kept = [row for row in load() if row.group not in fresh]
     with RESULTS.open("w", newline="") as file:
-        writer = csv.DictWriter(file, [*asdict(rows[0]), *setting], lineterminator="\n")
+        writer = csv.DictWriter(file, [f.name for f in fields(Row)], lineterminator="\n")
         writer.writeheader()
-        for number, row in enumerate(rows):
+        above = None
+        for row in kept + [replace(row, **setting) for row in rows]:
             cells = {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in asdict(row).items()}
-            # The same for every row, so only the first spells it out.
-            writer.writerow(cells | ({} if number else setting))
+            # Only the first row of a run spells out its setting.
+            is_same = above == (row.machine, row.versions)
+            writer.writerow(cells | dict.fromkeys(setting if is_same else (), ""))
+            above = row.machine, row.versions
 
 
-def load() -> tuple[list[Row], str]:
+def load() -> list[Row]:
+    rows: list[Row] = []
     with RESULTS.open(newline="") as file:
-        records = list(csv.DictReader(file))
-    rows = [
-        Row(
-            *(
-                r[f.name] if f.type is str else float(r[f.name]) if r[f.name] else None
-                for f in fields(Row)
-            )
-        )
-        for r in records
-    ]
-    return rows, f"Measured on {records[0]['machine']}, with {records[0]['versions']}."
+        for record in csv.DictReader(file):
+            cells = ((f.type, record[f.name]) for f in fields(Row))
+            row = Row(*(c if kind is str else float(c) if c else None for kind, c in cells))
+            if not row.machine:
+                row.machine, row.versions = rows[-1].machine, rows[-1].versions
+            rows.append(row)
+    return rows
+
+
+def setting_text(rows: list[Row]) -> str:
+    runs = defaultdict(dict)
+    for row in rows:
+        runs[row.machine, row.versions][f"`{row.group}`"] = None
+    return "\n".join(
+        f"- {', '.join(groups)}: measured on {machine}, with {versions}."
+        for (machine, versions), groups in runs.items()
+    )
 
 
 def tables() -> dict[str, str]:
-    rows, setting = load()
+    rows = load()
     return {
-        "setting": setting,
+        "setting": setting_text(rows),
         "speed": speed_table(rows, "speed"),
         "named": named_peer_table(rows),
         "kernels": kernel_table(rows),
         "nearby": speed_table(rows, "nearby"),
         "costs": cost_table(rows),
         "sweep": sweep_table(rows),
+        "loops": peers_table(rows, "loops"),
+        "math": peers_table(rows, "math"),
     }
+
+
+def write_table(name: str, table: str) -> None:
+    before, start, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+    PAGE.write_text(f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 def publish() -> None:
     from benchmarks.chart import draw
 
-    page = PAGE.read_text()
     for name, table in tables().items():
-        before, start, rest = page.partition(f"<!-- {name} -->\n")
-        page = f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}"
-    PAGE.write_text(page)
-    rows, setting = load()
-    draw(outcomes(rows, "speed"), setting.partition(", with")[0], ROOT / "docs" / "speed.png")
+        write_table(name, table)
+    headline = outcomes(load(), "speed")
+    draw(headline, f"Measured on {headline[0].ours.machine}", ROOT / "docs" / "speed.png")
