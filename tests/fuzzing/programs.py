@@ -39,18 +39,42 @@ class Program:
         arrays = ", ".join(f"{array.dtype}{list(array.shape)}" for array in self.inputs)
         return f"seed {self.seed}: {self.signature} on {arrays} with {self.options}\n{self.text}"
 
+    @property
+    def source(self):
+        return PRELUDE + self.text
+
     @cached_property
     def kernel(self):
-        return kernel_from(f"{PRELUDE}{self.text}loop = fuzzed\n", self.signature, HALF=0.5)
+        return kernel_from(f"{self.source}loop = fuzzed\n", self.signature, HALF=0.5)
 
-    def run(self):
-        return self.kernel(*self.inputs, **self.options)
+    @cached_property
+    def floating(self):
+        return np.result_type(*[x for x in self.inputs if x.dtype.kind == "f"] or [float])
+
+    @cached_property
+    def first_alike(self):
+        """For each item, the first one with the same inputs."""
+        seen = {}
+        return [
+            seen.setdefault(tuple(x[item % len(x)].tobytes() for x in self.inputs), item)
+            for item in range(self.batch)
+        ]
+
+    def run(self, out=None):
+        return self.kernel(*self.inputs, out=out, **self.options)
+
+    def compare(self, name, result, wanted):
+        assert result.dtype.kind == KINDS.get(name, "f"), name
+        if name == "loose":
+            np.testing.assert_allclose(result, wanted, 1000 * np.finfo(result.dtype).eps)
+        else:
+            np.testing.assert_array_equal(result, wanted, err_msg=name)
 
     @cached_property
     def expected(self):
         """The outputs of the uncompiled function, or its exception and the item that raised it."""
         try:
-            return _as_tuple(self.kernel.reference(*self.inputs, **self.options))
+            return as_tuple(self.kernel.reference(*self.inputs, **self.options))
         except _ERRORS as error:
             return Raised(error, _item_that_raised(error))
 
@@ -107,7 +131,7 @@ def assert_same_outcome(program, run):
     """`run()` gives NumPy arrays or raises, exactly as the uncompiled function does."""
     expected = program.expected
     try:
-        results = _as_tuple(run())
+        results = as_tuple(run())
     except _ERRORS as error:
         if not program.raises or isinstance(error, lw.KernelError):
             raise
@@ -120,14 +144,10 @@ def assert_same_outcome(program, run):
     assert not program.raises, f"nothing was raised, expected {expected}"
     for name, result, wanted in zip(program.output_names, results, expected, strict=True):
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), name
-        assert result.dtype.kind == KINDS.get(name, "f"), name
-        if name == "loose":
-            np.testing.assert_allclose(result, wanted, 1000 * np.finfo(result.dtype).eps)
-        else:
-            np.testing.assert_array_equal(result, wanted, err_msg=name)
+        program.compare(name, result, wanted)
 
 
-def _as_tuple(results):
+def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 

@@ -1,9 +1,11 @@
 """Runs a random program on one CPU schedule."""
 
+import random
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from forcing import forcing
+from fuzzing.layouts import dirty
 from fuzzing.programs import assert_same_outcome
 
 from lanewise._devices.cpu.launch import Launch
@@ -31,5 +33,9 @@ def running(schedule, target=None, may_fail=False):
 
 
 def check_schedule(program, schedule, target=None):
+    """Two programs in three write to an `out=` that is full of rubbish."""
+    chooser = random.Random(program.seed)
+    is_dirty = not program.raises and chooser.random() < 2 / 3
+    out = dirty(program.expected, chooser) if is_dirty else None
     with running(schedule, target, may_fail=program.raises):
-        assert_same_outcome(program, program.run)
+        assert_same_outcome(program, lambda: program.run(out))

@@ -1,0 +1,1 @@
+"""The long checks that `make soak` runs. docs/testing.md describes them."""

@@ -1,0 +1,69 @@
+"""Every kind of random program. A family and a seed decide a program and how it is checked."""
+
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fuzzing.formulas import check_kinks, write_formulas
+from fuzzing.long_sums import check_long_slopes, write_long_sum
+from fuzzing.nests import write_nest
+from fuzzing.programs import Program, write_program
+from fuzzing.rows import write_rows
+from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
+from fuzzing.slopes import MODES, check_slopes
+from fuzzing.stores import write_stores
+
+VALUES = "values"
+_FIRST_ORDER = (VALUES, VALUES, "reverse", "reverse", "forward")
+_ANY_ORDER = (*_FIRST_ORDER, *_FIRST_ORDER, *MODES[2:])
+
+
+class Family(NamedTuple):
+    """`share` is how many of its programs there are in each round of a long run."""
+
+    write: Callable
+    share: int
+    modes: tuple = _ANY_ORDER
+    check_derivative: Callable = check_slopes
+    schedules: tuple = ("within", *SCHEDULES, "across", THREADED)
+
+
+FAMILIES = {
+    "stores": Family(write_stores, 12),
+    "rows": Family(
+        write_rows, 6, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
+    ),
+    "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
+    "mixed": Family(write_program, 3),
+    "nests": Family(lambda seed, _: write_nest(seed), 1, (VALUES,)),
+    "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
+}
+
+
+class Trial(NamedTuple):
+    family: str
+    program: Program
+    mode: str
+    schedule: str
+
+    def __repr__(self):
+        return f"{self.family}, {self.mode}, {self.schedule}, {self.program}"
+
+    def run(self):
+        """Raises on a wrong answer. False if there was nothing to compare."""
+        if self.mode == VALUES:
+            check_schedule(self.program, self.schedule)
+            return True
+        return FAMILIES[self.family].check_derivative(self.program, self.mode, self.schedule)
+
+
+def trial(family, seed):
+    chooser, kind = random.Random(f"{family} {seed}"), FAMILIES[family]
+    mode = chooser.choice(kind.modes)
+    return Trial(family, kind.write(seed, mode != VALUES), mode, chooser.choice(kind.schedules))
+
+
+def numbered(number):
+    """The trials of all families in one endless sequence."""
+    names, shares = list(FAMILIES), [family.share for family in FAMILIES.values()]
+    return trial(random.Random(f"family {number}").choices(names, shares)[0], number)
