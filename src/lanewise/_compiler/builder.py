@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lanewise._compiler import ir, ranges
+from lanewise._compiler import folding, ir, ranges
 from lanewise._compiler.failure import Failure
-from lanewise._compiler.folding import fold, identity, is_constant
+from lanewise._compiler.folding import identity, is_constant
 from lanewise._compiler.ir import BOOL, INT, Array, Block, Compute, Const, Index, Value
+from lanewise._compiler.operations import OPERATIONS, Operation, interval
 from lanewise._dtypes import integer_limits
 
-_COMMUTATIVE = frozenset({"add", "mul", "eq", "ne"})
 _MAX_SPECULATED = 8
 
 Branch = Callable[[], Sequence[Value] | None]
@@ -49,19 +49,25 @@ class Builder:
 
     def op(self, op: str, *operands: Value | float, type_: str | None = None) -> Value:
         """One operation. A Python number takes the type of the operands beside it."""
-        like = next(a.type for a in reversed(operands) if isinstance(a, Value))
-        args = tuple(a if isinstance(a, Value) else Const(a, like) for a in operands)
-        type_ = type_ or (BOOL if op in ir.COMPARISONS else like)
-        if op in _COMMUTATIVE and isinstance(args[0], Const):
+        row = OPERATIONS[op]
+        given = zip(operands, row.operands, strict=True)
+        like = next(a.type for a, letter in given if letter == "T" and isinstance(a, Value))
+        types = {"T": like, "B": BOOL, "I": INT}
+        args = tuple(
+            a if isinstance(a, Value) else Const(a, types[letter])
+            for a, letter in zip(operands, row.operands, strict=True)
+        )
+        type_ = type_ or types[row.result]
+        if row.commutes and isinstance(args[0], Const):
             args = args[::-1]
-        folded = fold(op, args, type_)
+        folded = _fold(row, args, type_)
         if folded is not None:
             return folded
         key = (op, type_, *map(identity, args))
         if key not in self._known:
             value = Compute(op, args, type_)
             if type_ == INT:
-                value.low, value.high = ranges.interval(op, args)
+                value.low, value.high = interval(op, args)
                 if value.low == value.high:
                     return ir.integer(value.low)
             self._known[key] = value
@@ -204,10 +210,23 @@ def merge_of(a: Value, b: Value) -> Value:
     return Value(a.type, a.name or b.name, min(a.low, b.low), max(a.high, b.high))
 
 
+def _fold(row: Operation, args: tuple[Value, ...], type_: str) -> Value | None:
+    if row.result == "*":
+        return folding.convert(args[0], type_)
+    simpler: Value | None = row.simplify(*args) if row.simplify else None
+    constants = [arg for arg in args if isinstance(arg, Const)]
+    if simpler is not None or row.exact is None or len(constants) < len(args):
+        return simpler
+    if not ir.is_float(type_):
+        return Const(row.exact(*map(folding.rounded, constants)), type_)
+    # Arithmetic on floats is left to the back end, which rounds it to the type.
+    return Const(row.exact(constants[0].value), type_) if len(args) == 1 else None
+
+
 def _is_harmless(statement: ir.Statement) -> bool:
     """Whether it may run where its branch is not taken. Floats stay put, for their derivatives."""
     return (
         isinstance(statement, Compute)
         and not ir.is_float(statement.type)
-        and statement.op not in ("floordiv", "mod", "convert", "shl", "shr")
+        and not OPERATIONS[statement.op].has_precondition
     )

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from lanewise._compiler import ir
-from lanewise._compiler.folding import EXACT
 from lanewise._compiler.ir import Compute, Const, Value
-
-_HEAVY = ir.UNARY_MATH | ir.BINARY_MATH
-_HEAVY_STEPS = 8
+from lanewise._compiler.operations import OPERATIONS
 
 
 class Cost:
@@ -21,7 +18,7 @@ class Cost:
         pending = list(statements)
         while pending:
             node = pending.pop()
-            self.steps += _HEAVY_STEPS if isinstance(node, Compute) and node.op in _HEAVY else 1
+            self.steps += OPERATIONS[node.op].steps if isinstance(node, Compute) else 1
             if isinstance(node, ir.Loop):
                 self.loops.append((node.index, Cost(node.body.statements)))
             elif isinstance(node, ir.If):
@@ -44,10 +41,7 @@ def evaluate(value: Value, known: Mapping[Value, int], depth: int = 12) -> int |
     if value in known or not isinstance(value, Compute) or not depth:
         return known.get(value)
     args = [evaluate(arg, known, depth - 1) for arg in value.args]
-    if None in args:
+    exact = OPERATIONS[value.op].exact
+    if None in args or exact is None:
         return None
-    if value.op == "select":
-        return args[1] if args[0] else args[2]
-    if value.op == "not" and value.type == ir.BOOL:
-        return int(not args[0])
-    return int(EXACT[value.op](*args)) if value.op in EXACT else None
+    return int(exact(*(map(bool, args) if value.args[-1].type == ir.BOOL else args)))

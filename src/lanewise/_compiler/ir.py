@@ -2,25 +2,6 @@
 
 There are no jumps. The front end turns `break`, `continue` and `return` into flags, so lanes,
 derivatives and CUDA meet only `If` and `Loop`. A failed `Check` or `Bound` ends the item.
-
-Operations of `Compute`; operands have the result's type unless noted:
-
-    add sub mul neg abs      integers wrap
-    sum                      a floating add that may be fused with a product in its second operand
-    div                      floating
-    floordiv mod             integer, rounding down; the divisor is not 0; INT_MIN // -1 wraps
-    min max                  integer
-    and or xor not           bool or integer, bit by bit
-    shl shr                  integer, by 0 to 63; shr keeps the sign
-    lt le eq ne              two operands of one type, to bool; only ne holds for NaN
-    select                   (bool, a, b)
-    convert                  from any type; to bool is `!= 0`; a float to an integer is in range
-    scale                    (t, p): t * p, but 0 where t is 0 even if p is not finite
-    detach                   the operand, with no derivative
-    minimum maximum          floating; NaN if either is
-    ldexp exponent           (float, integer) to float; frexp's exponent, as an integer
-    pack_pair add_pair_products from_int_bits   see `primitives`; for the search, on a CPU only
-    fma UNARY_MATH BINARY_MATH   as in C's <math.h>
 """
 
 from __future__ import annotations
@@ -42,7 +23,6 @@ UNARY_MATH = frozenset({
     "tgamma", "lgamma", "floor", "ceil", "trunc", "rint",
 })  # fmt: skip
 BINARY_MATH = frozenset({"pow", "atan2", "hypot", "fmod", "remainder", "copysign", "nextafter"})
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 
 _serials = itertools.count()
 
@@ -99,6 +79,8 @@ class Index(Value):
 
 
 class Compute(Value):
+    """`op` names a row of `operations.OPERATIONS`."""
+
     __slots__ = ("args", "op")
 
     def __init__(self, op: str, args: tuple[Value, ...], type_: str) -> None:

@@ -1,4 +1,4 @@
-"""What is known of integers: intervals, linear forms, and proofs that an index is in range."""
+"""What is known of integers: linear forms, and proofs that an index is in range."""
 
 from __future__ import annotations
 
@@ -14,38 +14,9 @@ _FORM_DEPTH = 12
 
 
 def interval(op: str, args: Sequence[Value]) -> tuple[int, int]:
-    """Bounds on an integer operation's result."""
-    low, high = _exact_interval(op, args)
-    return (low, high) if low >= INT_MIN and high <= INT_MAX else (INT_MIN, INT_MAX)
+    from lanewise._compiler import operations
 
-
-def _exact_interval(op: str, args: Sequence[Value]) -> tuple[int, int]:
-    a, b = args[0], args[-1]
-    if op == "add":
-        return a.low + b.low, a.high + b.high
-    if op == "sub":
-        return a.low - b.high, a.high - b.low
-    if op == "neg":
-        return -a.high, -a.low
-    if op == "mul" or (op == "floordiv" and b.low > 0):
-        corners = [
-            x * y if op == "mul" else x // y for x in (a.low, a.high) for y in (b.low, b.high)
-        ]
-        return min(corners), max(corners)
-    if op == "mod" and b.low >= 0:
-        return 0, max(b.high - 1, 0)
-    if op == "abs":
-        return 0, max(abs(a.low), abs(a.high))
-    if op in ("min", "max"):
-        pick = min if op == "min" else max
-        return pick(a.low, b.low), pick(a.high, b.high)
-    if op == "select":
-        return min(args[1].low, b.low), max(args[1].high, b.high)
-    if op == "and" and (a.low >= 0 or b.low >= 0):
-        return 0, min(value.high for value in args if value.low >= 0)
-    if op == "convert" and a.type == "bool":
-        return 0, 1
-    return (-1100, 1100) if op == "exponent" else (INT_MIN, INT_MAX)
+    return operations.interval(op, args)
 
 
 def combine(a: Form, b: Form, factor: int) -> Form:

@@ -8,8 +8,7 @@ from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Program, is_float
-
-_CONSTANT = frozenset({"floor", "ceil", "trunc", "rint", "detach"})
+from lanewise._compiler.operations import OPERATIONS
 
 
 def find_active(program: Program, inputs: Iterable[Array]) -> set[Any]:
@@ -19,7 +18,7 @@ def find_active(program: Program, inputs: Iterable[Array]) -> set[Any]:
         for merged, sources in ir.merges(node):
             for source in sources:
                 feeds[source].append(merged)
-        if isinstance(node, ir.Compute) and node.op not in _CONSTANT:
+        if isinstance(node, ir.Compute) and OPERATIONS[node.op].partials:
             for arg in node.args:
                 feeds[arg].append(node)
         elif isinstance(node, ir.Load | ir.Pop):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from lanewise._compiler import ir
 from lanewise._compiler.builder import Builder, merge_of
 from lanewise._compiler.ir import Block, Value
+from lanewise._compiler.operations import OPERATIONS
 
-_DEAR = ir.UNARY_MATH | ir.BINARY_MATH | {"div", "ldexp", "exponent"}
 _MAX_RECOMPUTED_DEPTH = 8
 
 
@@ -69,7 +69,7 @@ class Record:
         if scope is None or scope.direct or scope.home is not home or value in scope.index:
             return True
         repeatable = (
-            (isinstance(value, ir.Compute) and value.op not in _DEAR)
+            (isinstance(value, ir.Compute) and not OPERATIONS[value.op].is_taped)
             or (isinstance(value, ir.Load) and value.array.role == "input")
             or isinstance(value, ir.Bound)
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import BOOL, F32, F64, INT, Compute, Const
+from lanewise._compiler.operations import OPERATIONS
 from lanewise._dtypes import HALVES
 
 VALUE_TYPES = {BOOL: "bool", INT: "i64", F32: "float", F64: "double"}
@@ -27,15 +28,9 @@ ELEMENT_TYPES = {
     "float32": "float",
     "float64": "double",
 }
-_SIGNS = {
-    "add": "+", "sum": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "/", "mod": "%",
-    "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^",
-}  # fmt: skip
-_BOOL_SIGNS = {"and": "&&", "or": "||", "xor": "!="}
-_INTEGER_HELPERS = {
-    "add": "wrap_add", "sub": "wrap_sub", "mul": "wrap_mul", "abs": "wrap_abs",
-    "min": "lesser", "max": "greater", "floordiv": "floor_div", "mod": "floor_mod",
-}  # fmt: skip
+# C's own operators stand in for these helpers where the ranges show that they agree.
+_WRAPPING = {"wrap_add": "+", "wrap_sub": "-", "wrap_mul": "*"}
+_FLOORING = {"floor_div": "/", "floor_mod": "%"}
 
 
 def bare(text: str) -> str:
@@ -96,43 +91,17 @@ def encode(text: str, type_: str, dtype: str) -> str:
 
 
 def compute(node: Compute, args: Sequence[str]) -> str:
-    op, a, b, type_ = node.op, args[0], args[-1], node.args[0].type
-    if op == "select":
-        return f"({a} ? {args[1]} : {b})"
-    if op == "convert":
-        return convert(a, type_, node.type)
-    if op in ir.COMPARISONS:
-        return f"({a} {_SIGNS[op]} {b})"
-    if type_ == BOOL:
-        return f"(!{a})" if op == "not" else f"({a} {_BOOL_SIGNS[op]} {b})"
-    return _on_integers(node, args) if type_ == INT else _on_floats(op, type_, args)
-
-
-def _on_floats(op: str, type_: str, args: Sequence[str]) -> str:
-    a, b = args[0], args[-1]
-    if op in _SIGNS:
-        return f"({a} {_SIGNS[op]} {b})"
-    if op in ("neg", "detach"):
-        return f"(-{a})" if op == "neg" else a
-    if op in ("minimum", "maximum", "scale", "exponent"):
-        return call(op, *args)
-    if op == "ldexp":
-        return math_call(op, type_, a, call("power_of_two", b))
-    if op in ("abs", "fma") or op in ir.UNARY_MATH | ir.BINARY_MATH:
-        return math_call("fabs" if op == "abs" else op, type_, *args)
-    raise NotImplementedError(f"the operation {op} runs only on a CPU")
-
-
-def _on_integers(node: Compute, args: Sequence[str]) -> str:
-    op, a, b = node.op, args[0], args[-1]
-    if op in ("not", "neg"):
-        return f"(~{a})" if op == "not" else call("wrap_sub", "0", a)
-    if op in ("shl", "shr"):
-        return f"i64((u64){a} << {b})" if op == "shl" else f"({a} >> {b})"
-    if op in ("add", "sub", "mul"):
-        is_plain = (node.low, node.high) != (ir.INT_MIN, ir.INT_MAX)
-    elif op in ("floordiv", "mod"):
-        is_plain = all(arg.low >= 0 for arg in node.args)
-    else:
-        is_plain = op in _BOOL_SIGNS
-    return f"({a} {_SIGNS[op]} {b})" if is_plain else call(_INTEGER_HELPERS[op], *args)
+    row, type_ = OPERATIONS[node.op], node.args[0].type
+    spelling = row.spelling(row.cuda, node)
+    if spelling is None:
+        raise NotImplementedError(f"the operation {node.op} runs only on a CPU")
+    if row.result == "*":
+        return convert(args[0], type_, node.type)
+    if (node.low, node.high) != (ir.INT_MIN, ir.INT_MAX):
+        spelling = _WRAPPING.get(spelling, spelling)
+    if all(arg.low >= 0 for arg in node.args):
+        spelling = _FLOORING.get(spelling, spelling)
+    spelling = spelling.replace("{f}", "f" * (type_ == F32))
+    if "{" in spelling:
+        return spelling.format(*args, a=bare(args[0]), b=bare(args[-1]))
+    return call(spelling, *args) if spelling.isidentifier() else f"({f' {spelling} '.join(args)})"
