@@ -6,6 +6,11 @@ import pytest
 from forcing import forcing
 from hypothesis import HealthCheck, settings
 
+from lanewise._compiler import pipeline
+from lanewise._compiler.checker import check_program
+
+pipeline.after_each_pass.append(lambda name, program: check_program(program, name))
+
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 
 settings.register_profile(

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from lanewise._compiler import folding, ir, ranges
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.folding import identity, is_constant
 from lanewise._compiler.ir import BOOL, INT, Array, Block, Compute, Const, Index, Value
-from lanewise._compiler.operations import OPERATIONS, Operation, interval
+from lanewise._compiler.operations import OPERATIONS, Operation, interval, is_always_defined
 from lanewise._dtypes import integer_limits
 
 _MAX_SPECULATED = 8
@@ -60,7 +62,7 @@ class Builder:
         type_ = type_ or types[row.result]
         if row.commutes and isinstance(args[0], Const):
             args = args[::-1]
-        folded = _fold(row, args, type_)
+        folded = self._convert(args[0], type_) if row.result == "*" else _fold(row, args, type_)
         if folded is not None:
             return folded
         key = (op, type_, *map(identity, args))
@@ -77,6 +79,17 @@ class Builder:
     def convert(self, value: Value, type_: str) -> Value:
         return self.op("convert", value, type_=type_)
 
+    def _convert(self, value: Value, type_: str) -> Value | None:
+        """A shorter way to the same number, if there is one."""
+        if isinstance(value, Compute) and ir.is_float(type_) and value.type != type_:
+            source = value.args[0]
+            is_exact = source.type != INT or max(-source.low, source.high) <= 2**53
+            if value.op == "convert" and value.type == ir.F64 and is_exact:
+                return self.convert(source, type_)
+            if value.op == "select" and all(isinstance(side, Const) for side in value.args[1:]):
+                return self.select(source, *(self.convert(side, type_) for side in value.args[1:]))
+        return folding.convert(value, type_)
+
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         if a.type == BOOL and not any(isinstance(side, ir.Undefined) for side in (a, b)):
             if is_constant(b, False):
@@ -86,6 +99,11 @@ class Builder:
         return self.op("select", condition, a, b)
 
     def load(self, array: Array, indices: Sequence[Value]) -> Value:
+        if array.data is not None:
+            cell = [index.value for index in indices if isinstance(index, Const)]
+            within = (0 <= k < size for k, size in zip(cell, array.data.shape, strict=False))
+            if len(cell) == len(indices) and all(within):
+                return Const(array.data[tuple(cell)].item(), array.type)
         key = (array, *map(identity, indices))
         if key in self._known:
             return self._known[key]
@@ -211,16 +229,16 @@ def merge_of(a: Value, b: Value) -> Value:
 
 
 def _fold(row: Operation, args: tuple[Value, ...], type_: str) -> Value | None:
-    if row.result == "*":
-        return folding.convert(args[0], type_)
     simpler: Value | None = row.simplify(*args) if row.simplify else None
     constants = [arg for arg in args if isinstance(arg, Const)]
     if simpler is not None or row.exact is None or len(constants) < len(args):
         return simpler
     if not ir.is_float(type_):
         return Const(row.exact(*map(folding.rounded, constants)), type_)
-    # Arithmetic on floats is left to the back end, which rounds it to the type.
-    return Const(row.exact(constants[0].value), type_) if len(args) == 1 else None
+    if len(args) == 1:
+        return Const(row.exact(constants[0].value), type_)
+    with np.errstate(all="ignore"):
+        return Const(row.exact(*(np.dtype(type_).type(x.value) for x in constants)), type_)
 
 
 def _is_harmless(statement: ir.Statement) -> bool:
@@ -228,5 +246,6 @@ def _is_harmless(statement: ir.Statement) -> bool:
     return (
         isinstance(statement, Compute)
         and not ir.is_float(statement.type)
-        and not OPERATIONS[statement.op].has_precondition
+        and is_always_defined(statement)
+        and not OPERATIONS[statement.op].is_slow
     )

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from lanewise._compiler.failure import Failure
 
 BOOL, INT, F32, F64 = "bool", "int64", "float32", "float64"
@@ -95,7 +97,8 @@ class Array:
 
     Outputs start as zeros, until `passes.outputs.settle` makes that explicit. Of a `complete`
     output, each cell gets exactly one plain store and is never read. A `summed` output is shared
-    between items, and is only added to.
+    between items, and is only added to. A constant table is an input that holds its own `data`,
+    and is not among a program's inputs.
     """
 
     name: str
@@ -105,6 +108,7 @@ class Array:
     shape: tuple[Value, ...]
     complete: bool = False
     summed: bool = False
+    data: np.ndarray | None = None
 
     def fixed_shape(self) -> tuple[int, ...] | None:
         sizes = tuple(size.value for size in self.shape if isinstance(size, Const))

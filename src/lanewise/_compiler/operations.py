@@ -45,8 +45,8 @@ class Operation:
     # `partials.Term`s. With none at all, derivatives treat the result as a constant.
     partials: tuple[Rule | None, ...] = ()
     commutes: bool = False
-    # It is defined only for some operands, so it must stay behind the test that guards it.
-    has_precondition: bool = False
+    # Whether the operands' types and ranges alone show that it is defined for them.
+    is_defined: Rule = lambda *_: True
     # Its weight in `cost.Cost`.
     steps: int = 1
     # A gradient keeps its result on the tape, and does not compute it again.
@@ -67,6 +67,15 @@ def interval(op: str, args: Sequence[Value]) -> tuple[int, int]:
     """Bounds on an integer operation's result."""
     low, high = OPERATIONS[op].interval(*args)
     return (low, high) if low >= INT_MIN and high <= INT_MAX else _EVERYTHING
+
+
+def is_always_defined(node: Compute) -> bool:
+    """Whether it may run ahead of the tests that guard it."""
+    return bool(OPERATIONS[node.op].is_defined(*node.args))
+
+
+def _is_shift(_: Value, count: Value) -> bool:
+    return count.low >= 0 and count.high < 64
 
 
 def _corners(function: Rule, a: Value, b: Value) -> tuple[int, int]:
@@ -114,9 +123,9 @@ def _no_derivative(name: str, *_: Any) -> Any:
 
 
 def _math(name: str, *partials: Rule | None, llvm: str = "libm", **more: Any) -> Operation:
-    fields = {"steps": 8, "is_taped": True, "is_slow": True, "is_math": True} | more
+    fields: dict[str, Any] = {"steps": 8, "is_taped": True, "is_slow": True, "is_math": True}
     operands = "T" * max(len(partials), 1)
-    return Operation(operands, "T", "f", llvm, name + "{f}", partials=partials, **fields)
+    return Operation(operands, "T", "f", llvm, name + "{f}", partials=partials, **fields | more)
 
 
 def _comparison(sign: str, on_floats: str, on_integers: str, exact: Rule) -> Operation:
@@ -157,17 +166,17 @@ OPERATIONS: dict[str, Operation] = {
         "TTT", "T", "f", "llvm.fma", "fma{f}",
         partials=(lambda t, y, a, b, c: t.scale(b), lambda t, y, a, b, c: t.scale(a), _same)),
     "div": Operation(
-        "TT", "T", "f", "fdiv", "/", simplify=folding.times_one, is_taped=True,
+        "TT", "T", "f", "fdiv", "/", operator.truediv, folding.times_one, is_taped=True,
         partials=(lambda t, y, a, b: t.scale(1 / b), lambda t, y, a, b: t.scale(-(y / b)))),
     # These round down. The divisor is not 0, and INT_MIN // -1 wraps.
     "floordiv": Operation(
         "TT", "T", "i", ".divide", "floor_div", lambda a, b: a // b if b else 0, folding.times_one,
         lambda a, b: _corners(operator.floordiv, a, b) if b.low > 0 else _EVERYTHING,
-        has_precondition=True, is_slow=True),
+        is_defined=lambda a, b: b.low > 0, is_slow=True),
     "mod": Operation(
         "TT", "T", "i", ".divide", "floor_mod", lambda a, b: a % b if b else 0, None,
         lambda a, b: (0, max(b.high - 1, 0)) if b.low >= 0 else _EVERYTHING,
-        has_precondition=True, is_slow=True),
+        is_defined=lambda a, b: b.low > 0, is_slow=True),
     "min": Operation(
         "TT", "T", "i", "llvm.smin", "lesser", min, partial(folding.extreme, min),
         partial(_corners, min)),
@@ -197,10 +206,10 @@ OPERATIONS: dict[str, Operation] = {
     "shl": Operation(
         "TT", "T", "i", lambda f, a, b: f.binary("shl", a, f.binary("and", b, 63)),
         "i64((u64){0} << {1})", lambda a, b: a << (b & 63), folding.plus_zero,
-        has_precondition=True),
+        is_defined=_is_shift),
     "shr": Operation(
         "TT", "T", "i", lambda f, a, b: f.binary("ashr", a, f.binary("and", b, 63)), ">>",
-        lambda a, b: a >> (b & 63), folding.plus_zero, has_precondition=True),
+        lambda a, b: a >> (b & 63), folding.plus_zero, is_defined=_is_shift),
 
     # Only ne holds for NaN.
     "lt": _comparison("<", "olt", "slt", operator.lt),
@@ -214,7 +223,8 @@ OPERATIONS: dict[str, Operation] = {
         (None, lambda t, y, c, *_: c.select(t, 0), lambda t, y, c, *_: c.select(0, t))),
     # To bool is `!= 0`. A float that becomes an integer is in range.
     "convert": Operation(
-        "T", "*", "fib", ".convert", "convert", partials=(_same,), has_precondition=True,
+        "T", "*", "fib", ".convert", "convert", partials=(_same,),
+        is_defined=lambda a: KINDS[a.type] != "f",
         interval=lambda a: (0, 1) if a.type == BOOL else _EVERYTHING),
 
     # The operand, with no derivative.

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lanewise._compiler import ir
+from lanewise._compiler import ir, pipeline
 from lanewise._compiler.derivatives.activity import find_active
 from lanewise._compiler.derivatives.partials import times_partial
 from lanewise._compiler.derivatives.replay import Replayer
 from lanewise._compiler.ir import Array, Const, Program, Value, is_float
-from lanewise._compiler.passes.accumulators import mark_accumulators
-from lanewise._compiler.passes.dead_code import remove_dead_code
 
 
 def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str]) -> Program:
@@ -30,7 +28,7 @@ def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str])
         outputs=[dual.shadows[array] for array in results],
         body=dual.builder.block,
     )
-    return mark_accumulators(remove_dead_code(derived))
+    return pipeline.after_differentiation(derived)
 
 
 class _Dual(Replayer):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lanewise._compiler import ir, ranges
 from lanewise._compiler.ir import Compute, Const, Loop, Program, Value
+from lanewise._compiler.operations import is_always_defined
 from lanewise._compiler.rewriter import Rewriter
 
 _MAX_SLOPE = 2**16
@@ -27,9 +28,7 @@ def trust_indices(program: Program) -> Program:
 
 
 def _is_plain(statement: ir.Statement) -> bool:
-    if not isinstance(statement, Compute) or statement.op == "convert":
-        return False
-    return statement.op not in ("floordiv", "mod") or statement.args[1].low > 0
+    return isinstance(statement, Compute) and is_always_defined(statement)
 
 
 class _Narrower(Rewriter):

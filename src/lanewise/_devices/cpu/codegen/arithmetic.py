@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import BOOL, INT, Compute, is_float
@@ -21,13 +22,10 @@ class Arithmetic(Elementary):
         f, row = self.f, OPERATIONS[node.op]
         spelling = row.spelling(row.llvm, node)
         assert spelling is not None, f"{node.op} should have been expanded"
-        method: Callable[..., Operand]
         if not isinstance(spelling, str):
-            method = spelling
-            return method(f, *args)
+            return cast(Operand, spelling(f, *args))
         if spelling.startswith("."):
-            method = getattr(self, spelling[1:])
-            return method(node, *args)
+            return cast(Operand, getattr(self, spelling[1:])(node, *args))
         if spelling == "libm":
             return self.libm(node.op, args[0].element, args)
         if spelling.startswith("llvm."):

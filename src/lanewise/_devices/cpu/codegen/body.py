@@ -13,6 +13,7 @@ from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
+from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
 from lanewise._devices.cpu.codegen import prefetch, reductions
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
@@ -26,7 +27,6 @@ from lanewise._dtypes import ITEMSIZE
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNPOLLED_PASSES = 2**48
 _SHORT_LOOP = 64
-_COSTLY = (ir.UNARY_MATH | ir.BINARY_MATH | {"floordiv", "mod", "ldexp", "exponent"}) - {"sqrt"}
 
 
 class Body:
@@ -278,6 +278,6 @@ def _needs_a_lane(block: Block) -> bool:
     """Whether it is unsafe, or too slow, to run with every lane idle."""
     nodes = list(ir.walk(*block.statements))
     return len(nodes) > _MAX_UNGUARDED_STEPS or not all(
-        isinstance(node, ir.If) or (isinstance(node, Compute) and node.op not in _COSTLY)
+        isinstance(node, ir.If) or (isinstance(node, Compute) and not OPERATIONS[node.op].is_slow)
         for node in nodes
     )
