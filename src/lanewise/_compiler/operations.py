@@ -102,6 +102,10 @@ def _sign(x: Any) -> Any:
     return x.like(0).lt(x).select(1, negative)
 
 
+def _by_denominator(t: Any, y: Any, a: Any, b: Any) -> Any:
+    return -t.scale(y).unscale(b) if t.is_tangent else t.scale(-(y / b))
+
+
 def _by_divisor(t: Any, y: Any, a: Any, b: Any) -> Any:
     return t.scale(((y - a) / b).rint())
 
@@ -110,10 +114,12 @@ def _by_exponent(t: Any, y: Any, a: Any, b: Any) -> Any:
     return t.scale((a.eq(0) & b.like(0).le(b)).select(0, y * a.log()))
 
 
-def _angle(t: Any, a: Any, b: Any, top: Any) -> Any:
-    length = a.hypot(b)
-    slope = top / length / length
-    return t.scale(length.eq(0).select(0, slope))
+def _over_length(t: Any, side: Any, length: Any, twice: bool = False) -> Any:
+    """t * side / length. The change goes in first where the ratio alone might underflow."""
+    is_tiny = side.abs().lt(length * 2.0**-60)
+    ratio = is_tiny.select(t, 1).scale(side) / length
+    ratio = ratio / length if twice else ratio
+    return is_tiny.select(1, t).scale(length.eq(0).select(0, ratio))
 
 
 def _no_derivative(name: str, *_: Any) -> Any:
@@ -138,7 +144,8 @@ def _extreme(predicate: str, f: Any, a: Any, b: Any) -> Any:
     return f.select(f.binary("or", f.compare(predicate, a, b), f.compare("uno", a, a)), a, b)
 
 
-# At a kink, a derivative is PyTorch's choice.
+# At a kink, a derivative is PyTorch's choice. Its factors are in an order that overflows or
+# underflows on the way only where PyTorch's does.
 # fmt: off
 OPERATIONS: dict[str, Operation] = {
     # Integers wrap.
@@ -167,7 +174,7 @@ OPERATIONS: dict[str, Operation] = {
         partials=(lambda t, y, a, b, c: t.scale(b), lambda t, y, a, b, c: t.scale(a), _same)),
     "div": Operation(
         "TT", "T", "f", "fdiv", "/", operator.truediv, folding.times_one, is_taped=True,
-        partials=(lambda t, y, a, b: t.scale(1 / b), lambda t, y, a, b: t.scale(-(y / b)))),
+        partials=(lambda t, y, a, b: t.unscale(b), _by_denominator)),
     # These round down. The divisor is not 0, and INT_MIN // -1 wraps.
     "floordiv": Operation(
         "TT", "T", "i", ".divide", "floor_div", lambda a, b: a // b if b else 0, folding.times_one,
@@ -235,6 +242,12 @@ OPERATIONS: dict[str, Operation] = {
         "TT", "T", "f", lambda f, t, p: f.select(f.compare("oeq", t, 0.0), 0.0, f.mul(t, p)),
         "scale", simplify=folding.scaled,
         partials=(lambda t, y, a, b: t.scale(b), lambda t, y, a, b: a.scale(t))),
+    # The same for t / p.
+    "unscale": Operation(
+        "TT", "T", "f",
+        lambda f, t, p: f.select(f.compare("oeq", t, 0.0), 0.0, f.binary("fdiv", t, p)),
+        "unscale", simplify=folding.scaled, is_taped=True,
+        partials=(lambda t, y, a, b: t.unscale(b), lambda t, y, a, b: -y.scale(t).unscale(b))),
 
     "ldexp": Operation(
         "TI", "T", "f", ".ldexp", "ldexp{f}({a}, power_of_two({b}))", is_taped=True, is_slow=True,
@@ -256,29 +269,30 @@ OPERATIONS: dict[str, Operation] = {
     "remainder": _math("remainder", _same, _by_divisor),
     "cbrt": _math("cbrt", lambda t, y, x: t.scale(1 / 3 / (y * y))),
     "hypot": _math(
-        "hypot", lambda t, y, a, b: t.scale(y.eq(0).select(0, a / y)),
-        lambda t, y, a, b: t.scale(y.eq(0).select(0, b / y))),
+        "hypot", lambda t, y, a, b: _over_length(t, a, y),
+        lambda t, y, a, b: _over_length(t, b, y)),
     "pow": _math("pow", lambda t, y, a, b: t.scale(b.scale(a.pow(b - 1))), _by_exponent),
     "exp": _math("exp", lambda t, y, x: t.scale(y), llvm=".elementary"),
-    "exp2": _math("exp2", lambda t, y, x: t.scale(y * math.log(2))),
+    "exp2": _math("exp2", lambda t, y, x: t.scale(y) * math.log(2)),
     "expm1": _math("expm1", lambda t, y, x: t.scale(x.exp())),
-    "log": _math("log", lambda t, y, x: t.scale(1 / x), llvm=".elementary"),
-    "log2": _math("log2", lambda t, y, x: t.scale(1 / (x * math.log(2)))),
-    "log10": _math("log10", lambda t, y, x: t.scale(1 / (x * math.log(10)))),
-    "log1p": _math("log1p", lambda t, y, x: t.scale(1 / (x + 1))),
+    "log": _math("log", lambda t, y, x: t.unscale(x), llvm=".elementary"),
+    "log2": _math("log2", lambda t, y, x: t.unscale(x * math.log(2))),
+    "log10": _math("log10", lambda t, y, x: t.unscale(x * math.log(10))),
+    "log1p": _math("log1p", lambda t, y, x: t.unscale(x + 1)),
     "sin": _math("sin", lambda t, y, x: t.scale(x.cos())),
     "cos": _math("cos", lambda t, y, x: t.scale(-x.sin())),
     "tan": _math("tan", lambda t, y, x: t.scale(y * y + 1)),
     "asin": _math("asin", lambda t, y, x: t.scale(1 / ((1 - x) * (1 + x)).sqrt())),
     "acos": _math("acos", lambda t, y, x: t.scale(-1 / ((1 - x) * (1 + x)).sqrt())),
-    "atan": _math("atan", lambda t, y, x: t.scale(1 / (x * x + 1))),
+    "atan": _math("atan", lambda t, y, x: t.unscale(x * x + 1)),
     "atan2": _math(
-        "atan2", lambda t, y, a, b: _angle(t, a, b, b), lambda t, y, a, b: _angle(t, a, b, -a)),
+        "atan2", lambda t, y, a, b: _over_length(t, b, a.hypot(b), twice=True),
+        lambda t, y, a, b: _over_length(t, -a, a.hypot(b), twice=True)),
     "sinh": _math("sinh", lambda t, y, x: t.scale(x.cosh())),
     "cosh": _math("cosh", lambda t, y, x: t.scale(x.sinh())),
     "tanh": _math("tanh", lambda t, y, x: t.scale(1 - y * y)),
-    "asinh": _math("asinh", lambda t, y, x: t.scale(1 / x.hypot(1))),
-    "acosh": _math("acosh", lambda t, y, x: t.scale(1 / (-((1 - x) * (1 + x))).sqrt())),
+    "asinh": _math("asinh", lambda t, y, x: t.unscale(x.hypot(1))),
+    "acosh": _math("acosh", lambda t, y, x: t.unscale((x - 1).sqrt() * (x + 1).sqrt())),
     "atanh": _math("atanh", lambda t, y, x: t.scale(1 / ((1 - x) * (1 + x)))),
     "erf": _math("erf", lambda t, y, x: t.scale((-(x * x)).exp() * (2 / math.sqrt(math.pi)))),
     "erfc": _math("erfc", lambda t, y, x: t.scale((-(x * x)).exp() * (-2 / math.sqrt(math.pi)))),

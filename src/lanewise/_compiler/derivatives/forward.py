@@ -53,7 +53,9 @@ class _Dual(Replayer):
         total = None
         for position, arg in enumerate(old.args):
             if arg in self.active:
-                term = times_partial(self.builder, old, position, self.tangent(arg), self.value)
+                term = times_partial(
+                    self.builder, old, position, self.tangent(arg), self.value, is_tangent=True
+                )
                 total = term if total is None else self.builder.op("add", total, term)
         assert total is not None
         self.tangents[old] = self.builder.convert(total, old.type)

@@ -11,13 +11,18 @@ from lanewise._compiler.operations import OPERATIONS
 
 
 def times_partial(
-    builder: Builder, node: Compute, position: int, change: Value, get: Callable[[Value], Value]
+    builder: Builder,
+    node: Compute,
+    position: int,
+    change: Value,
+    get: Callable[[Value], Value],
+    is_tangent: bool = False,
 ) -> Value:
     """`change` times the derivative of `node` by one operand. `get` fetches a value."""
     rule = OPERATIONS[node.op].partials[position]
     assert rule is not None
     terms = [Term(builder, value, get) for value in (node, *node.args)]
-    result: Term = rule(Term(builder, change), *terms)
+    result: Term = rule(Term(builder, change, is_tangent=is_tangent), *terms)
     return result.fetch()
 
 
@@ -28,13 +33,19 @@ def _arithmetic(op: str, swapped: bool = False) -> Callable[[Term, Term | float]
 class Term:
     """A value on which Python's operators build IR, as does any operation called as a method.
 
-    It is fetched only when it is used, since that may put it on the tape.
+    It is fetched only when it is used, since that may put it on the tape. `is_tangent` marks
+    the change in forward mode.
     """
 
     def __init__(
-        self, builder: Builder, value: Value, get: Callable[[Value], Value] = lambda value: value
+        self,
+        builder: Builder,
+        value: Value,
+        get: Callable[[Value], Value] = lambda value: value,
+        is_tangent: bool = False,
     ) -> None:
         self.builder, self.type, self.fetch = builder, value.type, partial(get, value)
+        self.is_tangent = is_tangent
 
     def like(self, number: float) -> Term:
         return Term(self.builder, Const(number, self.type))

@@ -31,6 +31,8 @@ template <class T> __device__ inline T minimum(T a, T b) { return a < b || a != 
 template <class T> __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }""",
     "scale": """
 template <class T> __device__ inline T scale(T t, T p) { return t == 0 ? T(0) : t * p; }""",
+    "unscale": """
+template <class T> __device__ inline T unscale(T t, T p) { return t == 0 ? T(0) : t / p; }""",
     "power_of_two": """
 __device__ inline int power_of_two(i64 n) { return (int)lesser(greater(n, -5000), 5000); }""",
     "exponent": """
