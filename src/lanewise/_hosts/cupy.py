@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,7 @@ class CupyHost(Host):
         dtype_, device = np.dtype(dtype), like.device.id
 
         def allocate() -> Any:
-            with cupy.cuda.Device(device):
+            with _using(device):
                 return cupy.empty(shape, dtype_)
 
         return allocate
@@ -87,6 +88,10 @@ class CupyHost(Host):
 
     def on_gpu(self, array: Any) -> bool:
         return True
+
+    def is_capturing(self, like: Any) -> bool:
+        with _using(like.device.id):
+            return _is_capturing()
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
         return cupy.matmul(a, b, out=out if out is not None and out.flags.c_contiguous else None)
@@ -106,12 +111,12 @@ class CupyHost(Host):
         return copy.astype(np.float32) if copy.dtype.name == "bfloat16" else copy
 
     def from_numpy(self, array: Any, like: Any) -> Any:
-        with cupy.cuda.Device(like.device.id):
+        with _using(like.device.id):
             return cupy.asarray(array)
 
     def prepare(self, job: Job, like: Any) -> Runner:
         allocate = partial(cupy.empty, dtype=np.int64)
-        launch = Launch(job, Device(load, allocate, lambda array: array.data.ptr))
+        launch = Launch(job, Device(load, allocate, lambda array: array.data.ptr, _is_capturing))
         return lambda arrays, floats: launch(self.addresses(arrays), floats)
 
 
@@ -122,7 +127,16 @@ def _device_of(function: str, operands: Sequence[Any]) -> Any:
             f"{function}: expected arrays on one device, got some on each of the GPUs {numbers}; "
             "copy them to one, with cupy.asarray inside `with cupy.cuda.Device(n)`"
         )
-    return cupy.cuda.Device(*numbers)
+    return _using(numbers[0]) if numbers else nullcontext()
+
+
+def _using(device: int) -> Any:
+    """Leaving a `cupy.cuda.Device` always calls `cudaSetDevice`, so enter one only to switch."""
+    return nullcontext() if cupy.cuda.Device().id == device else cupy.cuda.Device(device)
+
+
+def _is_capturing() -> bool:
+    return bool(cupy.cuda.get_current_stream().is_capturing())
 
 
 CUPY = CupyHost()

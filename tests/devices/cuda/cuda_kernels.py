@@ -39,6 +39,18 @@ def centred(x, out):
         out[i] = x[i] - total / len(x)
 
 
+@lw.kernel("(n)->(n)")
+def floored(x, out):
+    """In a warp, one lane writes `out[0]` and all of them read it back."""
+    for i in range(len(x)):
+        out[i] = x[i] - 2
+    if out[0] < 0:
+        out[0] = 5
+    first = out[0]
+    for i in range(1, len(x)):
+        out[i] += first
+
+
 @lw.kernel("(n),(n)->(bins)")
 def histogram(places, weights, out, *, bins):
     for i in lw.grid(len(places)):
@@ -88,6 +100,16 @@ def two_checks(x, first, second):
 @lw.kernel("(),()->(),(),(),()")
 def integers(a, b):
     return a // b, a % b, a * b + abs(a), (a << 3) ^ (-b >> 1)
+
+
+@lw.kernel("(n),()->(),(),(),()")
+def by_length(x, k):
+    return len(x) // k, len(x) % k, k // len(x), k % len(x)
+
+
+@lw.kernel("(n),()->()")
+def element(x, place):
+    return x[place]
 
 
 @lw.kernel("(),()->(16)")

@@ -92,6 +92,14 @@ def test_integers_are_pythons_and_wrap(device):
         run(device, kernels.integers, a, b + 1)
 
 
+def test_division_rounds_down_when_one_sign_is_known(device):
+    k = np.array([2, -2, 3, -3, -1])
+    expected = 7 // k, 7 % k, k // 7, k % 7
+    assert_array_equal(run(device, kernels.by_length, np.ones(7), k), expected)
+    expected = 40 // k, 40 % k, k // 40, k % 40
+    assert_array_equal(run(device, kernels.by_length, np.ones(40), k), expected)
+
+
 def test_narrow_integers_are_promoted_first(device):
     result = run(device, lw.cross, np.int32([0, 100, 0]), np.uint8([[200, 0, 0]]))
     assert_array_equal(result, [[0, 0, -20000]])
@@ -107,6 +115,17 @@ def test_every_math_function(device, dtype):
 def test_a_sum_and_then_a_grid(device):
     x = noise(3, 300)
     assert_allclose(run(device, kernels.centred, x), x - x.mean(-1, keepdims=True), atol=1e-6)
+
+
+def test_every_lane_sees_a_cell_that_one_lane_wrote(device):
+    x = noise(3, 64)
+    assert_array_equal(run(device, kernels.floored, x), kernels.floored.reference(x))
+
+
+def test_the_nearest_row_alone(device):
+    rows = np.random.default_rng(0).normal(size=(60, 40)).astype(np.float32)
+    _, indices = run(device, lw.cosine_topk, rows[30:38], rows, k=1)
+    assert indices[:, 0].tolist() == list(range(30, 38))
 
 
 def test_a_grid_adds_to_shared_cells(device):

@@ -82,6 +82,15 @@ def test_workers_take_turns_when_memory_or_threads_are_short(emulator, monkeypat
     assert {each.threads for each in emulator.launches} == {BLOCK_THREADS}
 
 
+@pytest.mark.parametrize("later", [(), (45, 99)])
+def test_a_worker_reports_a_failure_in_any_of_its_turns(emulator, monkeypatch, later):
+    monkeypatch.setattr(launch, "MAX_THREADS_WITH_MEMORY", 32)
+    places = np.zeros(200, int)
+    places[77], places[[100 + k for k in later]] = 1234, 5678
+    with pytest.raises(IndexError, match=r"1234.*item 77"):
+        kernels.element(ones(3), places)
+
+
 def test_a_tape_has_a_limit(emulator, monkeypatch):
     monkeypatch.setattr(launch, "MAX_SCRATCH_BYTES", 2**15)
     result = kernels.halvings(torch.tensor([1.0], dtype=float, requires_grad=True), 1e-100)

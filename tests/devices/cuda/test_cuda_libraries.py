@@ -5,10 +5,12 @@ The hosts also run here, over a stand-in for the driver that keeps its arrays in
 
 import ast
 import csv
+import gc
 import inspect
 import re
 import subprocess
 import sys
+import weakref
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -21,6 +23,7 @@ import numpy as np
 import pytest
 import torch
 from emulator import span_of
+from forcing import forget_plans
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise as lw
@@ -78,18 +81,20 @@ def test_every_name_exists_and_every_call_fits(file):
 
 
 def test_the_members_of_their_objects():
-    arguments = (1,), (128,), ()
-    signature_of(cupy.RawKernel.__call__).bind("self", *arguments)
-    signature_of(cupy.RawModule.get_function).bind("self", "name")
+    # This gets past the binding of its arguments, and stops before it would need a driver.
+    function = cupy.cuda.Function.__new__(cupy.cuda.Function)
+    with pytest.raises(TypeError, match="Unsupported type"):
+        function((1,), (128,), (object(),), stream=SimpleNamespace(ptr=0))
+    signature_of(cupy.cuda.Module.load).bind("self", b"image")
+    signature_of(cupy.cuda.Module.get_function).bind("self", "name")
     signature_of(cupy.ndarray.astype).bind("self", "float32", copy=False)
     signature_of(cupy.empty).bind(1, dtype=np.int64)
-    assert "instance of :class:`RawKernel`" in cupy.RawModule.__doc__
-    assert "*.cubin" in cupy.RawModule.__doc__
     members = {
         cupy.ndarray: "data device dtype flags ndim shape strides tolist __getitem__",
         cupy.cuda.MemoryPointer: "ptr",
         cupy.cuda.Device: "id compute_capability __enter__",
-        cupy.cuda.Stream: "done __enter__",
+        cupy.cuda.Stream: "done is_capturing __enter__",
+        cupy.cuda.Function: "module",
         torch.cuda.Stream: "__cuda_stream__",
     }
     assert not [(k, n) for k, names in members.items() for n in names.split() if not hasattr(k, n)]
@@ -110,8 +115,13 @@ def test_what_we_work_around_in_cupy():
 
 @pytest.fixture
 def fake(emulator, monkeypatch):
-    """`launches` lists the device and the stream that were current at each."""
-    now = SimpleNamespace(device=0, stream=None, launches=[], image=None)
+    """A stand-in for CuPy.
+
+    `launches` lists the device and the stream that were current at each, `switches` the devices
+    that leaving a `Device` made current, and `modules` those that are still loaded.
+    """
+    now = SimpleNamespace(device=0, stream=None, launches=[], image=None, switches=[])
+    modules = weakref.WeakSet()
 
     @contextmanager
     def setting(name, value):
@@ -133,6 +143,7 @@ def fake(emulator, monkeypatch):
 
         def __exit__(self, *_):
             now.device = self.before
+            now.switches.append(self.before)
 
     class ndarray(np.ndarray):
         __module__ = "cupy"
@@ -151,13 +162,19 @@ def fake(emulator, monkeypatch):
         now.image = source
         return real_image_for(source, capability)
 
-    def module(*, path):
-        def get_function(name):
-            assert name.encode() in Path(path).read_bytes()
-            kernel = emulator.load(now.image, name)
-            return lambda *args: (now.launches.append((now.device, now.stream)), kernel(*args))
+    class Module:
+        def load(self, image):
+            self.image, self.source = image, now.image
+            modules.add(self)
 
-        return SimpleNamespace(get_function=get_function)
+        def get_function(self, name):
+            assert name.encode() in self.image
+
+            def function(*args):
+                now.launches.append((now.device, now.stream))
+                emulator.load(self.source, name)(*args)
+
+            return function
 
     def on_device(function):
         return lambda *args, **kwargs: function(*args, **kwargs).view(ndarray)
@@ -165,9 +182,11 @@ def fake(emulator, monkeypatch):
     real_image_for = driver.image_for
     stand_in = SimpleNamespace(
         ndarray=ndarray,
-        RawModule=module,
         cuda=SimpleNamespace(
-            Device=Device, Stream=SimpleNamespace(from_external=lambda s: setting("stream", s))
+            Device=Device,
+            Module=Module,
+            Stream=SimpleNamespace(from_external=lambda s: setting("stream", s)),
+            get_current_stream=lambda: SimpleNamespace(is_capturing=lambda: emulator.capturing),
         ),
         linalg=np.linalg,
         asnumpy=np.array,
@@ -182,7 +201,8 @@ def fake(emulator, monkeypatch):
     monkeypatch.setattr(cupy_host, "cupy", stand_in)
     monkeypatch.setattr(cupy_host.CupyHost, "array_type", ndarray)
     monkeypatch.setattr(cupy_host.CupyHost, "xp", np)
-    stand_in.launches = now.launches
+    stand_in.launches, stand_in.switches, stand_in.modules = now.launches, now.switches, modules
+    stand_in.setting = setting
     return stand_in
 
 
@@ -233,6 +253,9 @@ def cuda_tensors(fake, emulator, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
     monkeypatch.setattr(Tensors, "prepare", lambda _, job, like: torch_cuda.prepare(job, like))
     monkeypatch.setitem(sys.modules, "cupy", fake)
+    monkeypatch.setattr(torch.cuda, "device", lambda _: fake.setting("device", 1))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: "default")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: emulator.capturing)
 
 
 def test_tensors_run_on_the_stream_that_is_current_at_each_call(fake, cuda_tensors, monkeypatch):
@@ -241,9 +264,42 @@ def test_tensors_run_on_the_stream_that_is_current_at_each_call(fake, cuda_tenso
         fake.launches.clear()
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device, stream=stream: stream)
         assert kernels.root(x).tolist() == [2, 3]
-        assert set(fake.launches) == {(0, stream)}
+        assert set(fake.launches) == {(1, stream)}
     with pytest.raises(ValueError, match="item 1"):
         kernels.root(torch.tensor([1.0, -1.0]))
+
+
+def test_no_call_makes_a_device_current_that_it_does_not_use(fake, cuda_tensors):
+    assert lw.add(torch.ones(2), 1).tolist() == [2, 2]
+    with fake.setting("device", 1):
+        assert lw.add(fake.asarray([1.0]), [1]).tolist() == [2]
+    assert {device for device, _ in fake.launches} == {1}
+    assert not fake.switches
+
+
+def test_both_libraries_see_a_capture(fake, cuda_tensors, emulator, monkeypatch):
+    array, tensor = fake.asarray([4.0]), torch.tensor([4.0])
+    for capturing in (False, True):
+        monkeypatch.setattr(emulator, "capturing", capturing)
+        assert cupy_host.CUPY.is_capturing(array) == torch_cuda.is_capturing(tensor) == capturing
+    for x in (array, tensor):
+        with pytest.raises(RuntimeError, match=r"root: .*CUDA graph"):
+            kernels.root(x)
+    assert not fake.launches
+
+
+def test_old_kernels_are_unloaded_unless_a_graph_holds_them(fake, emulator, monkeypatch):
+    monkeypatch.setattr(driver, "_MAX_KERNELS", 1)
+    x = fake.asarray([1.0])
+    with monkeypatch.context() as capture:
+        capture.setattr(emulator, "capturing", True)
+        lw.add(x, x)
+    lw.subtract(x, x)
+    lw.multiply(x, x)
+    forget_plans()
+    gc.collect()
+    loaded = {re.search(r"(\w+)_stage0", module.source)[1] for module in fake.modules}
+    assert loaded == {"add", "multiply"}
 
 
 @pytest.mark.parametrize("version", ["12.8", "13.0"])

@@ -37,7 +37,8 @@ def sources(monkeypatch):
         return lambda *_: None
 
     def prepare(_, job, like):
-        launch = Launch(job, Device(load, lambda n: np.zeros(n, np.int64), lambda _: 0))
+        device = Device(load, lambda n: np.zeros(n, np.int64), lambda _: 0, lambda: False)
+        launch = Launch(job, device)
         return lambda tensors, floats: launch([0] * len(tensors), floats)
 
     monkeypatch.setattr(Tensors, "on_gpu", lambda *_: True)
@@ -155,14 +156,14 @@ def test_random_program(seed):
 def test_images_are_cached_and_reach_newer_gpus(monkeypatch, tmp_path):
     monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path))
     source = kernels.distance.source("cuda", np.ones(3), np.ones(3))
-    image, suffix = nvrtc.image_for(source, 86)
-    assert (image[:4], suffix) == (ELF, ".cubin")
+    image = nvrtc.image_for(source, 86)
+    assert image.startswith(ELF)
     segments, sections, *sizes = struct.unpack_from("<QQ6x4H", image, 32)
-    assert len(image) >= max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
-    assert nvrtc.image_for(source, 99)[1] == ".ptx"
-    assert b".target sm_90" in nvrtc.image_for(source, 99)[0]
+    assert len(image) == max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
+    assert nvrtc.whole_elf(image) == nvrtc.whole_elf(image[:-1]) == image
+    assert b".target sm_90" in nvrtc.image_for(source, 99)
     monkeypatch.delattr(nvrtc, "compile_for")
-    assert nvrtc.image_for(source, 86) == (image, suffix)
+    assert nvrtc.image_for(source, 86) == image
 
 
 def test_a_compile_error_carries_the_log():

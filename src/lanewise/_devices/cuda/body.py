@@ -122,6 +122,8 @@ class Body:
     def _stop_if(self, condition: str, why: Failure | int, *payload: tuple[str, str]) -> None:
         """`payload` pairs each text with its type. The worker's later units no longer matter."""
         with self.f.braces(f"if ({bare(condition)})"):
+            if self._in_unison:
+                self.f.line("if (lane) return;")
             self.f.line("i64* const record = records + worker * record_words;")
             self.f.line(f"record[0] = {len(self.stops)};")
             for position, (text, type_) in enumerate(payload, 1):

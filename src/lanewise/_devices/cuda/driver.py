@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from pathlib import Path
-
 import cupy
 
 from lanewise._bounded import remember
@@ -21,11 +18,8 @@ def load(source: str, name: str) -> RawKernel:
     key = device.id, key_of(source)
     kernel = _loaded.get(key)
     if kernel is None:
-        image, suffix = image_for(source, int(device.compute_capability))
-        # CuPy loads machine code only from a file, which it reads in `get_function`.
-        with tempfile.TemporaryDirectory(prefix="lanewise-") as folder:
-            path = Path(folder, key[1] + suffix)
-            path.write_bytes(image)
-            kernel = cupy.RawModule(path=str(path)).get_function(name)
-        remember(_loaded, key, kernel, _MAX_KERNELS)
+        # A `Module` is unloaded when its last kernel is dropped. CuPy never unloads a `RawModule`.
+        module = cupy.cuda.Module()
+        module.load(image_for(source, int(device.compute_capability)))
+        kernel = remember(_loaded, key, module.get_function(name), _MAX_KERNELS)
     return kernel

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise._bounded import cached_property
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import BOOL, F32, F64, INT
-from lanewise._devices.cuda import totals
+from lanewise._devices.cuda import graphs, totals
 from lanewise._devices.cuda.prelude import with_prelude
 from lanewise._devices.cuda.schedule import phases_of
 from lanewise._devices.cuda.source import (
@@ -38,14 +38,16 @@ RawKernel = Callable[[tuple[int], tuple[int], tuple[Any, ...]], None]
 class Device(NamedTuple):
     """All that a launch needs from outside. Everything happens on the caller's current stream.
 
-    load      (source, the kernel's name) -> the kernel
-    allocate  (length) -> an unset int64 array, which `tolist` brings to the host
-    address   (array) -> its first byte
+    load          (source, the kernel's name) -> the kernel
+    allocate      (length) -> an unset int64 array, which `tolist` brings to the host
+    address       (array) -> its first byte
+    is_capturing  () -> whether the stream is being captured into a CUDA graph
     """
 
     load: Callable[[str, str], RawKernel]
     allocate: Callable[[int], Any]
     address: Callable[[Any], int]
+    is_capturing: Callable[[], bool]
 
 
 class _Stopped(NamedTuple):
@@ -88,6 +90,9 @@ class Launch:
 
     def __call__(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         steps = self._steps_for(self._alignment(addresses)) if self._items else []
+        if self.device.is_capturing():
+            for step in steps:
+                step.allow_capture()
         # A worker that runs out of scratch says so, and the call starts again with more.
         capacities = {step: [region.capacity for region in step.kernel.regions] for step in steps}
         while True:
@@ -178,6 +183,19 @@ class _Step:
         formats = "".join(_WORD_FORMATS[type_] for type_ in types)
         values = struct.unpack_from(f"<{formats}", struct.pack(f"<{len(payload)}q", *payload))
         return _Stopped(unit // self._cells, why, values)
+
+    def allow_capture(self) -> None:
+        """Raises if the host must read this kernel's outcome, which a graph cannot do."""
+        if not self.kernel.stops:
+            graphs.keep_loaded(self._raw)
+            return
+        why = self.kernel.stops[0][0]
+        if not isinstance(why, Failure):
+            cause = "learn whether its scratch memory, whose size depends on the data, was enough"
+        else:
+            where = f" at\n{why.location}" if why.location else ""
+            cause = f"learn whether to raise {why.kind.__name__}{where}"
+        raise graphs.capture_error(self.name, cause)
 
     def grow(self, capacities: list[int], number: int, wanted: int) -> None:
         most = MAX_SCRATCH_BYTES // self.kernel.regions[number].itemsize

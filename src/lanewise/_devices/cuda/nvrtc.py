@@ -6,6 +6,7 @@ options, which flushes float32 subnormals to zero.
 
 from __future__ import annotations
 
+import struct
 from typing import NamedTuple
 
 from cupy.cuda import nvrtc
@@ -26,8 +27,7 @@ def compile_for(source: str, architecture: str, *extra: str) -> Compiled:
     program = nvrtc.createProgram(source, "lanewise.cu", [], [])
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture={architecture}", *extra])
-        # CuPy drops the last byte, a zero, as if it ended a string. A file must have it.
-        cubin = nvrtc.getCUBIN(program) + b"\0" if architecture.startswith("sm_") else b""
+        cubin = whole_elf(nvrtc.getCUBIN(program)) if architecture.startswith("sm_") else b""
         return Compiled(nvrtc.getPTX(program), cubin, nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
@@ -36,8 +36,19 @@ def compile_for(source: str, architecture: str, *extra: str) -> Compiled:
         nvrtc.destroyProgram(program)
 
 
-def image_for(source: str, capability: int) -> tuple[bytes, str]:
-    """What a GPU of this compute capability can load, and the suffix for its file."""
+def whole_elf(image: bytes) -> bytes:
+    """Pads an ELF file to the length in its header.
+
+    Some versions of CuPy drop a cubin's last byte, a zero, as if it ended a string.
+    """
+    segments_at, sections_at, *tables = struct.unpack_from("<QQ6x4H", image, 32)
+    segment_size, segments, section_size, sections = tables
+    length = max(segments_at + segments * segment_size, sections_at + sections * section_size)
+    return image.ljust(length, b"\0")
+
+
+def image_for(source: str, capability: int) -> bytes:
+    """The cubin, or else the PTX, that a GPU of this compute capability can load."""
     known = nvrtc.getSupportedArchs()
     is_native = capability in known
     # For a GPU that NVRTC does not know, the driver compiles the PTX of an older one.
@@ -49,4 +60,4 @@ def image_for(source: str, capability: int) -> tuple[bytes, str]:
         compiled = compile_for(source, architecture)
         image = compiled.cubin if is_native else compiled.ptx
         cache.write(key, image)
-    return image, ".cubin" if is_native else ".ptx"
+    return image

@@ -64,6 +64,16 @@ def write_kernel(
     return Kernel(name, text, phase, f.parameters, body.regions, body.stops)
 
 
+def may_restrict(phase: Phase, array: Array) -> bool:
+    """Whether a thread may assume that nothing but its own pointer changes the array."""
+    # An elementwise operator may be given one array as both its input and its output.
+    if not any(each.shape for each in phase.program.arrays):
+        return False
+    # The lanes of a warp hand values to each other through outputs. With `__restrict__`, NVRTC
+    # would keep such a cell in a register across `__syncwarp`, and miss another lane's store.
+    return array.role == "input" or not phase.shared
+
+
 class _Writer:
     def __init__(
         self, job: Job, phase: Phase, alignment: Alignment, copies: Mapping[int, Copies]
@@ -132,8 +142,7 @@ class _Writer:
         size = 1 if unaligned else ITEMSIZE[layout.dtype]
         element = "char" if unaligned else ELEMENT_TYPES[layout.dtype]
         pointer = f"const {element}*" if array.role == "input" else f"{element}*"
-        # Only an elementwise operator may have an output that is also its input.
-        restrict = " __restrict__" if any(each.shape for each in self.phase.program.arrays) else ""
+        restrict = " __restrict__" if may_restrict(self.phase, array) else ""
         start = f.pointer(pointer + restrict, f"{name}_data", ("address", number))
         if steps := self.along_batch(number, f"{name}_step", size, batch):
             start += f" + {steps}"

@@ -12,6 +12,16 @@ from lanewise._devices.job import Job
 from lanewise._hosts.library import Runner
 
 
+def is_capturing(like: Any) -> bool:
+    """Whether the current stream of this tensor's device is being captured into a CUDA graph."""
+    with torch.cuda.device(like.device):
+        return _is_capturing()
+
+
+def _is_capturing() -> bool:
+    return bool(torch.cuda.is_current_stream_capturing())
+
+
 def prepare(job: Job, like: Any) -> Runner:
     try:
         import cupy
@@ -31,11 +41,12 @@ def prepare(job: Job, like: Any) -> Runner:
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(str(error)) from error
 
-    launch = Launch(job, Device(load, allocate, torch.Tensor.data_ptr))
+    launch = Launch(job, Device(load, allocate, torch.Tensor.data_ptr, _is_capturing))
 
     def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
         stream = torch.cuda.current_stream(device)
-        with cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(stream):
+        # CuPy's own guard would create a context on the previous device when it switched back.
+        with torch.cuda.device(device), cupy.cuda.Stream.from_external(stream):
             launch([tensor.data_ptr() for tensor in tensors], floats)
 
     return run

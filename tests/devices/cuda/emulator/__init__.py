@@ -38,6 +38,7 @@ class Launched:
 class Emulator:
     def __init__(self, folder):
         self.folder = folder
+        self.capturing = False
         self.launches = []
         self.workspace_bytes = []
         self._libraries = {}
@@ -54,7 +55,8 @@ class Emulator:
 
     def prepare(self, job, host):
         """As a host's `prepare`, for arrays that are really on the CPU."""
-        launch = Launch(job, Device(self.load, self.allocate, lambda array: array.ctypes.data))
+        device = Device(self.load, self.allocate, lambda x: x.ctypes.data, lambda: self.capturing)
+        launch = Launch(job, device)
 
         def run(arrays, floats):
             keys = [object() for _ in arrays]

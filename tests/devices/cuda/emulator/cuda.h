@@ -11,12 +11,13 @@ extern "C" unsigned long long exchange(unsigned long long word, unsigned lane, i
 extern "C" void refuse(const char* why);
 
 #define __syncwarp() exchange(0, 0, __LINE__)
-#define __shfl_xor_sync(mask, x, distance) shuffled(mask, x, distance, __LINE__)
-template <class T> T shuffled(unsigned mask, T x, int distance, int line) {
+#define __shfl_sync(mask, x, lane) shuffled(mask, x, lane, __LINE__)
+#define __shfl_xor_sync(mask, x, distance) __shfl_sync(mask, x, (threadIdx.x % 32) ^ (distance))
+template <class T> T shuffled(unsigned mask, T x, int lane, int line) {
     if (mask != ~0u) refuse("a shuffle among only some lanes");
     unsigned long long word = 0;
     __builtin_memcpy(&word, &x, sizeof x);
-    word = exchange(word, (threadIdx.x % 32) ^ distance, line);
+    word = exchange(word, lane, line);
     __builtin_memcpy(&x, &word, sizeof x);
     return x;
 }
