@@ -6,12 +6,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lanewise._compiler import ir
+from lanewise._compiler import ir, pipeline
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
-from lanewise._compiler.passes.accumulators import sum_in_blocks
-from lanewise._compiler.passes.dead_code import remove_dead_code
-from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.cuda import warp
@@ -52,7 +49,7 @@ class Phase:
 
 def phases_of(job: Job, may_contest: bool) -> list[Phase]:
     """Without `may_contest`, no output but a summed one is given to atomic additions."""
-    program = settle(_rolled(job) or job.program, job.summed)
+    program = pipeline.for_device(_rolled(job) or job.program, job.summed)
     stages = split_stages(program)
     if stages is None or len(stages) > _MAX_STAGES:
         stages = [Stage(program, ())]
@@ -76,7 +73,7 @@ def _rolled(job: Job) -> Program | None:
     program = job.specializer.within(ranges)
     # Unknown sizes can leave checks and scratch arrays that the baked ones did away with.
     costly = ir.Check | ir.Bound | ir.Alloc | ir.Push
-    nodes = ir.walk(*settle(program, job.summed).body.statements)
+    nodes = ir.walk(*pipeline.for_device(program, job.summed).body.statements)
     return None if any(isinstance(node, costly) for node in nodes) else program
 
 
@@ -88,7 +85,7 @@ def _phase(job: Job, stage: Stage, may_contest: bool) -> Phase:
     atomic = frozenset([*summed, *(stage.contested(grid) or () if grid else ())])
     by_warp = _suits_a_warp(job, Phase(program, grid, extents, atomic, frozenset()), known)
     block = _SUM_BLOCK * (warp.WARP if by_warp else 1)
-    program = remove_dead_code(sum_in_blocks(program, block))
+    program = pipeline.for_cuda(program, block)
     grid = _last_nest(program, len(extents))
     shared = warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ()
     return Phase(program, grid, extents[: len(grid)], atomic, frozenset(shared))
