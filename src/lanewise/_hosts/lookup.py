@@ -2,9 +2,30 @@
 
 from __future__ import annotations
 
+import hashlib
+
+from lanewise._compiler.source import Source
 from lanewise._operator import Callee, Operator, registry
+from lanewise._signature import Signature
+
+_MAX_DIGESTED = 100_000
 
 _pinned: dict[str, Callee] = {}
+
+
+def digest(signature: Signature, out_dtypes: tuple[str | None, ...] | None, source: Source) -> str:
+    """Tells kernels of one name apart. Saved graphs hold it, so its recipe must never change."""
+    known: dict[Source, str] = {}
+
+    def content(source: Source) -> str:
+        if source not in known:
+            bound = (*source.names.values(), *source.defaults.values())
+            helpers = {content(value) for value in bound if isinstance(value, Source)}
+            numbers = (repr(value) for value in bound if isinstance(value, int | float))
+            known[source] = "".join([source.text, *numbers, *sorted(helpers)])[:_MAX_DIGESTED]
+        return known[source]
+
+    return hashlib.sha256(f"{signature}{out_dtypes}{content(source)}".encode()).hexdigest()[:12]
 
 
 def find(key: str, latest: bool = False) -> Operator:

@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 import torch
 from table import TABLE
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
@@ -143,11 +146,53 @@ def test_a_mapped_backward_pass_has_the_globals_of_its_forward_pass(monkeypatch)
     assert torch.autograd.grad(result, x)[0].tolist() == [2, 2]
 
 
-def test_a_global_changed_before_the_backward_pass_of_a_transform_is_refused(monkeypatch):
-    result = traced(lambda x: torch.func.grad(lambda y: times_factor(y) ** 2)(x))(leaf())
-    monkeypatch.setitem(globals(), "FACTOR", 11)
-    with pytest.raises(RuntimeError, match=r"times_factor: .*before its backward pass"):
-        result.backward()
+def loss(y):
+    return (times_factor(y) ** 2).sum() / 2
+
+
+def by_dual_numbers(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(loss(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        torch.func.grad(loss),
+        torch.vmap(torch.func.grad(loss)),
+        lambda x: torch.func.jvp(loss, (x,), (torch.ones_like(x),))[1],
+        by_dual_numbers,
+    ],
+    ids=["grad", "vmap", "jvp", "dual"],
+)
+def test_so_has_each_backward_pass_through_a_transform(monkeypatch, slope):
+    compiled, x, factors, slopes = traced(lambda x: slope(x)), leaf(2), (3, 5.5), []
+    for factor in factors:
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        slopes.append(compiled(x).sum())
+    for total, factor in zip(slopes, factors, strict=True):
+        assert_close(total, factor**2 * x.sum())
+        assert torch.autograd.grad(total, x)[0].tolist() == [factor**2] * 2
+
+
+def test_forward_mode_inside_a_graph_that_runs_as_python():
+    x = leaf(2).detach()
+    for slope in by_dual_numbers, lambda x: torch.func.jvp(loss, (x,), (torch.ones_like(x),))[1]:
+        assert_close(traced(slope, backend="eager")(x), FACTOR**2 * x.sum())
+
+
+def test_inductor_keeps_our_calls_out_of_cuda_graphs():
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=keep)
+    torch.compile(lambda x: times_factor(lw.length(x)), backend=backend)(leaf(3)).backward()
+    ours = [n for graph in graphs for n in graph.graph.nodes if "lanewise" in str(n.target)]
+    assert {str(n.target) for n in ours} == {"lanewise.call.default", "lanewise.stamped.default"}
+    assert all(map(is_cudagraph_unsafe_fx_node, ours))
 
 
 def test_a_backward_pass_whose_globals_are_long_gone_is_refused(monkeypatch):

@@ -1,8 +1,8 @@
 """PyTorch tensors.
 
 Plain tensors go straight to the compiled loop. Anything that PyTorch is watching goes through its
-machinery, outermost first: `compiled` (opaque to `torch.compile`'s tracer), `eager` (autocast and
-`out=`), `autograd` (backward, jvp and vmap), then `graph` (an operator with a fake kernel).
+machinery, outermost first: `compiled` (opaque to `torch.compile`'s tracer), this module (autocast
+and `out=`), `autograd` (backward, jvp and vmap), then `graph` (an operator with a fake kernel).
 """
 
 from __future__ import annotations
@@ -12,20 +12,31 @@ from typing import Any
 
 import torch
 
+from lanewise._hosts import outs
 from lanewise._hosts.torch.autograd import Differentiating
-from lanewise._hosts.torch.eager import EAGER
+from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.tensors import TENSORS
-from lanewise._operator import Callee, Options
+from lanewise._operator import Callee, Operator, Options
 
 
 class TorchHost(Differentiating):
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            return EAGER.call(callee, inputs, out, options)
-        from lanewise._hosts.torch import compiled
+        if torch.compiler.is_dynamo_compiling():
+            from lanewise._hosts.torch import compiled
 
-        names = [f"input {k}" for k in range(len(inputs))]
-        return compiled.call(callee.key, self.adopt(callee.name, names, inputs), out, dict(options))
+            tensors = self.adopt(callee.name, [f"input {k}" for k in range(len(inputs))], inputs)
+            return compiled.call(callee.key, tensors, out, dict(options))
+        operator = callee.current()
+        tensors = self.arrays_for(operator, inputs)
+        if operator.traits.autocast and torch._C._is_any_autocast_enabled():
+            tensors = _autocast(operator, tensors)
+        if out is not None:
+            return self._into(operator, tensors, out, options)
+        if not is_watched(tensors):
+            return TENSORS.execute(operator, tensors, None, options)
+        return self.record(
+            operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
+        )
 
     def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
@@ -33,6 +44,45 @@ class TorchHost(Differentiating):
         from lanewise._hosts.torch import compiled
 
         return compiled.off_record(function, *arguments)
+
+    def _into(self, operator: Operator, tensors: list[Any], out: Any, options: Options) -> Any:
+        name, targets = operator.name, outs.as_tuple(self, operator, out)
+        operands = [*tensors, *targets]
+        self.adopt(name, [*operator.parameters.inputs, *["out"] * len(targets)], operands)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands):
+            raise RuntimeError(
+                f"{name}: expected no out= where a gradient is needed, got a tensor that requires "
+                "grad; drop out=, or call under torch.no_grad()"
+            )
+        if any(t.is_inference() for t in targets) and not torch.is_inference_mode_enabled():
+            raise RuntimeError(
+                f"{name}: expected out to be writable, got an inference tensor; clone it"
+            )
+        if not is_watched(operands) and not any(t.is_neg() or t.is_conj() for t in targets):
+            try:
+                return TENSORS.execute(operator, tensors, out, options)
+            finally:
+                torch.autograd.graph.increment_version(targets)
+        results = self.call(operator, tensors, None, options)
+        pairs = list(
+            zip(targets, results if isinstance(results, tuple) else [results], strict=True)
+        )
+        for target, result in pairs:
+            outs.check(self, operator, target, tuple(result.shape), self.dtype_of(result))
+        for target, result in pairs:
+            target.copy_(result)
+        return targets[0] if len(targets) == 1 else targets
+
+
+def _autocast(operator: Operator, tensors: list[Any]) -> list[Any]:
+    device = tensors[0].device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return tensors
+    lower = operator.traits.autocast == "lower"
+    dtype = torch.get_autocast_dtype(device) if lower else torch.float32
+    return [
+        t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors
+    ]
 
 
 TORCH = TorchHost()

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
+from lanewise._hosts import derivatives
 from lanewise._hosts.outline import Outline
-from lanewise._hosts.torch import derivatives
+from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.graph import Spec
-from lanewise._hosts.torch.tensors import TENSORS, Tensors
-from lanewise._hosts.torch.watching import is_watched
+from lanewise._hosts.torch.tensors import TENSORS, Tensors, dtype_name
 from lanewise._operator import Call, Operator, Options, Summed
 
 
 class Differentiating(Tensors):
-    """The host that derivative rules call back into."""
+    """The host that derivative rules call back into, with the stamp of the call they belong to."""
+
+    def __init__(self, stamp: Any = None) -> None:
+        self.stamp = stamp
 
     def invoke(
         self,
@@ -30,14 +34,25 @@ class Differentiating(Tensors):
     ) -> Any:
         if not is_watched(inputs):
             return TENSORS.execute(operator, inputs, None, options, dtype, summed)
-        if dtype.startswith("complex") or any(tensor.is_complex() for tensor in inputs):
+        return self.record(operator, inputs, options, dtype, summed)
+
+    def record(
+        self,
+        operator: Operator,
+        inputs: Sequence[Any],
+        options: Options,
+        dtype: str,
+        summed: Summed = (),
+    ) -> Any:
+        if dtype.startswith("complex") or any(map(torch.is_complex, inputs)):
             # PyTorch's own functions compute these, and so differentiate them too.
             call = Call(self, inputs, options, dtype)
             Outline(operator, call)
             assert operator.traits.fallback is not None
             return operator.traits.fallback(call)
-        results = _apply(Spec.of(operator, options, dtype, summed), inputs)
-        return results[0] if len(results) == 1 else results
+        spec = Spec(operator, options, dtype, summed, torch.compiler.is_compiling())
+        results = _apply(spec, self.stamp, inputs)
+        return results[0] if len(results) == 2 else results[:-1]
 
     def guard_higher_orders(
         self, name: str, gradients: Sequence[Any], used: Sequence[Any]
@@ -53,114 +68,78 @@ class Differentiating(Tensors):
         ]
 
 
-_HOST = Differentiating()
-
-
 class Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """Its last result is a stamp, as `graph` describes, or None.
+
+    Its `stamp` argument is an earlier call's, True to ask for a new one, or None.
+    """
+
     @staticmethod
-    def forward(spec: Spec, *inputs: Any) -> tuple[Any, ...]:
+    def forward(spec: Spec, stamp: Any, *inputs: Any) -> tuple[Any, ...]:
         if not is_watched(inputs):
-            return spec.execute(inputs)
+            return (*spec.execute(inputs), None)
         if any(map(_functorch.is_legacy_batchedtensor, inputs)):
             raise NotImplementedError(
                 f"{spec.operator.name}: vectorize=True and is_grads_batched=True are not "
                 "supported; use torch.func.jacrev or torch.vmap"
             )
-        return tuple(_below_autograd(spec.text(inputs), list(inputs)))
+        text, is_new = spec.text(inputs), stamp is True
+        if stamp is None or (is_new and not any(tensor.requires_grad for tensor in inputs)):
+            return (*_below_autograd(text, list(inputs)), None)
+        with torch._C._AutoDispatchBelowAutograd():
+            return (*torch.ops.lanewise.stamped(text, list(inputs), None if is_new else stamp),)
 
     @staticmethod
-    def setup_context(ctx: Any, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
-        spec, *inputs = arguments
-        kept = derivatives.keep(ctx, spec, inputs, outputs)
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*kept)
+    def setup_context(ctx: Any, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+        """Outputs are kept only for rules that read them, so others may be changed in place."""
+        (ctx.spec, _, *inputs), (*outputs, stamp) = arguments, results
+        ctx.count, ctx.dtypes = len(inputs), [output.dtype for output in outputs]
+        ctx.mark_non_differentiable(*filterfalse(torch.is_floating_point, outputs))
+        ctx.set_materialize_grads(False)
+        kept = [stamp, *inputs, *(outputs if ctx.spec.operator.traits.reads_outputs else ())]
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        return (None, *derivatives.backward(_HOST, ctx, gradients, ctx.needs_input_grad[1:]))
+        wanted = ctx.needs_input_grad[2:]
+        return (None, None, *derivatives.backward(*_recall(ctx), gradients[:-1], wanted))
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        spec: Spec = ctx.spec
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         levels = _functorch.get_interpreter_stack() or ()
         if sum(level.key() == _functorch.TransformType.Jvp for level in levels) > 1:
             raise NotImplementedError(
-                f"{spec.operator.name}: forward mode over forward mode is not supported, since "
+                f"{ctx.spec.operator.name}: forward mode over forward mode is not supported, since "
                 "PyTorch would give zeros; use torch.func.hessian, or jacfwd(jacrev(f))"
             )
-        return derivatives.forward(_HOST, ctx, tangents)
+        dtypes = [dtype_name(dtype) for dtype in ctx.dtypes]
+        return (*derivatives.forward(*_recall(ctx), tangents[2:], dtypes), None)
 
     @staticmethod
-    def vmap(_: Any, axes: Sequence[Any], spec: Spec, *inputs: Any) -> tuple[Any, Any]:
-        """The mapped axis becomes the outermost batch axis."""
-        operator, mapped = spec.operator, axes[1:]
-        samples = [
-            x if axis is None else x.movedim(axis, 0)
-            for x, axis in zip(inputs, mapped, strict=True)
-        ]
-        shapes = [x.shape[axis is not None :] for x, axis in zip(samples, mapped, strict=True)]
-        signature = operator.signature
-        rank = len(
-            signature.resolve(operator.name, operator.parameters.inputs, shapes, spec.options).batch
-        )
-        padded = [
-            x if axis is None else x[(slice(None), *[None] * (rank + len(core) - len(shape)))]
-            for x, axis, shape, core in zip(samples, mapped, shapes, signature.inputs, strict=True)
-        ]
-        outputs = _apply(spec, padded)
-        return outputs, (0,) * len(outputs)
+    def vmap(_: Any, axes: Sequence[Any], spec: Spec, stamp: Any, *inputs: Any) -> tuple[Any, Any]:
+        results = _apply(spec, stamp, derivatives.mapped(TENSORS, spec, inputs, axes[2:]))
+        return results, (*[0] * (len(results) - 1), None)
 
 
-def _needs_graph(inputs: Sequence[Any]) -> bool:
-    return bool(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))
+def _recall(ctx: Any) -> tuple[Differentiating, Spec, Sequence[Any], Sequence[Any]]:
+    stamp, *saved = ctx.saved_tensors
+    return Differentiating(stamp), ctx.spec, saved[: ctx.count], saved[ctx.count :]
 
 
-def _apply(spec: Spec, inputs: Sequence[Any]) -> Any:
+# `Function.apply` binds its arguments by `inspect.signature`, which costs more than a small call.
+_apply_directly = super(torch.autograd.Function, Differentiable).apply
+
+
+def _apply(spec: Spec, stamp: Any, inputs: Sequence[Any]) -> Any:
     """A compiled backward graph runs by itself, later, when a kernel's globals may have changed."""
-    needs_stamp = (
-        spec.latest
-        and spec.operator.is_snapshot
-        and torch.compiler.is_compiling()
-        and not torch.compiler.is_exporting()
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-        and _needs_graph(inputs)
-    )
-    return (_Stamped if needs_stamp else Differentiable).apply(spec, *inputs)
-
-
-class _Stamped(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, spec: Spec, *inputs: Any) -> tuple[Any, ...]:
-        *outputs, ctx.stamp = _stamped(spec, inputs, None)
-        derivatives.keep(ctx, spec, inputs, outputs)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        host = _HOST if torch.is_grad_enabled() else _Resuming(ctx.stamp)
-        return (None, *derivatives.backward(host, ctx, gradients, ctx.needs_input_grad[1:]))
-
-
-class _Resuming(Differentiating):
-    def __init__(self, stamp: Any) -> None:
-        self.stamp = stamp
-
-    def invoke(
-        self,
-        operator: Operator,
-        inputs: Sequence[Any],
-        options: Options,
-        dtype: str,
-        summed: Summed = (),
-    ) -> Any:
-        *results, _ = _stamped(Spec.of(operator, options, dtype, summed), inputs, self.stamp)
-        return tuple(results)
-
-
-def _stamped(spec: Spec, inputs: Sequence[Any], stamp: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return torch.ops.lanewise.stamped.default(spec.text(inputs), list(inputs), stamp)
+    if not spec.latest or not spec.operator.is_snapshot:
+        stamp = None
+    elif stamp is None and torch.is_grad_enabled() and not torch.compiler.is_exporting():
+        stamp = torch.compiler.is_compiling() or None
+    if torch._C._are_functorch_transforms_active():
+        return Differentiable.apply(spec, stamp, *inputs)
+    return _apply_directly(spec, stamp, *map(_functorch.unwrap_if_dead, inputs))
 
 
 class _FirstOrderOnly(torch.autograd.Function):  # type: ignore[misc]
@@ -188,11 +167,12 @@ def _below_autograd(text: str, inputs: list[Any]) -> Any:
 
 
 def _transformed(text: str, inputs: list[Any]) -> Any:
-    return list(_apply(Spec.parse(text), inputs))
+    return list(_apply(Spec.parse(text), None, inputs)[:-1])
 
 
 def _recorded(text: str, inputs: list[Any]) -> Any:
-    is_differentiated = _needs_graph(inputs) or forward_ad._current_level >= 0
+    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    is_differentiated = needs_graph or forward_ad._current_level >= 0
     return (_transformed if is_differentiated else _below_autograd)(text, inputs)
 
 

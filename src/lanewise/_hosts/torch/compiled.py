@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.overrides import BaseTorchFunctionMode
 
+from lanewise._hosts import apply
 from lanewise._hosts.lookup import find
-from lanewise._hosts.torch.eager import EAGER
 from lanewise._hosts.torch.tensors import TENSORS
 
 
@@ -15,7 +17,9 @@ from lanewise._hosts.torch.tensors import TENSORS
 def call(key: str, inputs: list[Any], out: Any, options: dict[str, Any]) -> Any:
     """The tracer of Python stops here; the tracer of operators goes on inside."""
     known = {name: _concrete(value) for name, value in options.items()}
-    return EAGER.call(find(key), inputs, out, known)
+    # A graph that runs as Python may enter forward mode with no sign that `is_watched` can read.
+    with nullcontext() if torch.compiler.is_compiling() else BaseTorchFunctionMode():
+        return apply(find(key), inputs, out, known)
 
 
 @torch.compiler.disable(reason="the shapes of its results depend on the data")  # type: ignore[untyped-decorator]
@@ -24,6 +28,8 @@ def off_record(function: Any, *arguments: Any) -> Any:
 
 
 def _concrete(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_concrete, value))
     if isinstance(value, torch.SymFloat):
         return float(value)
     return int(value) if isinstance(value, torch.SymInt) else value

@@ -1,4 +1,4 @@
-"""Operands to tensors of one device and one type, by PyTorch's rules."""
+"""What kind of tensor each operand is, and their one device and type, by PyTorch's rules."""
 
 from __future__ import annotations
 
@@ -9,12 +9,33 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from lanewise._dtypes import HALVES
 from lanewise._hosts.base import SCALARS
-from lanewise._hosts.torch.watching import PLAIN
 
 _DEVICES = ("cpu", "cuda", "meta")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_watched(tensors: Sequence[Any]) -> bool:
+    """Whether PyTorch needs to know of the call: for a derivative, a trace or a subclass."""
+    inside = torch._C
+    if (
+        inside._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or inside._len_torch_dispatch_stack()
+        or inside._len_torch_function_stack()
+        or inside._is_tracing()
+    ):
+        return True
+    records = torch.is_grad_enabled()
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or (records and tensor.requires_grad) or tensor.is_meta:
+            return True
+        if not inside._has_storage(tensor) or torch._is_functional_tensor(tensor):
+            return True
+    return False
 
 
 def adopt(function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
@@ -100,7 +121,7 @@ def _check_tensor(function: str, name: str, tensor: Any, device: Any) -> None:
             f"{function}: expected {name} to be a dense tensor, got a sparse or nested one; "
             f"convert it with {name}.to_dense() or .to_padded_tensor()"
         )
-    if type(tensor) not in PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+    if type(tensor) not in _PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
         raise TypeError(
             f"{function}: expected {name} to be a plain tensor, got a masked one; "
             f"convert it with {name}.to_tensor(float('nan'))"

@@ -11,30 +11,27 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from lanewise._hosts.derivatives import BoundOperator
 from lanewise._hosts.lookup import find, pin
 from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch.tensors import TENSORS
-from lanewise._operator import Call, Operator, Options, Summed
+from lanewise._operator import Call, Operator
+
+# Saved graphs hold specs. docs/pytorch.md describes the format; raise this when it changes.
+_VERSION = 1
+_FIELDS = ("operator", "options", "dtype", "summed", "latest", "results")
 
 
 @dataclass(frozen=True)
-class Spec:
-    """All of a call but its tensors. `latest` makes a graph follow a kernel's changed globals."""
+class Spec(BoundOperator):
+    """A call as a graph holds it. `latest` makes the graph follow a kernel's changed globals."""
 
-    operator: Operator
-    options: Options
-    dtype: str
-    summed: Summed
-    latest: bool
-
-    @classmethod
-    def of(cls, operator: Operator, options: Options, dtype: str, summed: Summed) -> Spec:
-        return cls(operator, options, dtype, summed, torch.compiler.is_compiling())
+    latest: bool = False
 
     @classmethod
     def parse(cls, text: str) -> Spec:
         key, options, dtype, summed, latest, _ = _decode(text)
-        return cls(find(key, latest), options, dtype, tuple(map(tuple, summed)), latest)
+        return cls(find(key, latest), options, dtype, summed, latest)
 
     def text(self, tensors: Sequence[Any]) -> str:
         """It ends with the results' types, which the rest of a compiled graph relies on."""
@@ -43,7 +40,7 @@ class Spec:
             pin(self.operator.key)
             dtypes = self.outline(tensors).dtypes
         fields = self.operator.key, self.options, self.dtype, self.summed, self.latest, dtypes
-        return json.dumps(fields)
+        return json.dumps({"version": _VERSION, **dict(zip(_FIELDS, fields, strict=True))})
 
     def outline(self, tensors: Sequence[Any]) -> Outline:
         return Outline(self.operator, Call(TENSORS, tensors, self.options, self.dtype), self.summed)
@@ -55,43 +52,42 @@ class Spec:
         return results if isinstance(results, tuple) else (results,)
 
 
-_decode = lru_cache(maxsize=1024)(json.loads)
+@lru_cache(maxsize=1024)
+def _decode(text: str) -> Any:
+    stored = json.loads(text)
+    if isinstance(stored, list):
+        # lanewise 0.1.0 wrote the same fields, in order and with no names.
+        return _with_tuples(stored)
+    if stored["version"] > _VERSION:
+        raise RuntimeError(
+            f"lanewise: expected a graph in format {_VERSION} or older, got format "
+            f"{stored['version']}, which a newer lanewise wrote; upgrade lanewise"
+        )
+    return _with_tuples([stored[name] for name in _FIELDS])
 
-torch.library.define(
-    "lanewise::call", "(str spec, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
-)
 
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_tuples(each) for name, each in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+# A CUDA graph cannot capture a call that waits to learn whether a check has failed, and a replay
+# would not see a kernel's changed globals. The second tag makes Inductor run ours outside of one.
+_TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
+torch.library.define("lanewise::call", "(str spec, Tensor[] inputs) -> Tensor[]", tags=_TAGS)
 
 # The same, with one more result: a stamp that names the snapshot of the kernel's globals that ran.
 # A derivative that is given the stamp runs with that snapshot, whatever the globals hold by then.
 torch.library.define(
-    "lanewise::stamped",
-    "(str spec, Tensor[] inputs, Tensor? stamp) -> Tensor[]",
-    tags=[torch.Tag.pt2_compliant_tag],
+    "lanewise::stamped", "(str spec, Tensor[] inputs, Tensor? stamp) -> Tensor[]", tags=_TAGS
 )
 _stamped: WeakValueDictionary[int, Operator] = WeakValueDictionary()
 
 
-# For calls that cannot carry a stamp: the snapshot that a graph last ran each kernel with.
-_last_forward: dict[str, str] = {}
-
-
-def _check_same_globals(operator: Operator) -> None:
-    snapshot, _, derivative = operator.key.partition("/")
-    kernel = snapshot.partition("@")[0]
-    before, _last_forward[kernel] = _last_forward.get(kernel, snapshot), snapshot
-    if derivative and before != snapshot:
-        raise RuntimeError(
-            f"{operator.name}: expected the globals and helpers of the compiled forward pass, but "
-            "one has changed before its backward pass; run the forward pass again"
-        )
-
-
 def _run_stamped(text: str, inputs: list[Any], stamp: Any) -> list[Any]:
     spec = Spec.parse(text)
-    if stamp is None:
-        _check_same_globals(spec.operator)
-    else:
+    if stamp is not None:
         forward = _stamped.get(int(stamp))
         if forward is None:
             raise RuntimeError(
@@ -108,17 +104,14 @@ def _outline_stamped(text: str, inputs: list[Any], _: Any) -> list[Any]:
 
 
 def _run(text: str, inputs: list[Any]) -> list[Any]:
-    spec = Spec.parse(text)
-    if spec.latest:
-        _check_same_globals(spec.operator)
-    return _checked(spec, text, inputs)
+    return _checked(Spec.parse(text), text, inputs)
 
 
 def _checked(spec: Spec, text: str, inputs: list[Any]) -> list[Any]:
     promised = _decode(text)[-1]
     with torch.no_grad():
         results = list(spec.execute(inputs))
-    if promised and promised != (found := [TENSORS.dtype_of(result) for result in results]):
+    if promised and promised != (found := tuple(map(TENSORS.dtype_of, results))):
         raise RuntimeError(
             f"{spec.operator.name}: expected results of {', '.join(promised)}, as when this graph "
             f"was compiled, got {', '.join(found)}, since a global or helper has changed; "

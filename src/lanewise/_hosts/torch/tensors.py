@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
+import mmap
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,11 +15,19 @@ import torch
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.launch import Launch
 from lanewise._devices.job import Job
+from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts.base import Host
 from lanewise._hosts.library import Runner
-from lanewise._hosts.torch import conversion, memory, namespace
+from lanewise._hosts.torch import conversion, namespace
 from lanewise._hosts.torch.openmp import lend
 from lanewise._operator import Operator, Options, Summed
+
+_HUGE_RESULT = 4 * 2**20
+
+_madvise: Any = None
+if sys.platform == "linux" and hasattr(mmap, "MADV_HUGEPAGE"):
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
 
 
 class Tensors(Host):
@@ -53,7 +66,7 @@ class Tensors(Host):
         return (*layouts, arrays[0].device, torch.get_default_dtype())
 
     def dtype_of(self, array: Any) -> str:
-        return _name(array.dtype)
+        return dtype_name(array.dtype)
 
     def strides(self, array: Any) -> tuple[int, ...]:
         size = array.element_size()
@@ -63,10 +76,10 @@ class Tensors(Host):
         return [tensor.data_ptr() for tensor in arrays]
 
     def promote(self, operands: Sequence[Any]) -> str:
-        return _name(conversion.promote(operands))
+        return dtype_name(conversion.promote(operands))
 
     def default_float(self) -> str:
-        return _name(torch.get_default_dtype())
+        return dtype_name(torch.get_default_dtype())
 
     def can_cast(self, dtype: str, out: Any) -> bool:
         return bool(torch.can_cast(getattr(torch, dtype), out.dtype))
@@ -75,13 +88,22 @@ class Tensors(Host):
         return conversion.scalar(value, dtype, beside)
 
     def allocator(self, shape: tuple[int, ...], dtype: str, like: Any) -> Callable[[], Any]:
-        return memory.allocator(shape, dtype, like)
+        allocate = partial(torch.empty, shape, dtype=getattr(torch, dtype), device=like.device)
+        is_huge = like.is_cpu and math.prod(shape) * ITEMSIZE.get(dtype, 0) >= _HUGE_RESULT
+        return partial(_in_huge_pages, allocate) if is_huge and _madvise else allocate
 
     def astype(self, array: Any, dtype: str) -> Any:
         return array.to(getattr(torch, dtype))
 
     def on_gpu(self, array: Any) -> bool:
         return bool(array.is_cuda)
+
+    def is_capturing(self, like: Any) -> bool:
+        if not like.is_cuda:
+            return False
+        from lanewise._hosts.torch.cuda import is_capturing
+
+        return is_capturing(like)
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
         return torch.matmul(a, b, out=out if out is not None and out.is_contiguous() else None)
@@ -116,7 +138,15 @@ class Tensors(Host):
         return run
 
 
-def _name(dtype: Any) -> str:
+def _in_huge_pages(allocate: Callable[[], Any]) -> Any:
+    """As NumPy does and PyTorch does not. Faulting in small pages costs more than most loops."""
+    tensor = allocate()
+    skip = -tensor.data_ptr() % mmap.PAGESIZE
+    _madvise(tensor.data_ptr() + skip, tensor.nbytes - skip, mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
