@@ -13,8 +13,7 @@ def built_emulator(tmp_path_factory):
     emulator.close()
 
 
-@pytest.fixture
-def emulator(built_emulator, monkeypatch):
+def _in_place_of_a_gpu(stand_in, monkeypatch):
     """While it lasts, NumPy arrays and CPU tensors count as being on a GPU."""
     from forcing import forget_plans
 
@@ -23,12 +22,25 @@ def emulator(built_emulator, monkeypatch):
 
     for host in (NumpyHost, Tensors):
         monkeypatch.setattr(host, "on_gpu", lambda *_: True)
-        monkeypatch.setattr(host, "prepare", lambda self, job, _: built_emulator.prepare(job, self))
-    built_emulator.launches.clear()
-    built_emulator.workspace_bytes.clear()
+        monkeypatch.setattr(host, "is_capturing", lambda *_: stand_in.capturing, raising=False)
+        monkeypatch.setattr(host, "prepare", lambda self, job, _: stand_in.prepare(job, self))
+    stand_in.launches.clear()
+    stand_in.workspace_bytes.clear()
     forget_plans()
-    yield built_emulator
+    yield stand_in
     forget_plans()
+
+
+@pytest.fixture
+def emulator(built_emulator, monkeypatch):
+    yield from _in_place_of_a_gpu(built_emulator, monkeypatch)
+
+
+@pytest.fixture
+def interpreter(monkeypatch):
+    from ptx import Interpreter
+
+    yield from _in_place_of_a_gpu(Interpreter(), monkeypatch)
 
 
 def _needs_gpu(library):

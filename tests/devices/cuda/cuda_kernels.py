@@ -130,3 +130,107 @@ def functions(x, y, out):
     out[13] = np.minimum(x, y) - np.maximum(x, y)
     out[14] = -math.inf if x > 0 else math.nan
     out[15] = y // x + y % x
+
+
+@lw.kernel("()->()")
+def sine(x):
+    return math.sin(x)
+
+
+@lw.kernel("(n)->()")
+def positive_total(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    assert total >= 0, "negative"
+    return total
+
+
+@lw.kernel("(n)->(n)")
+def mirrored(x, out):
+    held = np.empty(len(x))
+    for i in range(len(x)):
+        held[i] = 2 * x[i]
+    held[1] = held[0] + held[2]
+    for i in range(len(x)):
+        out[i] = held[len(x) - 1 - i]
+
+
+@lw.kernel("(n)->(n)")
+def overwritten(x, out):
+    """Nothing reads `out`, but the order of the lanes' stores to it still matters."""
+    for i in range(len(x)):
+        out[i] = x[i]
+    out[5] = -1
+    for i in range(7, len(x)):
+        out[i] = 3 * x[i - 7]
+
+
+@lw.kernel("(n)->(n),(2)")
+def relaxed(x, out, state):
+    while state[0] < 3:
+        total = 0.0
+        for i in range(len(x)):
+            total += out[len(x) - 1 - i]
+        for i in range(len(x)):
+            out[i] += x[i] + state[0]
+        if total > state[1]:
+            state[1] = total + out[9]
+        state[0] += 1
+
+
+@lw.kernel("(n)->(n,n)")
+def scaled_rows(x, out):
+    for i in lw.grid(len(x)):
+        for j in range(len(x)):
+            out[i, j] = x[i] + x[j]
+        corner = out[i, 0]
+        for j in range(len(x)):
+            out[i, j] *= corner
+
+
+@lw.kernel("(n)->(n)")
+def column_sums(x, out):
+    for i in lw.grid(len(x)):
+        for j in range(len(x)):
+            out[j] += x[i] * x[j]
+
+
+@lw.kernel("(n)->(n)")
+def shifted(x, out):
+    for i in range(len(x) - 1):
+        out[i + 1] = out[i] + x[i]
+
+
+@lw.kernel("(n)->(n)")
+def halved_places(x, out):
+    for i in range(len(x)):
+        out[i // 2] += x[i]
+
+
+@lw.kernel("(n)->(n)")
+def diagonals(x, out):
+    for i in range(len(x) - 1):
+        for j in range(2):
+            out[i + j] += x[i]
+
+
+@lw.kernel("(n)->(n,n)")
+def crossed(x, out):
+    for i in range(len(x)):
+        out[i, 3] = x[i]
+        out[40, i] = -x[i]
+
+
+@lw.kernel("(n)->()")
+def restarted_sum(x):
+    total = 0.0
+    for i in range(len(x)):
+        total = total + x[i] if x[i] > 0 else 0.0
+    return total
+
+
+# The lanes of a warp share loops of these kernels, and meet in memory between them.
+BY_WARPS = [floored, centred, mirrored, overwritten, relaxed, scaled_rows, column_sums]
+# The loops of these look much the same, but one pass touches what another does.
+NOT_BY_WARPS = [shifted, halved_places, diagonals, crossed, restarted_sum]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise._compiler import ir, ranges
+from lanewise._compiler import ir, operations
 from lanewise._compiler.ir import INT, Array, Compute, Statement, Value
 from lanewise._dtypes import ITEMSIZE
 
@@ -67,7 +67,7 @@ class Demand:
             low, high = 0, max(self._limit(value.count, depth - 1).high - 1, 0)
         elif isinstance(value, Compute):
             args = tuple(self._limit(arg, depth - 1) for arg in value.args)
-            low, high = ranges.interval(value.op, args)
+            low, high = operations.interval(value.op, args)
         else:
             return value
         low = max(low, value.low)

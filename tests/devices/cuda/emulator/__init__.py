@@ -35,23 +35,14 @@ class Launched:
     threads: int
 
 
-class Emulator:
-    def __init__(self, folder):
-        self.folder = folder
+class StandIn:
+    """Takes a GPU's place behind the real launch code. A subclass runs the kernels."""
+
+    def __init__(self):
         self.capturing = False
         self.launches = []
         self.workspace_bytes = []
-        self._libraries = {}
         self._spans = {}
-        self._server = None
-        # The server's own switching of stacks is beyond the sanitizers: it only links them.
-        build([*COMPILE, "-c", HERE / "server.cpp", "-o", folder / "server.o"])
-        build(["g++", *SANITIZE, "-rdynamic", folder / "server.o", "-o", folder / "server"])
-
-    def close(self):
-        if self._server:
-            self._server.communicate()
-            self._server = None
 
     def prepare(self, job, host):
         """As a host's `prepare`, for arrays that are really on the CPU."""
@@ -84,9 +75,33 @@ class Emulator:
     def load(self, source, name):
         def raw_kernel(blocks, threads, arguments):
             self.launches.append(Launched(name, source, blocks[0] * threads[0]))
-            self._launch(source, name, *blocks, *threads, arguments)
+            self.run(source, name, *blocks, *threads, arguments, self._reachable(arguments))
 
         return raw_kernel
+
+    def _reachable(self, arguments):
+        pointers = [int(x) for x in arguments if isinstance(x, np.uint64)]
+        return [
+            (low, high)
+            for low, high in merged(self._spans.copy().values())
+            if any(low <= pointer < high for pointer in pointers)
+        ]
+
+
+class Emulator(StandIn):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self._libraries = {}
+        self._server = None
+        # The server's own switching of stacks is beyond the sanitizers: it only links them.
+        build([*COMPILE, "-c", HERE / "server.cpp", "-o", folder / "server.o"])
+        build(["g++", *SANITIZE, "-rdynamic", folder / "server.o", "-o", folder / "server"])
+
+    def close(self):
+        if self._server:
+            self._server.communicate()
+            self._server = None
 
     def _library(self, source, name):
         if source not in self._libraries:
@@ -99,14 +114,8 @@ class Emulator:
             self._libraries[source] = os.fsencode(path)
         return self._libraries[source]
 
-    def _launch(self, source, name, blocks, threads, arguments):
+    def run(self, source, name, blocks, threads, arguments, spans):
         path = self._library(source, name)
-        pointers = [int(x) for x in arguments if isinstance(x, np.uint64)]
-        spans = [
-            (low, high)
-            for low, high in merged(self._spans.copy().values())
-            if any(low <= pointer < high for pointer in pointers)
-        ]
         has_barriers = "__shfl" in source or "__syncwarp" in source
         message = [words(len(path)), path, words(blocks, threads, has_barriers, len(spans))]
         for low, high in spans:
