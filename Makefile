@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench gpu
+.PHONY: demo test soak bench gpu
 
 # Each target has its own environment, named for its extra.
 .venv-%/ready: pyproject.toml
@@ -17,6 +17,12 @@ test: .venv-test/ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -q -n auto --dist worksteal
+
+# Results are kept in build/soak, and a run that was stopped goes on from there.
+soak: .venv-soak/ready
+	.venv-soak/bin/python -m soak.programs
+	.venv-soak/bin/python -m soak.planted
+	.venv-soak/bin/python -m soak.mutants
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks

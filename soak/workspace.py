@@ -1,6 +1,7 @@
 """Where the long checks keep their results, their cache, and a copy of the project to break."""
 
 import compileall
+import hashlib
 import importlib.util
 import json
 import os
@@ -18,6 +19,10 @@ def commit():
     return subprocess.check_output(
         ["git", "describe", "--always", "--dirty"], cwd=ROOT, text=True
     ).strip()
+
+
+def digest(*paths):
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
 
 def use(tree):

@@ -94,7 +94,7 @@ class Chooser:
 
     def __init__(self, random):
         self.random = random
-        self.oddness = random.choice([0.15, 0.4, 0.8])
+        self.oddness = random.choice([0.08, 0.3, 0.8])
 
     def chance(self, probability):
         return self.random.random() < probability

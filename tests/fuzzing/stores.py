@@ -15,12 +15,12 @@ class _Writer(Chooser):
     def __init__(self, random):
         super().__init__(random)
         rows = self.any("n", "n", "m")
-        self.target = self.any((), ("n",), ("n",), (rows, "n"), (rows, "n"))
+        self.target = self.any((), ("n",), (rows, "n"))
         self.axes = {"x": ("n",), "a": (rows, "n"), "p": ("n",), "out": self.target}
         self.axes["t"] = self.target
-        self.arrays = self.any(["out"], ["out"], ["out"], ["t"], ["out", "t"])
+        self.arrays = self.usually(["out"], ["out"], ["t"], ["out", "t"])
         self.counters = {}
-        self.loops = 0
+        self.loops = self.branches = 0
         self.budget = self.any(4, 6, 9)
 
     def body(self):
@@ -35,7 +35,7 @@ class _Writer(Chooser):
 
     def block(self, depth=0):
         lines = self.statement(depth)
-        while self.budget > 0 and self.chance(0.5 * self.oddness + 0.1):
+        while self.budget > 0 and self.chance(0.6 * self.oddness):
             lines += self.statement(depth)
         return lines
 
@@ -47,8 +47,9 @@ class _Writer(Chooser):
                 missing.remove(size)
         if depth < 4 and missing and self.loops < 3 and self.chance(0.85):
             return self.along(self.any(*missing), depth)
-        if depth < 4 and self.budget > 0 and self.chance(0.6 if self.target else 0.9 - depth / 4):
-            may_loop = self.loops < 3 and self.chance(0.2 if self.target else 0.6)
+        nests = (0.6 * self.oddness**self.branches) if self.target else 0.95 - depth / 4
+        if depth < 4 and self.budget > 0 and self.chance(nests):
+            may_loop = self.loops < 3 and self.chance(0.4 * self.oddness if self.target else 0.55)
             return self.repeat(depth) if may_loop else self.branch(depth)
         if self.loops and self.chance(0.15 * self.oddness):
             return [f"if {self.condition()}:", f"    {self.any('break', 'continue')}"]
@@ -84,8 +85,12 @@ class _Writer(Chooser):
         return self.loop([f"for {name} in range({bounds}):"], depth, name)
 
     def branch(self, depth):
+        self.branches += 1
         lines = [f"if {self.condition()}:", *indent(self.block(depth + 1))]
-        return [*lines, "else:", *indent(self.block(depth + 1))] if self.chance(0.6) else lines
+        if self.chance(0.7):
+            lines += ["else:", *indent(self.block(depth + 1))]
+        self.branches -= 1
+        return lines
 
     def condition(self):
         relation, names = self.any("<", "<=", ">", ">=", "==", "!="), list(self.counters)
@@ -167,7 +172,7 @@ def write_stores(seed, differentiable=False):
     body.insert(0, "m, n = a.shape" if has_rows else "n = len(x)")
     names = mentioned("xapkw", body)
     # Loops of up to 16 passes are unrolled, and sizes of up to 32 are baked in.
-    sizes = {"n": chooser.choice([3, 5, 17, 17, 20, 33]), "m": chooser.choice([2, 17, 19, 34])}
+    sizes = {"n": chooser.choice([3, 17, 17, 20, 33]), "m": chooser.choice([2, 17, 19, 34])}
     if len(writer.target) < 2:
         sizes["n"] = chooser.choice([sizes["n"], sizes["n"], 40, 70])
     dtype = np.float64 if differentiable or chooser.random() < 0.5 else np.float32
