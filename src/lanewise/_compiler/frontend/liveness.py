@@ -68,3 +68,17 @@ def jumps_in(block: list[ast.stmt]) -> set[type[ast.stmt]]:
         elif isinstance(node, ast.For | ast.While):
             found |= (jumps_in(node.body) - {ast.Break}) | jumps_in(node.orelse)
     return found
+
+
+def always_leaves(block: list[ast.stmt]) -> bool:
+    """Whether every path through a function's statements ends in `return` or `raise`."""
+    for node in block:
+        if isinstance(node, ast.Return | ast.Raise):
+            return True
+        if isinstance(node, ast.If) and always_leaves(node.body) and always_leaves(node.orelse):
+            return True
+        if isinstance(node, ast.For | ast.While) and ast.Break not in jumps_in(node.body):
+            is_endless = isinstance(node, ast.While) and getattr(node.test, "value", 0) is True
+            if is_endless or always_leaves(node.orelse):
+                return True
+    return False

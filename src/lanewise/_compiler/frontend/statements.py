@@ -12,6 +12,7 @@ from lanewise._compiler.frontend import items, operators
 from lanewise._compiler.frontend.context import Frame
 from lanewise._compiler.frontend.expressions import BROKE, RESULT, RETURNED, SKIP
 from lanewise._compiler.frontend.items import NONE, Item, Static, View, describe
+from lanewise._compiler.frontend.liveness import always_leaves
 from lanewise._compiler.frontend.loops import Loops
 from lanewise._compiler.ir import FALSE, TRUE, Const, Value
 from lanewise._compiler.source import Source
@@ -57,8 +58,9 @@ class Translator(Loops):
             return ir.Undefined(ir.BOOL)
         if result is items.UNREACHED or (isinstance(result, Static) and result.value is None):
             return NONE
-        returned = self.truth(self.names[RETURNED])
-        self.require(returned, TypeError, "it ended without returning a value")
+        if not always_leaves(frame.source.tree.body):
+            returned = self.truth(self.names[RETURNED])
+            self.require(returned, TypeError, "it ended without returning a value")
         return self.usable(result, RESULT)
 
     def arguments(
