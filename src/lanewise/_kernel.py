@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
+from lanewise import _storage
 from lanewise._bounded import remember
 from lanewise._compiler.frontend.translate import parameters_of
 from lanewise._compiler.source import Source, Watch, snapshot
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.plan import Plan
-from lanewise._operator import Call, Operator, Traits, registry
+from lanewise._operator import Call, Operator, Routes, Rules, Typing, registry
 from lanewise._reference import run_reference
 from lanewise._signature import Signature, parse
+from lanewise._storage.released import Traits
 
 _MAX_SNAPSHOTS = 16
 
@@ -46,13 +49,25 @@ class Kernel:
 
     __module__ = "lanewise"
 
-    def __init__(self, loop: FunctionType | Source, signature: Signature, traits: Traits) -> None:
+    def __init__(
+        self,
+        loop: FunctionType | Source,
+        signature: Signature,
+        typing: Typing | Traits,
+        routes: Routes = Routes(),
+        backward: Backward | None = None,
+    ) -> None:
+        if isinstance(typing, Traits):
+            typing, routes, backward = typing.upgraded()
         source = loop if isinstance(loop, Source) else snapshot(loop)
         _check_options(source, signature)
-        self._callee = _Following(loop, source, signature, traits)
+        self._callee = _Following(loop, source, signature, typing, routes)
         self.__name__ = source.name
         if isinstance(loop, FunctionType):
             update_wrapper(self, loop, updated=())
+            _join_autoreload()
+        if backward is not None:
+            self.register_backward(backward)
 
     def __call__(self, /, *inputs: Any, out: Any = None, **options: Any) -> Any:
         return apply(self._callee, inputs, out, options)
@@ -60,13 +75,16 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<lanewise.Kernel {self._callee.name} {self._callee.signature}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> _storage.Stored:
         """It carries its own source, since the other side may have none to read."""
-        callee = self._callee
-        return type(self), (callee.current().source, callee.signature, callee.traits)
+        return _storage.dump(self._callee.current(), self._callee.backward)
+
+    def __setstate__(self, stored: _storage.Stored) -> None:
+        source, signature, typing, backward = _storage.load(stored)
+        Kernel.__init__(self, source, signature, typing, backward=backward)
 
     def __copy__(self) -> Kernel:
-        """As with a function. A copy made by way of `__reduce__` would not follow its globals."""
+        """As with a function. A copy made as a pickle is would not follow its globals."""
         return self
 
     def __deepcopy__(self, memo: Any) -> Kernel:
@@ -100,10 +118,7 @@ class Kernel:
         """
         if not callable(fn):
             raise TypeError(f"register_backward: expected a function, got {type(fn).__name__}")
-        rules, traits = _OwnBackward(self._callee.name, fn), self._callee.traits
-        traits.backward, traits.forward = rules.backward, rules.forward
-        traits.reads_outputs = True
-        self._callee.take_new_key()
+        self._callee.use_backward(fn)
         return fn
 
 
@@ -133,7 +148,7 @@ def kernel(signature: str, *, out_dtypes: Any = None) -> Callable[[Callable[...,
             raise TypeError(
                 f"kernel: expected a function made by def, got {type(function).__name__}"
             )
-        return Kernel(function, parsed, Traits(out_dtypes=told))
+        return Kernel(function, parsed, Typing(out_dtypes=told))
 
     return decorate
 
@@ -162,6 +177,19 @@ def _dtype_name(function: str, dtype: Any) -> str:
             f"{function}: expected out_dtypes to name bool, integer or floating types, got {name}"
         )
     return name
+
+
+def _join_autoreload() -> None:
+    """IPython's `%autoreload` updates the functions that a session imported. Kernels join them."""
+    rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
+    if rules is not None and _RELOAD_RULE not in rules:
+        rules.append(_RELOAD_RULE)
+
+
+_RELOAD_RULE = (
+    lambda old, new: isinstance(old, Kernel) and type(new) is type(old),
+    lambda old, new: vars(old).update(vars(new)),
+)
 
 
 def _check_options(source: Source, signature: Signature) -> None:
@@ -197,15 +225,34 @@ class _Following:
     """A kernel's operator for what its globals, closure and helpers hold now."""
 
     def __init__(
-        self, loop: FunctionType | Source, source: Source, signature: Signature, traits: Traits
+        self,
+        loop: FunctionType | Source,
+        source: Source,
+        signature: Signature,
+        typing: Typing,
+        routes: Routes,
     ) -> None:
-        self.name, self.signature, self.traits = source.name, signature, traits
+        self.name, self.signature, self.typing, self.routes = source.name, signature, typing, routes
+        self.rules = Rules()
+        self.backward: Backward | None = None
         self._digest = hashlib.sha256(
-            f"{signature}{traits.out_dtypes}{source.content}".encode()
+            f"{signature}{typing.out_dtypes}{source.content}".encode()
         ).hexdigest()[:12]
         self._loop = loop
         self._state: tuple[list[Watch], Operator] | None = None
         self._operators: dict[Any, Operator] = {}
+        self.take_new_key()
+
+    @property
+    def traits(self) -> Any:
+        external = self.routes.external
+        return SimpleNamespace(foreign=external and external.prepare)
+
+    def use_backward(self, function: Backward) -> None:
+        own = _OwnBackward(self.name, function)
+        self.backward, self.rules = function, Rules(own.backward, own.forward, reads_outputs=True)
+        for operator in self._operators.values():
+            operator.rules = self.rules
         self.take_new_key()
 
     def take_new_key(self) -> None:
@@ -226,7 +273,9 @@ class _Following:
         known = self._operators.get(source.key)
         if known is None:
             key = f"{self.key}@{next(_numbers)}"
-            known = Operator(self.name, key, self.signature, self.traits, lambda: source)
+            known = Operator(
+                self.name, key, self.signature, self.typing, lambda: source, self.rules, self.routes
+            )
             remember(self._operators, source.key, known, _MAX_SNAPSHOTS)
         self._state = watches, known
         return known
@@ -250,7 +299,7 @@ class _OwnBackward:
                 f"{self.name}: expected its backward to return a tuple of {len(call.inputs)} "
                 f"gradients or None, one for each input, got {found}"
             )
-        return call.host.guard_higher_orders(self.name, results, [*call.inputs, *given])  # type: ignore[no-any-return]
+        return call.host.guard_higher_orders(self.name, results, [*call.inputs, *given])
 
     def forward(self, call: Call, outputs: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         raise NotImplementedError(

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise._bounded import remember
 from lanewise._dtypes import FLOATS, ITEMSIZE
 from lanewise._hosts import outs
-from lanewise._hosts.library import Library
 from lanewise._hosts.plan import Plan
-from lanewise._operator import Call, Callee, Operator, Options, Summed
+from lanewise._operator import Call, Callee, HostProtocol, Operator, Options, Summed
 
 _MAX_PLANS = 256
 SCALARS = (bool, int, float, complex)
 
 
-class Host(Library, ABC):
+class Host(HostProtocol):
     # Whether its arrays are graphs of blocks, which are computed later and elsewhere.
     is_lazy = False
 
@@ -25,36 +24,21 @@ class Host(Library, ABC):
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
         """The operands as this library's arrays on one device. Python's scalars stay scalars."""
 
-    def matmul(self, a: Any, b: Any, out: Any) -> Any:
-        """By the library's BLAS, into `out` or a new array. All three have one floating type."""
-        return self.xp.matmul(a, b, out=out)
+    @abstractmethod
+    def describe(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """A key that is equal for two calls only if one plan serves both."""
 
     @abstractmethod
-    def solve(self, a: Any, b: Any) -> Any:
-        """(..., n, n) and (..., n, k), by the library's LAPACK. None if any matrix is singular."""
+    def promote(self, operands: Sequence[Any]) -> str:
+        """The common type of arrays and Python scalars, by the library's rules."""
 
-    def to_numpy(self, array: Any) -> Any:
-        """A copy or view on the CPU, for the uncompiled loop. bfloat16 becomes float32."""
-        return array
-
-    def from_numpy(self, array: Any, like: Any) -> Any:
-        return array if array.ndim else array[()]
+    def default_float(self) -> str:
+        return "float64"
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         """A call from outside: any operands in, and the result as the user expects it."""
         operator = callee.current()
         return self.run(operator, self.arrays_for(operator, inputs), out, options)
-
-    def invoke(
-        self,
-        operator: Operator,
-        inputs: Sequence[Any],
-        options: Options,
-        dtype: str,
-        summed: Summed = (),
-    ) -> Any:
-        """A call from a derivative rule, which may itself be differentiated."""
-        return self.run(operator, inputs, None, options, dtype, summed)
 
     def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(host, *arguments)` on plain arrays, unseen by derivatives and tracers."""
@@ -70,7 +54,7 @@ class Host(Library, ABC):
         arrays = list(operands)
         for k, operand in enumerate(operands):
             if type(operand) in SCALARS:
-                keeps_kind = operator.traits.promotes == "floats" and type(operand) is not float
+                keeps_kind = operator.typing.promotes == "floats" and type(operand) is not float
                 own = {bool: "bool", int: "int64", complex: "complex128"} if keeps_kind else {}
                 try:
                     arrays[k] = self.scalar(operand, own.get(type(operand), dtype), operands)
@@ -83,8 +67,8 @@ class Host(Library, ABC):
 
     def dtype_for(self, operator: Operator, operands: Sequence[Any]) -> str:
         """The type that the inputs are promoted to."""
-        promotes = operator.traits.promotes
-        voters = [x for k, x in enumerate(operands) if k not in operator.traits.indices]
+        promotes = operator.typing.promotes
+        voters = [x for k, x in enumerate(operands) if k not in operator.typing.indices]
         if promotes == "floats":
             voters = [x for x in voters if type(x) not in SCALARS and self.dtype_of(x) in FLOATS]
         try:
@@ -109,7 +93,6 @@ class Host(Library, ABC):
         dtype: str | None = None,
         summed: Summed = (),
     ) -> Any:
-        """Run on plain arrays. Gives one array, or a tuple of several."""
         targets = None if out is None else outs.as_tuple(self, operator, out)
         key: Any = self.describe(inputs if targets is None else [*inputs, *targets])
         if options or dtype or summed:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Any
 
-from lanewise._hosts.library import Library
-from lanewise._operator import Operator
+from lanewise._operator import HostProtocol, Operator
 
 
-def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
+def as_tuple(host: HostProtocol, operator: Operator, out: Any) -> tuple[Any, ...]:
     name, count = operator.name, len(operator.signature.outputs)
-    if type(out) is library.array_type and count == 1 and library.is_writable(out):
+    if type(out) is host.array_type and count == 1 and host.is_writable(out):
         return (out,)
     targets = out if type(out) is tuple else (out,)
     if len(targets) != count:
@@ -20,12 +19,12 @@ def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
             f"{name}: expected out to hold {wanted}, one for each output, got {len(targets)}"
         )
     for target in targets:
-        if not isinstance(target, library.array_type) or hasattr(target, "mask"):
+        if not isinstance(target, host.array_type) or hasattr(target, "mask"):
             raise TypeError(
-                f"{name}: expected out to be a plain {library.label} array like the inputs, "
+                f"{name}: expected out to be a plain {host.label} array like the inputs, "
                 f"got {type(target).__name__}"
             )
-        if not library.is_writable(target):
+        if not host.is_writable(target):
             raise ValueError(f"{name}: expected out to be writable, got a read-only array")
     if count > 1 and len(set(map(id, targets))) < count:
         raise ValueError(
@@ -35,12 +34,12 @@ def as_tuple(library: Library, operator: Operator, out: Any) -> tuple[Any, ...]:
 
 
 def check(
-    library: Library, operator: Operator, target: Any, shape: tuple[int, ...], dtype: str
+    host: HostProtocol, operator: Operator, target: Any, shape: tuple[int, ...], dtype: str
 ) -> None:
     name, found = operator.name, tuple(target.shape)
     core = len(operator.signature.outputs[0])
     stretches = (
-        operator.traits.ufunc
+        operator.routes.ufunc
         and len(found) >= len(shape)
         and all(
             own == wanted or (wanted == 1 and axis >= core)
@@ -49,27 +48,27 @@ def check(
     )
     if found != shape and not stretches:
         raise ValueError(f"{name}: expected out of shape {shape}, got shape {found}")
-    if not library.can_cast(dtype, target):
+    if not host.can_cast(dtype, target):
         raise TypeError(
             f"{name}: expected out of a type that holds the {dtype} result, under same_kind "
-            f"casting, got {library.dtype_of(target)}"
+            f"casting, got {host.dtype_of(target)}"
         )
-    axes = zip(found, library.strides(target), strict=True)
+    axes = zip(found, host.strides(target), strict=True)
     if 0 not in found and any(length > 1 and stride == 0 for length, stride in axes):
         raise ValueError(
             f"{name}: expected out to have a cell for each element, got a broadcast array; copy it"
         )
 
 
-def is_direct(library: Library, target: Any, shape: tuple[int, ...], dtype: str) -> bool:
+def is_direct(host: HostProtocol, target: Any, shape: tuple[int, ...], dtype: str) -> bool:
     """Whether it is what the loop would write, and no two of its elements can share memory."""
-    fits = (tuple(target.shape), library.dtype_of(target)) == (shape, dtype)
-    return fits and not library.is_swapped(target) and has_separate_cells(library, target)
+    fits = (tuple(target.shape), host.dtype_of(target)) == (shape, dtype)
+    return fits and not host.is_swapped(target) and has_separate_cells(host, target)
 
 
-def has_separate_cells(library: Library, target: Any) -> bool:
+def has_separate_cells(host: HostProtocol, target: Any) -> bool:
     reach, shape = target.itemsize, tuple(target.shape)
-    for stride, length in sorted(zip(map(abs, library.strides(target)), shape, strict=True)):
+    for stride, length in sorted(zip(map(abs, host.strides(target)), shape, strict=True)):
         if length > 1 and stride < reach:
             return 0 in shape
         reach += stride * (length - 1)
@@ -84,14 +83,14 @@ class Overlap:
 
     def __init__(
         self,
-        library: Library,
+        host: HostProtocol,
         inputs: Sequence[Any],
         targets: Sequence[Any],
         in_place: Container[int],
     ) -> None:
         arrays = [*inputs, *targets]
-        spans = [_span(library, array) for array in arrays]
-        layouts = [(tuple(a.shape), library.strides(a), library.dtype_of(a)) for a in arrays]
+        spans = [_span(host, array) for array in arrays]
+        layouts = [(tuple(a.shape), host.strides(a), host.dtype_of(a)) for a in arrays]
         self.pairs = [
             (
                 i,
@@ -112,7 +111,7 @@ class Overlap:
         return False
 
 
-def _span(library: Library, array: Any) -> tuple[int, int]:
+def _span(host: HostProtocol, array: Any) -> tuple[int, int]:
     """The bytes that it covers, from its first element."""
-    ends = [(n - 1) * stride for n, stride in zip(array.shape, library.strides(array), strict=True)]
+    ends = [(n - 1) * stride for n, stride in zip(array.shape, host.strides(array), strict=True)]
     return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + array.itemsize

@@ -10,15 +10,15 @@ from functools import cache
 from typing import Any
 
 from lanewise._dtypes import ITEMSIZE
-from lanewise._hosts.outline import Outline
+from lanewise._operator.abstract import AbstractCall
 from lanewise._signature import Shape
 
 
-def allocator(outline: Outline, inputs: Sequence[Any]) -> Callable[[], list[Any]]:
-    results = zip(outline.shapes, outline.dtypes, strict=True)
-    makers = [_maker(outline, inputs, shape, dtype) for shape, dtype in results]
+def allocator(call: AbstractCall, inputs: Sequence[Any]) -> Callable[[], list[Any]]:
+    results = zip(call.shapes, call.dtypes, strict=True)
+    makers = [_maker(call, inputs, shape, dtype) for shape, dtype in results]
     only = makers[0] if len(makers) == 1 else None
-    message = _too_large(outline)
+    message = _too_large(call)
 
     def allocate() -> list[Any]:
         try:
@@ -29,34 +29,36 @@ def allocator(outline: Outline, inputs: Sequence[Any]) -> Callable[[], list[Any]
     return allocate
 
 
-def check_room(outline: Outline) -> None:
+def check_room(call: AbstractCall) -> None:
     """A system that overcommits would grant the memory, and kill the process as it fills."""
-    if _largest(outline)[0] > _machine_memory():
-        raise MemoryError(_too_large(outline))
+    if _largest(call)[0] > _machine_memory():
+        raise MemoryError(_too_large(call))
 
 
-def _maker(outline: Outline, inputs: Sequence[Any], shape: Shape, dtype: str) -> Callable[[], Any]:
-    library, signature = outline.library, outline.operator.signature
-    if library.follows_input_order() and not any(signature.inputs + signature.outputs):
-        whole = (library.strides(array) for array in inputs if array.shape == shape)
+def _maker(
+    call: AbstractCall, inputs: Sequence[Any], shape: Shape, dtype: str
+) -> Callable[[], Any]:
+    host, signature = call.host, call.operator.signature
+    if host.follows_input_order() and not any(signature.inputs + signature.outputs):
+        whole = (host.strides(array) for array in inputs if array.shape == shape)
         strides = next((own for own in whole if all(own)), ())
         order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
         if order != sorted(order):
-            allocate = library.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
+            allocate = host.allocator(tuple(shape[axis] for axis in order), dtype, inputs[0])
             back = sorted(range(len(order)), key=order.__getitem__)
             return lambda: allocate().transpose(back)
-    return library.allocator(shape, dtype, inputs[0])
+    return host.allocator(shape, dtype, inputs[0])
 
 
-def _largest(outline: Outline) -> tuple[int, Shape, str]:
-    results = zip(outline.shapes, outline.dtypes, strict=True)
+def _largest(call: AbstractCall) -> tuple[int, Shape, str]:
+    results = zip(call.shapes, call.dtypes, strict=True)
     return max((math.prod(shape) * ITEMSIZE.get(own, 8), shape, own) for shape, own in results)
 
 
-def _too_large(outline: Outline) -> str:
-    size, shape, dtype = _largest(outline)
+def _too_large(call: AbstractCall) -> str:
+    size, shape, dtype = _largest(call)
     return (
-        f"{outline.operator.name}: the {dtype} result of shape {shape} needs "
+        f"{call.operator.name}: the {dtype} result of shape {shape} needs "
         f"{size / 2**30:,.1f} GiB, which is more than is free; "
         "check how the inputs broadcast, or work in blocks"
     )

@@ -1,4 +1,4 @@
-"""What the built-in operators share: their decorator, and the handling of axes and `out=`."""
+"""What the built-in operators share: their definition, and the handling of axes and `out=`."""
 
 from __future__ import annotations
 
@@ -12,17 +12,27 @@ from lanewise._compiler.source import snapshot
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.numpy import NUMPY
-from lanewise._operator import Call, Operator, Traits
+from lanewise._operator import Call, Hints, Operator, Routes, Rules, Typing
 from lanewise._signature import Shape, parse
 
 # An array of NumPy, PyTorch, CuPy or Dask, or whatever `np.asarray` reads.
 Array = Any
 
+ALL, FRACTIONAL = Typing("all"), Typing("fractional")
 
-def builtin(name: str, signature: str, loop: Any, promotes: Any = "all", **traits: Any) -> Operator:
-    """`name` is the public function's, for errors."""
-    key = f"{name}.{loop.__name__}"
-    return Operator(name, key, parse(signature), Traits(promotes, **traits), lambda: snapshot(loop))
+
+def builtin(
+    name: str,
+    signature: str,
+    loop: Any,
+    typing: Typing = ALL,
+    rules: Rules = Rules(),
+    routes: Routes = Routes(),
+    hints: Hints = Hints(),
+) -> Operator:
+    """`name` is the public function's. Exported graphs store it with the loop's, as the key."""
+    key, read = f"{name}.{loop.__name__}", lambda: snapshot(loop)
+    return Operator(name, key, parse(signature), typing, read, rules, routes, hints)
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lanewise._hosts import apply
-from lanewise._operator import Operator
-from lanewise._ops.builtin import Array, builtin
+from lanewise._operator import Operator, Routes, Typing
+from lanewise._ops.builtin import ALL, FRACTIONAL, Array, builtin
 
 
 def _sum(a: Any, b: Any) -> Any:
@@ -23,16 +23,15 @@ def _quotient(a: Any, b: Any) -> Any:
     return a / b
 
 
-def _elementwise(name: str, loop: Any, **traits: Any) -> Operator:
-    return builtin(
-        name, "(),()->()", loop, ufunc=True, fallback=lambda call: loop(*call.inputs), **traits
-    )
+def _elementwise(name: str, loop: Any, typing: Typing = ALL) -> Operator:
+    routes = Routes(fallback=lambda call: loop(*call.inputs), ufunc=True)
+    return builtin(name, "(),()->()", loop, typing, routes=routes)
 
 
 ADD = _elementwise("add", _sum)
-SUBTRACT = _elementwise("subtract", _difference, bools=False)
+SUBTRACT = _elementwise("subtract", _difference, Typing("all", accepts_bools=False))
 MULTIPLY = _elementwise("multiply", _product)
-DIVIDE = _elementwise("divide", _quotient, promotes="fractional")
+DIVIDE = _elementwise("divide", _quotient, FRACTIONAL)
 
 
 def add(a: Array, b: Array, *, out: Array = None) -> Array:

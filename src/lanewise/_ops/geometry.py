@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise._operator import Call
+from lanewise._operator import Call, Routes, Rules, Typing
 from lanewise._ops import norms
-from lanewise._ops.builtin import Array, along_axis, builtin, promoted
+from lanewise._ops.builtin import FRACTIONAL, Array, along_axis, builtin, promoted
 
 
 def _cross(a: Any, b: Any, out: Any) -> None:
@@ -33,20 +33,14 @@ def _length_forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
     return [call.host.invoke(VECDOT, [unit, tangents[0]], {}, call.dtype)]
 
 
-CROSS = builtin("cross", "(3),(3)->(3)", _cross, bools=False, fallback=_library_cross)
-VECDOT = builtin(
-    "vecdot", "(n),(n)->()", norms.dot, ufunc=True, divisible=("n",), fallback=_library_vecdot
-)
-LENGTH = builtin(
-    "length",
-    "(n)->()",
-    norms.euclidean_length,
-    "fractional",
-    backward=_length_backward,
-    forward=_length_forward,
-)
-NORMALIZE = builtin("normalize", "(n)->(n)", norms.direction, "fractional")
-_SCALED_DIRECTION = builtin("length", "(n),()->(n)", norms.scaled_direction, "fractional")
+_NUMBERS = Typing("all", accepts_bools=False)
+CROSS = builtin("cross", "(3),(3)->(3)", _cross, _NUMBERS, routes=Routes(fallback=_library_cross))
+_VECDOT_ROUTES = Routes(fallback=_library_vecdot, divisible=("n",), ufunc=True)
+VECDOT = builtin("vecdot", "(n),(n)->()", norms.dot, routes=_VECDOT_ROUTES)
+_LENGTH_RULES = Rules(_length_backward, _length_forward)
+LENGTH = builtin("length", "(n)->()", norms.euclidean_length, FRACTIONAL, _LENGTH_RULES)
+NORMALIZE = builtin("normalize", "(n)->(n)", norms.direction, FRACTIONAL)
+_SCALED_DIRECTION = builtin("length", "(n),()->(n)", norms.scaled_direction, FRACTIONAL)
 
 
 def cross(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:

@@ -1,17 +1,18 @@
 """Every pair of rows multiplied, packed as a triangle, without the square in between."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
-from lanewise._operator import Call, Path
+from lanewise._hosts.routes import by_function
+from lanewise._operator import Call, Hints, Route, Routes, Rules, Typing
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import Array, builtin, pays, transposed
 from lanewise._ops.matmul import MATMUL
 from lanewise._ops.triangle import PACKED, UNPACK, halves, is_inside, place
-from lanewise._signature import Shape
 
 # Nine or twelve sums at a time fit in the registers, and hide the latency of a multiply-add.
 _ROWS = 3
@@ -65,7 +66,8 @@ def _gram_gradient(x: Any, gradient: Any, out: Any, *, lower: bool, diagonal: bo
                         out[top + r, left + c] = sums[r, c]
 
 
-def _by_blas(call: Call, out: Any) -> Any:
+@by_function
+def _by_blas(call: Call, out: Any) -> None:
     """A band of rows at a time, which is one stretch of the packed result."""
     host, (x,) = call.host, call.inputs
     lower, diagonal = call.options["lower"], call.options["diagonal"]
@@ -79,13 +81,13 @@ def _by_blas(call: Call, out: Any) -> Any:
             first, stop = (0, i + diagonal) if lower else (i + 1 - diagonal, n)
             out[..., done : done + stop - first] = band[..., i - top, first - left : stop - left]
             done += stop - first
-    return out
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     # The bands are copied out row by row, which on a GPU would be a launch for each row.
     suits = "float" in call.dtype and not call.host.on_gpu(call.inputs[0])
-    return _by_blas if suits and pays(sizes["n"] > 4 * _BLAS_ROWS and sizes["d"] > 32) else None
+    is_large = abstract.sizes["n"] > 4 * _BLAS_ROWS and abstract.sizes["d"] > 32
+    return _by_blas if suits and pays(is_large) else None
 
 
 def _backward(call: Call, _: Any, gradients: Sequence[Any], __: Any) -> Any:
@@ -99,17 +101,11 @@ def _backward(call: Call, _: Any, gradients: Sequence[Any], __: Any) -> Any:
     return [first + second]
 
 
-_SHARED: dict[str, Any] = {"complete": True, "in_range": True}
+_TYPING, _HINTS = Typing("all", autocast="lower"), Hints(complete=True, in_range=True)
 GRAM = builtin(
-    "gram_triangle",
-    f"(n,d)->{PACKED}",
-    _gram,
-    autocast="lower",
-    choose_path=_choose_path,
-    backward=_backward,
-    **_SHARED,
+    "gram_triangle", f"(n,d)->{PACKED}", _gram, _TYPING, Rules(_backward), Routes(_choose), _HINTS
 )
-_GRADIENT = builtin("gram_triangle", "(n,d),(p)->(n,d)", _gram_gradient, **_SHARED)
+_GRADIENT = builtin("gram_triangle", "(n,d),(p)->(n,d)", _gram_gradient, hints=_HINTS)
 
 
 def gram_triangle(

@@ -1,14 +1,16 @@
 """Matrices times matrices."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise._compiler.primitives import grid
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
-from lanewise._operator import Call, Path, Recast, broadcast_axes
+from lanewise._hosts.routes import by_function, by_operator
+from lanewise._operator import Call, HostProtocol, Route, Routes, Rules, Typing, broadcast_axes
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import (
     Array,
     as_arrays,
@@ -20,7 +22,6 @@ from lanewise._ops.builtin import (
     with_rows,
 )
 from lanewise._ops.norms import dot
-from lanewise._signature import Shape
 
 # The crossovers to BLAS, in multiplications for each product and in cells of a shared matrix.
 _BLAS_PRODUCT = 15**3
@@ -57,29 +58,29 @@ def blas_product(call: Call, a: Any, b: Any, out: Any) -> Any:
     return host.matmul(host.astype(a, "float32"), host.astype(b, "float32"), None)
 
 
-def stored(call: Call, result: Any, out: Any) -> Any:
+def store(call: Call, result: Any, out: Any) -> None:
     if result is not out:
         call.host.assign(out, result)
-    return out
 
 
-def _by_blas(call: Call, out: Any) -> Any:
+@by_function
+def _by_blas(call: Call, out: Any) -> None:
     a, b = call.inputs
-    return stored(call, blas_product(call, a, b, out), out)
+    store(call, blas_product(call, a, b, out), out)
 
 
-_BY_ROWS = Recast(
+_BY_ROWS = by_operator(
     builtin("matmul", "(n),(m,n)->(m)", _vector_times),
     lambda a, b, out: (a, transposed(b)[..., None, :, :], out),
 )
-_BY_COLUMNS = Recast(
+_BY_COLUMNS = by_operator(
     builtin("matmul", "(m,n),(n)->(m)", times_vector),
     lambda a, b, out: (a[..., None, :, :], transposed(b), transposed(out)),
 )
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | Recast | None:
-    (n, k, m), b, host = (sizes[name] for name in "nkm"), call.inputs[1], call.host
+def _choose(call: Call, abstract: AbstractCall) -> Route | None:
+    (n, k, m), b, host = (abstract.sizes[name] for name in "nkm"), call.inputs[1], call.host
     is_float, on_cpu = "float" in call.dtype, not host.on_gpu(b)
     # One long sum is most accurate along the last axis, where its blocks suit its stride.
     if n * m == 1 and k > MAX_SHORT_SIZE:
@@ -102,6 +103,10 @@ def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | R
     return _BY_COLUMNS if on_cpu and is_float and m == 1 and k > _SHORT_SUM else None
 
 
+def _library_product(call: Call) -> Any:
+    return call.host.xp.matmul(*promoted(call))
+
+
 def summed_product(call: Call, left: Any, right: Any, like: Any) -> Any:
     """`left @ right`, summed over the batch axes along which `like` is broadcast."""
     host, rank = call.host, max(left.ndim, right.ndim)
@@ -116,7 +121,7 @@ def summed_product(call: Call, left: Any, right: Any, like: Any) -> Any:
     return result.reshape(like.shape)
 
 
-def _fold(host: Any, x: Any, batch: Sequence[int], axes: Sequence[int]) -> Any:
+def _fold(host: HostProtocol, x: Any, batch: Sequence[int], axes: Sequence[int]) -> Any:
     places = [axis + len(batch) for axis in axes]
     x = host.xp.broadcast_to(x, [batch[k] if k in places else n for k, n in enumerate(x.shape)])
     kept = len(batch) - len(places)
@@ -143,13 +148,9 @@ MATMUL = builtin(
     "matmul",
     "(n,k),(k,m)->(n,m)",
     _matrix_product,
-    ufunc=True,
-    divisible=("n", "k", "m"),
-    autocast="lower",
-    choose_path=_choose_path,
-    fallback=lambda call: call.host.xp.matmul(*promoted(call)),
-    backward=_backward,
-    forward=_forward,
+    Typing("all", autocast="lower"),
+    Rules(_backward, _forward),
+    Routes(_choose, _library_product, divisible=("n", "k", "m"), ufunc=True),
 )
 
 

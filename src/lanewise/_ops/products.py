@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.primitives import add_pair_products, from_int_bits
+from lanewise._operator import Hints, Routes, Typing
 from lanewise._ops import norms
-from lanewise._ops.builtin import builtin
+from lanewise._ops.builtin import FRACTIONAL, builtin
 
 ROWS = 6
 
@@ -52,8 +53,10 @@ def _clip(score: Any) -> Any:
 
 
 _NAME = "cosine_similarity"
-UNIT_ROWS = builtin(_NAME, "(d)->(d)", _unit_row, "fractional", out_dtypes=("wide",), complete=True)
-_IN_TILES: dict[str, Any] = {"promotes": "fractional", "schedule": "wide", "complete": True}
-ROW_SCORES = builtin(_NAME, "(d),(m,d)->(m)", _row_of_scores, **_IN_TILES)
-COLUMN_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_scores, **_IN_TILES)
-CLIP = builtin(_NAME, "()->()", _clip, ufunc=True)
+_IN_TILES = Hints(complete=True, schedule="wide")
+UNIT_ROWS = builtin(
+    _NAME, "(d)->(d)", _unit_row, Typing("fractional", ("wide",)), hints=Hints(complete=True)
+)
+ROW_SCORES = builtin(_NAME, "(d),(m,d)->(m)", _row_of_scores, FRACTIONAL, hints=_IN_TILES)
+COLUMN_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_scores, FRACTIONAL, hints=_IN_TILES)
+CLIP = builtin(_NAME, "()->()", _clip, routes=Routes(ufunc=True))

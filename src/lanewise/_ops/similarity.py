@@ -1,14 +1,17 @@
 """Cosine similarity."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise._operator import Call, Path, Recast
+from lanewise._hosts.routes import by_function, by_operator
+from lanewise._operator import Call, Route, Routes, Rules
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops import norms
 from lanewise._ops.builtin import (
+    FRACTIONAL,
     Array,
     along_axis,
     as_arrays,
@@ -20,7 +23,6 @@ from lanewise._ops.builtin import (
 )
 from lanewise._ops.matmul import MATMUL, summed_product
 from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS
-from lanewise._signature import Shape
 
 # From here on it pays to make unit rows first, and then only multiply.
 _MIN_ROWS = 6
@@ -80,31 +82,31 @@ def _by_library(call: Call, x: Any, y: Any, out: Any) -> None:
             host.run(CLIP, [host.matmul(units, columns.T, direct)], tile, {}, dtype)
 
 
-def _by_tiles(call: Call, out: Any) -> Any:
+@by_function
+def _by_tiles(call: Call, out: Any) -> None:
     (x, y), batch = call.inputs, tuple(out.shape[:-2])
     by_library = call.host.on_gpu(x) or pays(False)
     one_matrix = _by_library if by_library else _by_lanes
     if not batch:
         one_matrix(call, x, y, out)
-        return out
+        return
     x, y = (call.host.xp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in call.inputs)
     for item in np.ndindex(batch):
         one_matrix(call, x[item], y[item], out[item])
-    return out
 
 
 def _is_small(n: int, m: int, d: int) -> bool:
     return n * m * d < _MIN_PRODUCTS
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | Recast | None:
-    n, m, d = sizes["n"], sizes["m"], sizes["d"]
+def _choose(call: Call, abstract: AbstractCall) -> Route | None:
+    n, m, d = abstract.sizes["n"], abstract.sizes["m"], abstract.sizes["d"]
     on_gpu = call.host.on_gpu(call.inputs[0])
     if not pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
         return None if _is_small(n, m, d) and not on_gpu else _BY_PAIRS
-    recast, side = (_BY_COLUMNS, 0) if _suits_columns(n, m) else (_BY_ROWS, 1)
+    route, side = (_BY_COLUMNS, 0) if _suits_columns(n, m) else (_BY_ROWS, 1)
     is_one_tile = math.prod(call.inputs[side].shape[:-1]) <= _tile_rows(d)
-    return recast if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
+    return route if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
 
 
 def _units(call: Call) -> list[Any]:
@@ -136,22 +138,20 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
     return [sum(terms[1:], terms[0])]
 
 
-PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, "fractional")
-EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, "fractional")
-_BY_PAIRS = Recast(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
-_BY_ROWS = Recast(ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), (1, UNIT_ROWS))
-_BY_COLUMNS = Recast(
+PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, FRACTIONAL)
+EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, FRACTIONAL)
+_BY_PAIRS = by_operator(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
+_BY_ROWS = by_operator(ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), (1, UNIT_ROWS))
+_BY_COLUMNS = by_operator(
     COLUMN_SCORES, lambda x, y, out: (x[..., None, :, :], y, transposed(out)), (0, UNIT_ROWS)
 )
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",
     _all_pairs,
-    "fractional",
-    choose_path=_choose_path,
-    divisible=("n", "m"),
-    backward=_backward,
-    forward=_forward,
+    FRACTIONAL,
+    Rules(_backward, _forward),
+    Routes(_choose, divisible=("n", "m")),
 )
 
 

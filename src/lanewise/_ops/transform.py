@@ -1,24 +1,34 @@
 """Matrices times vectors and points."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
-from lanewise._operator import Call, Path, broadcast_axes
-from lanewise._ops.builtin import Array, as_arrays, builtin, differ, pays, promoted, transposed
+from lanewise._hosts.routes import by_function
+from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing, broadcast_axes
+from lanewise._operator.abstract import AbstractCall
+from lanewise._ops.builtin import (
+    FRACTIONAL,
+    Array,
+    as_arrays,
+    builtin,
+    differ,
+    pays,
+    promoted,
+    transposed,
+)
 from lanewise._ops.elementwise import ADD
 from lanewise._ops.matmul import (
     SMALL_MATRIX,
     TILED_SIDES,
     blas_product,
-    stored,
+    store,
     summed_product,
     times_vector,
 )
 from lanewise._ops.norms import dot
-from lanewise._signature import Shape
 
 _FEW_VECTORS = 4
 
@@ -41,15 +51,17 @@ def _projected(matrix: Any, points: Any, out: Any) -> None:
         out[i] = (dot(points, matrix[i]) + matrix[i, n]) / w
 
 
-def _by_blas(call: Call, out: Any) -> Any:
+@by_function
+def _by_blas(call: Call, out: Any) -> None:
     matrix, vectors, *offset = call.inputs
     matrix = transposed(matrix.reshape(matrix.shape[-2:]))
     fits = tuple(out.shape[:-1]) == tuple(vectors.shape[:-1]) and out.ndim > 1
     result = blas_product(call, vectors if fits else vectors[None], matrix, out if fits else None)
     result = result if fits else result[0]
     if offset:
-        return call.host.run(ADD, [result, *offset], out, {}, call.dtype)
-    return stored(call, result, out)
+        call.host.run(ADD, [result, *offset], out, {}, call.dtype)
+    else:
+        store(call, result, out)
 
 
 def _suits_lanes(call: Call, rows: int, columns: int) -> bool:
@@ -58,9 +70,10 @@ def _suits_lanes(call: Call, rows: int, columns: int) -> bool:
     return rows * columns < SMALL_MATRIX or (is_tiled and not call.host.on_gpu(call.inputs[0]))
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
+def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     is_shared = math.prod(call.inputs[0].shape[:-2]) == 1 and "float" in call.dtype
-    is_large = not _suits_lanes(call, sizes["m"], sizes["n"]) and math.prod(batch) >= _FEW_VECTORS
+    sizes, items = abstract.sizes, math.prod(abstract.batch)
+    is_large = not _suits_lanes(call, sizes["m"], sizes["n"]) and items >= _FEW_VECTORS
     return _by_blas if is_shared and pays(is_large) else None
 
 
@@ -87,16 +100,17 @@ def _backward(call: Call, _: Any, gradients: Sequence[Any], wanted: Sequence[boo
     return results
 
 
-_TRANSFORM: dict[str, Any] = {
-    "autocast": "lower",
-    "choose_path": _choose_path,
-    "fallback": _library_transform,
-    "backward": _backward,
-}
-LINEAR = builtin("transform", "(m,n),(n)->(m)", times_vector, divisible=("m", "n"), **_TRANSFORM)
-AFFINE = builtin("transform", "(m,n),(n),(m)->(m)", _affine, divisible=("m",), **_TRANSFORM)
-MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, in_range=True)
-PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, "fractional", in_range=True)
+def _transform(signature: str, loop: Any, *divisible: str) -> Operator:
+    typing, rules = Typing("all", autocast="lower"), Rules(_backward)
+    routes = Routes(_choose, _library_transform, divisible=divisible)
+    return builtin("transform", signature, loop, typing, rules, routes)
+
+
+LINEAR = _transform("(m,n),(n)->(m)", times_vector, "m", "n")
+AFFINE = _transform("(m,n),(n),(m)->(m)", _affine, "m")
+_CHECKED = Hints(in_range=True)
+MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, hints=_CHECKED)
+PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, FRACTIONAL, hints=_CHECKED)
 
 
 def transform(matrix: Array, vectors: Array, offset: Array = None, *, out: Array = None) -> Array:

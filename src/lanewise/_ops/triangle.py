@@ -9,8 +9,8 @@ import numpy as np
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
 from lanewise._hosts.base import SCALARS
-from lanewise._operator import Call
-from lanewise._ops.builtin import Array, as_arrays, builtin, differ, flag, promoted
+from lanewise._operator import Call, Hints, Routes, Typing
+from lanewise._ops.builtin import ALL, FRACTIONAL, Array, as_arrays, builtin, differ, flag, promoted
 
 PACKED = "(n*(n-1+2*diagonal)//2)"
 
@@ -112,8 +112,9 @@ def _library_unpack(call: Call, diagonal: bool, fill_axes: int = 0) -> Any:
     return xp.where(on_diagonal, square / given if diagonal else given, square)
 
 
-def _triangle(name: str, signature: str, loop: Any, fallback: Any, promotes: str = "all") -> Any:
-    return builtin(name, signature, loop, promotes, complete=True, in_range=True, fallback=fallback)
+def _triangle(name: str, signature: str, loop: Any, fallback: Any, typing: Typing = ALL) -> Any:
+    routes, hints = Routes(fallback=fallback), Hints(complete=True, in_range=True)
+    return builtin(name, signature, loop, typing, routes=routes, hints=hints)
 
 
 PACK = _triangle("pack_triangle", f"(n,n)->{PACKED}", _pack, _library_pack)
@@ -124,7 +125,7 @@ UNPACK_SCALED = _triangle(
     "(p),()->(n,n)",
     _unpack_scaled,
     lambda c: _library_unpack(c, True),
-    "fractional",
+    FRACTIONAL,
 )
 UNPACK_ONE_FILL = _triangle(
     "unpack_triangle", "(p),()->(n,n)", _unpack_one_fill, lambda c: _library_unpack(c, False)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from lanewise._compiler.source import Source
 from lanewise._kernel import Kernel, output_dtypes
-from lanewise._operator import Traits
+from lanewise._operator import Route, Routes, Typing
 from lanewise._signature import Signature, parse
 from lanewise._taichi.launcher import Launcher
 from lanewise._taichi.wrapped import Wrapped
@@ -49,7 +50,9 @@ def from_taichi(
     names = tuple(argument.name for argument in arguments)
     wrapped = Wrapped(Launcher(taichi_kernel, parsed, names, declared), reference)
     source = _stand_in(taichi_kernel._primal.func, names, parsed)
-    return _TaichiKernel(source, parsed, Traits(out_dtypes=outputs, foreign=wrapped))
+    return _TaichiKernel(
+        source, parsed, Typing(out_dtypes=outputs), Routes(external=Route(wrapped))
+    )
 
 
 def _arguments_of(kernel: Any, signature: Signature) -> list[Any]:
@@ -91,8 +94,25 @@ def _stand_in(function: Any, names: Sequence[str], signature: Signature) -> Sour
 
 
 class _TaichiKernel(Kernel):
+    @property
+    def _wrapped(self) -> Wrapped:
+        route: Any = self._callee.routes.external
+        wrapped: Wrapped = route.prepare
+        return wrapped
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Taichi's own kernel goes by its name, and is wrapped again."""
+        callee, wrapped = self._callee, self._wrapped
+        wrap = partial(
+            from_taichi, out_dtypes=callee.typing.out_dtypes, reference=wrapped.reference
+        )
+        return wrap, (wrapped.launcher.kernel, str(callee.signature)), callee.backward
+
+    def __setstate__(self, backward: Any) -> None:
+        self.register_backward(backward)
+
     def reference(self, /, *inputs: Any, **options: Any) -> Any:
-        wrapped: Any = self._callee.traits.foreign
+        wrapped = self._wrapped
         if wrapped.reference is None:
             raise NotImplementedError(
                 f"{self.__name__}: a Taichi kernel cannot run uncompiled; "

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise._dtypes import FLOATS, value_type
-from lanewise._hosts.plan import Plan
+from lanewise._operator.abstract import AbstractCall
 from lanewise._signature import Signature
 
 _MAX_ELEMENTS = 2**31 - 1
@@ -35,34 +35,34 @@ class Launcher:
     def name(self) -> str:
         return str(self.kernel._primal.func.__name__)
 
-    def compute(self, plan: Plan, arrays: Sequence[Any], _: Sequence[float]) -> None:
+    def compute(self, call: AbstractCall, arrays: Sequence[Any], _: Sequence[float]) -> None:
         count = len(self.signature.inputs)
-        rows = [self.rows(plan, k, x, filled=k < count) for k, x in enumerate(arrays)]
+        rows = [self.rows(call, k, x, filled=k < count) for k, x in enumerate(arrays)]
         self.launch(self.kernel, rows)
         for target, result in zip(arrays[count:], rows[count:], strict=True):
-            plan.library.assign(target, result.reshape(target.shape))
+            call.host.assign(target, result.reshape(target.shape))
 
-    def rows(self, plan: Plan, position: int, array: Any, filled: bool = True) -> Any:
+    def rows(self, call: AbstractCall, position: int, array: Any, filled: bool = True) -> Any:
         """A contiguous copy with one batch axis, since Taichi may write even into its inputs."""
-        library, declared = plan.library, self.declared[position]
-        own = library.dtype_of(array)
+        host, declared = call.host, self.declared[position]
+        own = host.dtype_of(array)
         is_input = position < len(self.signature.inputs)
         if is_input and own in FLOATS and declared not in (None, *FLOATS):
             raise TypeError(
                 f"{self.name}: expected {self.names[position]} to hold integers, as the Taichi "
                 f"kernel declares, got {own}; convert it first"
             )
-        usual = value_type(plan.dtype if is_input else own) if own in FLOATS else own
+        usual = value_type(call.dtype if is_input else own) if own in FLOATS else own
         rank = len((self.signature.inputs + self.signature.outputs)[position])
-        shape = (*plan.batch, *array.shape[array.ndim - rank :])
+        shape = (*call.batch, *array.shape[array.ndim - rank :])
         if math.prod(shape) > _MAX_ELEMENTS:
             raise ValueError(
                 f"{self.name}: expected {self.names[position]} to have fewer than 2**31 elements, "
                 f"which is all that Taichi can index, got shape {shape}; work in blocks"
             )
-        rows = library.empty(shape, declared or ("uint8" if own == "bool" else usual), array)
-        library.assign(rows, array if filled else 0)
-        return rows.reshape(math.prod(plan.batch), *shape[len(plan.batch) :])
+        rows = host.empty(shape, declared or ("uint8" if own == "bool" else usual), array)
+        host.assign(rows, array if filled else 0)
+        return rows.reshape(math.prod(call.batch), *shape[len(call.batch) :])
 
     def launch(self, function: Callable[..., None], rows: Sequence[Any]) -> None:
         import taichi

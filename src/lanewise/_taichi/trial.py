@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._operator import Step
+from lanewise._operator import Derivative
 from lanewise._taichi.launcher import Launcher, UnusableError
 
 _TRIALS, _ELEMENTS_IN_TRIALS = 16, 2**22
 
 
 def fault_in_gradient(
-    launcher: Launcher, inputs: Sequence[Any], outputs: Sequence[Any], step: Step
+    launcher: Launcher, inputs: Sequence[Any], outputs: Sequence[Any], derivative: Derivative
 ) -> str | None:
     """Empty if there is none, and None if these inputs cannot tell.
 
@@ -35,10 +35,10 @@ def fault_in_gradient(
 
     points = [x[items] for x in inputs]
     moves = {}
-    for k in step.inputs:
+    for k in derivative.inputs:
         points[k] *= 1 - reach * noise(points[k], 1, 2)
         moves[k] = points[k] * reach * noise(points[k], -1, 1)
-    seeds = {k: noise(outputs[k][items], -1, 1) for k in step.outputs}
+    seeds = {k: noise(outputs[k][items], -1, 1) for k in derivative.outputs}
 
     def loss(distance: float) -> Any:
         moved = [x + distance * moves[k] if k in moves else x for k, x in enumerate(points)]

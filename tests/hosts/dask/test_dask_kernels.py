@@ -9,7 +9,7 @@ from forcing import forcing
 
 import lanewise as lw
 from lanewise._devices.cpu.parallel import threads
-from lanewise._hosts.dask import parcel
+from lanewise._hosts.dask import serialization
 
 FACTOR = 2
 
@@ -87,11 +87,11 @@ def test_errors_name_the_item_in_the_whole_array():
 
 
 def test_a_kernel_that_arrives_many_times_is_opened_once(monkeypatch):
-    sent = pickle.dumps(parcel.wrap_kernel(scaled._callee.current()))
-    monkeypatch.setattr(parcel, "_opened", {})
-    first = pickle.loads(sent).open()
+    sent = pickle.dumps(serialization.serialize(scaled._callee.current()))
+    monkeypatch.setattr(serialization, "_loaded", {})
+    first = pickle.loads(sent).load()
     assert first is not scaled._callee.current()
-    assert pickle.loads(sent).open() is first
+    assert pickle.loads(sent).load() is first
 
 
 def test_a_backward_function_stays_at_home():

@@ -28,7 +28,7 @@ class DaskHost(Host):
                 f"{operator.name}: expected no out= with Dask arrays, which cannot be written to, "
                 "got one; use the returned array, or write it with dask.array.store"
             )
-        if operator.traits.foreign is not None:
+        if operator.routes.external is not None:
             raise TypeError(
                 f"{operator.name}: expected arrays in memory for a Taichi kernel, which cannot be "
                 "sent to workers, got Dask arrays; compute them first, or write it with lw.kernel"

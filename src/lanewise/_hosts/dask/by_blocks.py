@@ -16,11 +16,11 @@ from lanewise._dtypes import HALVES
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.dask import chunks as cutting
 from lanewise._hosts.dask.chunks import Label
-from lanewise._hosts.dask.parcel import Parcel, wrap_kernel
+from lanewise._hosts.dask.serialization import Serialized, serialize
 from lanewise._hosts.dask.tasks import BlockCall
 from lanewise._hosts.numpy import NUMPY
-from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
+from lanewise._operator.abstract import AbstractCall
 
 
 def by_blocks(
@@ -31,16 +31,16 @@ def by_blocks(
     if all(a.ndim >= len(core) for a, core in zip(arrays, operator.signature.inputs, strict=True)):
         places = cutting.places_of(arrays, cutting.labels_of(operator, arrays))
         cutting.check_unknown(operator, arrays, places)
-    sketches = [_Sketch.of(array) for array in arrays]
-    call = Call(host, sketches, operator.bind(options), host.dtype_for(operator, arrays))
-    outline = Outline(operator, call)
-    dtypes = outline.dtypes if outline.compiles else [_fallback_dtype(operator, call)]
-    blocks = _Blocks(operator, operands, arrays, outline)
-    parcel = Parcel(operator.key) if is_builtin else wrap_kernel(operator)
-    may_fail = not is_builtin or operator.traits.explain is not None
+    shaped = [_ShapeDtype.of(array) for array in arrays]
+    call = Call(host, shaped, operator.bind(options), host.dtype_for(operator, arrays))
+    abstract = AbstractCall(operator, call)
+    dtypes = abstract.dtypes if abstract.compiles else [_fallback_dtype(operator, call)]
+    blocks = _Blocks(operator, operands, arrays, abstract)
+    sent = Serialized(operator.key) if is_builtin else serialize(operator)
+    may_fail = not is_builtin or operator.routes.explain is not None
     if len(dtypes) > 1:
-        return blocks.several_results(parcel, may_fail, dtypes)
-    return [blocks.one_result(parcel, may_fail, dtypes[0])]
+        return blocks.several_results(sent, may_fail, dtypes)
+    return [blocks.one_result(sent, may_fail, dtypes[0])]
 
 
 class _Unknown(int):
@@ -50,31 +50,36 @@ class _Unknown(int):
         return "nan"
 
 
-class _Sketch(NamedTuple):
+class _ShapeDtype(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
 
     @staticmethod
-    def of(array: Any) -> _Sketch:
-        return _Sketch(tuple(_Unknown(1) if math.isnan(n) else n for n in array.shape), array.dtype)
+    def of(array: Any) -> _ShapeDtype:
+        shape = tuple(_Unknown(1) if math.isnan(n) else n for n in array.shape)
+        return _ShapeDtype(shape, array.dtype)
 
 
 def _fallback_dtype(operator: Operator, call: Call) -> Any:
     """For types that NumPy handles, NumPy decides: a date less a date is not a date."""
     empties = [
-        np.empty((0, *sketch.shape[len(sketch.shape) - len(core) :]), sketch.dtype)
-        for sketch, core in zip(call.inputs, operator.signature.inputs, strict=True)
+        np.empty((0, *x.shape[len(x.shape) - len(core) :]), x.dtype)
+        for x, core in zip(call.inputs, operator.signature.inputs, strict=True)
     ]
     return NUMPY.run(operator, empties, None, call.options).dtype
 
 
 class _Blocks:
     def __init__(
-        self, operator: Operator, operands: Sequence[Any], arrays: Sequence[Any], outline: Outline
+        self,
+        operator: Operator,
+        operands: Sequence[Any],
+        arrays: Sequence[Any],
+        abstract: AbstractCall,
     ) -> None:
-        self.operator, self.operands, self.outline = operator, operands, outline
+        self.operator, self.operands, self.abstract = operator, operands, abstract
         self.like = next(x for x in operands if type(x) not in SCALARS)
-        self.batch: list[Label] = list(range(-len(outline.batch), 0))
+        self.batch: list[Label] = list(range(-len(abstract.batch), 0))
         self.labels = cutting.labels_of(operator, arrays)
         self.places = cutting.places_of(arrays, self.labels)
         self.summed = self._summed(arrays)
@@ -89,7 +94,7 @@ class _Blocks:
         """The axes that are too long to join, along which partial results are added instead."""
         return [
             size
-            for size in self.operator.traits.divisible
+            for size in self.operator.routes.divisible
             if size not in self.operator.signature.outputs[0]
             and any(
                 math.isnan(arrays[k].shape[axis])
@@ -98,18 +103,18 @@ class _Blocks:
             )
         ]
 
-    def one_result(self, parcel: Parcel, may_fail: bool, dtype: Any) -> Any:
+    def one_result(self, sent: Serialized, may_fail: bool, dtype: Any) -> Any:
         core, new_axes = self._core(0)
         if not self.summed:
-            return self._calls(parcel, may_fail, core, new_axes, dtype)
+            return self._calls(sent, may_fail, core, new_axes, dtype)
         wide = dtype
         if dtype in HALVES:
             wide, self.arrays = "float32", [array.astype("float32") for array in self.arrays]
-        parts = self._calls(parcel, may_fail, core, new_axes, wide)
+        parts = self._calls(sent, may_fail, core, new_axes, wide)
         return parts.sum(tuple(range(-len(self.summed), 0)), dtype=wide).astype(dtype)
 
-    def several_results(self, parcel: Parcel, may_fail: bool, dtypes: Sequence[Any]) -> list[Any]:
-        tuples = self._calls(parcel, may_fail, [], {}, dtypes[0])
+    def several_results(self, sent: Serialized, may_fail: bool, dtypes: Sequence[Any]) -> list[Any]:
+        tuples = self._calls(sent, may_fail, [], {}, dtypes[0])
         results = []
         for k, dtype in enumerate(dtypes):
             core, new_axes = self._core(k)
@@ -131,9 +136,9 @@ class _Blocks:
         """The labels of an output's core axes, and the sizes of those that no input gives it."""
         labels: list[Label] = []
         new_axes = {}
-        lengths = self.outline.shapes[output][len(self.batch) :]
+        lengths = self.abstract.shapes[output][len(self.batch) :]
         for axis, size in enumerate(self.operator.signature.outputs[output]):
-            if size in self.operator.traits.divisible:
+            if size in self.operator.routes.divisible:
                 labels.append(str(size))
             else:
                 labels.append(f"result {axis}")
@@ -142,7 +147,7 @@ class _Blocks:
 
     def _calls(
         self,
-        parcel: Parcel,
+        sent: Serialized,
         may_fail: bool,
         core: Sequence[Label],
         new_axes: dict[str, int],
@@ -162,8 +167,8 @@ class _Blocks:
         ]
         first = zip(self.arrays[0].shape, self.labels[0], strict=True)
         stretched = tuple(length == 1 for length, label in first if label in self.batch)
-        options = self.outline.options
-        task = BlockCall(parcel, options, len(located), tuple(paired), stretched, len(self.summed))
+        options = self.abstract.options
+        task = BlockCall(sent, options, len(located), tuple(paired), stretched, len(self.summed))
         index = (*self.batch, *core, *self.summed)
         sizes: dict[str, Any] = {
             str(label): 1 if label in self.summed else self.chunks[label]
@@ -176,7 +181,7 @@ class _Blocks:
             task,
             _as_text(index),
             *arguments,
-            name=f"{self.operator.name}-{tokenize(parcel.key, repr(options), given, index)}",
+            name=f"{self.operator.name}-{tokenize(sent.key, repr(options), given, index)}",
             new_axes=new_axes,
             adjust_chunks=sizes,
             align_arrays=False,

@@ -30,7 +30,7 @@ def labels_of(operator: Operator, arrays: Sequence[Any]) -> list[list[Label]]:
     for k, (array, core) in enumerate(zip(arrays, operator.signature.inputs, strict=True)):
         rank = array.ndim - len(core)
         own: list[Label] = [
-            str(size) if size in operator.traits.divisible else (k, axis)
+            str(size) if size in operator.routes.divisible else (k, axis)
             for axis, size in enumerate(core, rank)
         ]
         labels.append([*range(-rank, 0), *own])

@@ -10,7 +10,7 @@ from lanewise._devices.cpu.parallel.threads import this_thread
 from lanewise._devices.job import batch_origin
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply
-from lanewise._hosts.dask.parcel import Parcel
+from lanewise._hosts.dask.serialization import Serialized
 from lanewise._operator import Operator, Options
 
 
@@ -33,7 +33,7 @@ class BlockCall:
     `added` is the number of axes of length 1 to put after the result's own.
     """
 
-    parcel: Parcel
+    operator: Serialized
     options: Options
     located: int
     paired: tuple[tuple[tuple[int, int], ...], ...]
@@ -41,7 +41,7 @@ class BlockCall:
     added: int
 
     def __call__(self, *arguments: Any) -> Any:
-        operator, count = self.parcel.open(), len(arguments) - self.located
+        operator, count = self.operator.load(), len(arguments) - self.located
         blocks = [_unnested(block) for block in arguments[:count]]
         origin = tuple(int(start[0]) for start in arguments[count:])
         self._check_pairs(operator, blocks)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.primitives import grid
+from lanewise._operator import Typing
 from lanewise._ops.builtin import builtin
-from lanewise._ops.search.rescoring import SCORING, exact_score
+from lanewise._ops.search.rescoring import exact_score, scoring
 
 # Keys are scores, but for these two, which rank below every score.
 NAN_KEY, EMPTY_KEY = -2.0, -3.0
@@ -136,9 +137,7 @@ def every_row(queries: Any, corpus: Any, out: Any, *, itself: bool, progress: bo
 
 
 def _operator(signature: str, loop: Any, indices: tuple[int, ...], *more: str) -> Any:
-    outputs = ("wide", "int64", *more)
-    traits = {**SCORING, "indices": indices, "out_dtypes": outputs}
-    return builtin("cosine_topk", signature, loop, **traits)
+    return scoring("cosine_topk", signature, loop, indices, "wide", "int64", *more)
 
 
 SORTED = _operator("(k),(k)->(k),(k)", _sorted, (1,))
@@ -146,4 +145,4 @@ MERGED = _operator("(c),(c)->(k),(k)", _merged, (1,))
 FROM_SCORES = _operator("(d),(t,d),(k),(k),(),(t),(),()->(k),(k)", _from_scores, (3, 6, 7))
 FROM_WORDS = _operator("(d),(t,d),(k),(k),(w),(),()->(k),(k),()", _from_words, (3, 5, 6), "int64")
 FROM_COLUMN = _operator("(g,d),(n,d),(g,k),(g,k),(n),()->(g,k),(g,k)", _from_column, (3, 5))
-FLOOR = builtin("cosine_topk", "(),()->()", _floor, out_dtypes=("float32",))
+FLOOR = builtin("cosine_topk", "(),()->()", _floor, Typing("all", ("float32",)))

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lanewise._dtypes import value_type
-from lanewise._hosts.base import Host
-from lanewise._operator import Call, Path
+from lanewise._hosts.routes import by_function
+from lanewise._operator import Call, HostProtocol, Route, Routes, Typing
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import builtin
 from lanewise._ops.search import heap
 from lanewise._ops.search.heap import WORD_BITS
 from lanewise._ops.search.progress import progress_bar
 from lanewise._ops.search.rescoring import SCORING
 from lanewise._ops.search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
-from lanewise._signature import Shape
 
 # Below this many rows for each place in the answer, scoring survivors outweighs the products saved.
 _SYMMETRY_ROWS_PER_PLACE = 1024
@@ -29,7 +29,7 @@ _MAX_SYMMETRY_K = 32
 class Search:
     """Query i never finds row `i + skip`. `keys` and `indices` hold the heaps of all queries."""
 
-    host: Host
+    host: HostProtocol
     queries: Any
     corpus: Any
     dtype: str
@@ -141,7 +141,8 @@ class Search:
                 )
 
 
-def _by_tiles(call: Call, out: Any) -> Any:
+@by_function
+def _by_tiles(call: Call, out: Any) -> None:
     host, (queries, corpus), itself = call.host, call.inputs, call.options["itself"]
     # These are freed before the scores are made, and take no more room than float32 scores do.
     keys = host.empty(out.shape, value_type(call.dtype), out)
@@ -154,18 +155,17 @@ def _by_tiles(call: Call, out: Any) -> Any:
             host, queries, corpus, call.dtype, 0 if itself else None, keys, out, advance
         )
         search.run(symmetric and not host.on_gpu(corpus))
-    return out
 
 
-def _choose_path(call: Call, batch: Shape, sizes: Mapping[str, int]) -> Path | None:
-    return None if batch else _by_tiles
+def _choose(call: Call, abstract: AbstractCall) -> Route | None:
+    return None if abstract.batch else _by_tiles
 
 
 NEAREST = builtin(
     "cosine_topk",
     "(n,d),(m,d)->(n,k)",
     heap.every_row,
-    out_dtypes=("int64",),
-    choose_path=_choose_path,
-    **SCORING,
+    Typing("fractional", ("int64",)),
+    routes=Routes(_choose),
+    hints=SCORING,
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.primitives import significand_bits
+from lanewise._operator import Hints, Operator, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import builtin
 
@@ -35,11 +36,17 @@ def _pair_in_full(x: Any, y: Any, row: Any, col: Any) -> Any:
     return _pair(x, y, row, col)
 
 
-# One schedule, so that float64 is summed in one order too.
-SCORING: dict[str, Any] = {"promotes": "fractional", "schedule": "within", "in_range": True}
-CHOSEN = builtin("cosine_topk", "(d),(m,d),()->()", _chosen, indices=(2,), **SCORING)
-_PAIRS = "(n,d),(m,d),(),()->()"
-PAIR = builtin("cosine_pairs", _PAIRS, _pair, indices=(2, 3), **SCORING)
-WIDE_PAIR = builtin(
-    "cosine_pairs", _PAIRS, _pair_in_full, indices=(2, 3), out_dtypes=("wide",), **SCORING
-)
+# One schedule makes float64 sums come in one order too.
+SCORING = Hints(in_range=True, schedule="within")
+
+
+def scoring(
+    name: str, signature: str, loop: Any, indices: tuple[int, ...], *outputs: str
+) -> Operator:
+    typing = Typing("fractional", outputs or None, indices)
+    return builtin(name, signature, loop, typing, hints=SCORING)
+
+
+CHOSEN = scoring("cosine_topk", "(d),(m,d),()->()", _chosen, (2,))
+PAIR = scoring("cosine_pairs", "(n,d),(m,d),(),()->()", _pair, (2, 3))
+WIDE_PAIR = scoring("cosine_pairs", "(n,d),(m,d),(),()->()", _pair_in_full, (2, 3), "wide")

@@ -17,9 +17,9 @@ from lanewise._bounded import cached_property
 from lanewise._compiler.primitives import pack_pair
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._dtypes import value_type
-from lanewise._hosts.base import Host
+from lanewise._operator import Hints, HostProtocol, Typing
 from lanewise._ops import norms
-from lanewise._ops.builtin import builtin, pays
+from lanewise._ops.builtin import FRACTIONAL, builtin, pays
 from lanewise._ops.products import ROWS, UNIT_ROWS, multiply_rows
 from lanewise._ops.search.heap import NAN_KEY, WORD_BITS
 
@@ -102,29 +102,27 @@ def _mark(
 
 
 _NAME = "cosine_topk"
-_CEILING = builtin(_NAME, "(d)->()", _ceiling, "fractional", out_dtypes=("float32",))
+_CEILING = builtin(_NAME, "(d)->()", _ceiling, Typing("fractional", ("float32",)))
 _PREPARE = builtin(
     _NAME,
     "(d)->((d+packed)//(1+packed)),()",
     _prepare,
-    "fractional",
-    out_dtypes=("float32", "float32"),
-    in_range=True,
+    Typing("fractional", ("float32", "float32")),
+    hints=Hints(in_range=True),
 )
-_ONE_PASS = builtin(_NAME, "(d),(q,d)->(q)", _one_pass, "fractional")
+_ONE_PASS = builtin(_NAME, "(d),(q,d)->(q)", _one_pass, FRACTIONAL)
 _MARK = builtin(
     _NAME,
     f"(h),(t,h),(),(f)->((t+{WORD_BITS - 1})//{WORD_BITS})",
     _mark,
-    schedule="wide",
-    in_range=True,
+    hints=Hints(in_range=True, schedule="wide"),
 )
 
 
 class Screen:
     """For a block of queries. Each kind's `tile_rows` keeps it to a few tens of megabytes."""
 
-    def __init__(self, host: Host, queries: Any, dtype: str) -> None:
+    def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         self.host, self.queries, self.dtype = host, queries, dtype
         self.width = queries.shape[1]
         # Longer sums are made in blocks, with compensation between them.
@@ -134,7 +132,7 @@ class Screen:
 class ScoreScreen(Screen):
     """Gives the rough scores themselves, or NaN where it cannot tell. For a few queries."""
 
-    def __init__(self, host: Host, queries: Any, dtype: str) -> None:
+    def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         super().__init__(host, queries, dtype)
         self.units = host.run(UNIT_ROWS, [queries], None, {}, dtype)
 
@@ -154,7 +152,7 @@ class ScoreScreen(Screen):
 class LibraryScreen(ScoreScreen):
     """By the array library's matrix product, for a GPU."""
 
-    def __init__(self, host: Host, queries: Any, dtype: str) -> None:
+    def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         super().__init__(host, queries, dtype)
         self.margin += self.width * 2.0**-24 + _TF32_ERROR
 
@@ -171,7 +169,7 @@ class LibraryScreen(ScoreScreen):
 class WordScreen(Screen):
     """Gives one bit for each pair. It multiplies in int16 for as long as that rules enough out."""
 
-    def __init__(self, host: Host, queries: Any, dtype: str) -> None:
+    def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         super().__init__(host, queries, dtype)
         self.float_margin = self.margin
         self._start(packed=_MIN_PACKED_WIDTH <= self.width < 2**20)
@@ -203,7 +201,7 @@ class WordScreen(Screen):
         return max(min(by_rows, by_answers, 2**15) // WORD_BITS * WORD_BITS, 1)
 
 
-def screen_for(host: Host, queries: Any, dtype: str) -> ScoreScreen | WordScreen:
+def screen_for(host: HostProtocol, queries: Any, dtype: str) -> ScoreScreen | WordScreen:
     if host.on_gpu(queries) or pays(False):
         return LibraryScreen(host, queries, dtype)
     return (ScoreScreen if len(queries) < _FEW_QUERIES else WordScreen)(host, queries, dtype)

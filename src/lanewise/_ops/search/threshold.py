@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise._hosts.base import Host
-from lanewise._hosts.outline import Outline
 from lanewise._operator import Call
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.search.heap import WORD_BITS
 from lanewise._ops.search.progress import progress_bar
 from lanewise._ops.search.rescoring import WIDE_PAIR
@@ -40,7 +40,7 @@ def find_pairs(
     """The rows and columns, sorted. With `after`, only where column > row + after."""
     none = host.from_numpy(np.zeros(0, np.int64), x)
     dtype = host.dtype_for(WIDE_PAIR, [x, y, none, none])
-    Outline(WIDE_PAIR, Call(host, [x, y, none, none], {}, dtype))
+    AbstractCall(WIDE_PAIR, Call(host, [x, y, none, none], {}, dtype))
     step, total = queries_at_once(x.shape[1]), 0
     starts = {
         top: 0 if after is None else max(top + after + 1, 0) for top in range(0, len(x), step)

@@ -1,7 +1,6 @@
 """Linear systems."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -10,12 +9,13 @@ import numpy as np
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
-from lanewise._operator import Call, Operator, Path, Recast
+from lanewise._hosts.routes import by_function, by_operator
+from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing
+from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import Array, builtin, differ, pays, transposed
 from lanewise._ops.solve import elimination, rules
 from lanewise._ops.solve.elimination import NAN, RAISE, ZERO
 from lanewise._ops.solve.lapack import IS_SINGULAR, by_lapack, fallback, pick_options
-from lanewise._signature import Shape
 
 # The crossovers to LAPACK: for a stack that fills the lanes, for fewer matrices, and for one with
 # many right-hand sides.
@@ -29,22 +29,14 @@ _MANY_COLUMNS = 16
 _NUMBERS = (int, float, np.integer, np.floating)
 _MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
 
-_FACTOR = builtin(
-    "solve",
-    "(n,n)->(n,n),(n),()",
-    elimination.factor,
-    "fractional",
-    out_dtypes=("wide", "int64", "bool"),
-)
+_FACTORS = Typing("fractional", ("wide", "int64", "bool"))
+_FACTOR = builtin("solve", "(n,n)->(n,n),(n),()", elimination.factor, _FACTORS)
 _SUBSTITUTE = builtin(
     "solve",
     "(n,n),(n),(),(n)->(n)",
     elimination.substitute,
-    "fractional",
-    indices=(1, 2),
-    complete=True,
-    in_range=True,
-    schedule="across",
+    Typing("fractional", indices=(1, 2)),
+    hints=Hints(complete=True, in_range=True, schedule="across"),
 )
 
 
@@ -53,23 +45,22 @@ def _for_each_column(lu: Any, order: Any, singular: Any, b: Any, out: Any) -> tu
     return *shared, transposed(b), transposed(out)
 
 
-_SHARED_BY_VECTORS = Recast(_SUBSTITUTE, lambda *arrays: arrays, (0, _FACTOR))
-_SHARED_BY_COLUMNS = Recast(_SUBSTITUTE, _for_each_column, (0, _FACTOR))
+_SHARED_BY_VECTORS = by_operator(_SUBSTITUTE, lambda *arrays: arrays, (0, _FACTOR))
+_SHARED_BY_COLUMNS = by_operator(_SUBSTITUTE, _for_each_column, (0, _FACTOR))
 
 
-def _choose_path(
-    columns: bool, call: Call, batch: Shape, sizes: Mapping[str, int]
-) -> Path | Recast | None:
-    matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(batch)
-    sides = items * sizes.get("k", 1)
+def _choose(columns: bool, call: Call, abstract: AbstractCall) -> Route | None:
+    matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(abstract.batch)
+    n, k = abstract.sizes["n"], abstract.sizes.get("k", 1)
+    sides = items * k
     limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
-    if matrices == 1 and sides >= 2 * sizes["n"]:
+    if matrices == 1 and sides >= 2 * n:
         limit = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
-    is_large = sizes["n"] > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
+    is_large = n > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
-        return partial(by_lapack, columns)
-    if matrices < items or (sizes.get("k", 1) >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
+        return by_function(partial(by_lapack, columns))
+    if matrices < items or (k >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
         return _SHARED_BY_COLUMNS if columns else _SHARED_BY_VECTORS
     return None
 
@@ -86,20 +77,15 @@ def _explain(name: str, call: Call, error: Exception) -> Exception:
 
 def _solver(name: str, loop: Any) -> Operator:
     columns = loop is elimination.for_columns
-
-    operator = builtin(
-        name,
-        "(n,n),(n,k)->(n,k)" if columns else "(n,n),(n)->(n)",
-        loop,
-        "fractional",
-        autocast="float32",
-        choose_path=partial(_choose_path, columns),
-        fallback=partial(fallback, name, columns),
-        explain=partial(_explain, name),
-        reads_outputs=True,
+    signature = "(n,n),(n,k)->(n,k)" if columns else "(n,n),(n)->(n)"
+    routes = Routes(
+        partial(_choose, columns), partial(fallback, name, columns), partial(_explain, name)
     )
-    operator.traits.backward = partial(rules.backward, operator)
-    operator.traits.forward = partial(rules.forward, operator)
+    operator = builtin(
+        name, signature, loop, Typing("fractional", autocast="float32"), routes=routes
+    )
+    backward, forward = partial(rules.backward, operator), partial(rules.forward, operator)
+    operator.rules = Rules(backward, forward, reads_outputs=True)
     return operator
 
 

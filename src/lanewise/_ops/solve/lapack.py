@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from lanewise._errors import SingularMatrixError
-from lanewise._operator import Call
+from lanewise._operator import Call, Typing
 from lanewise._ops.builtin import builtin, promoted, transposed
 from lanewise._ops.solve import elimination
 from lanewise._ops.solve.elimination import NAN, RAISE
 
 IS_SINGULAR = builtin(
-    "solve", "(n,n)->()", elimination.is_singular, "fractional", out_dtypes=("bool",)
+    "solve", "(n,n)->()", elimination.is_singular, Typing("fractional", ("bool",))
 )
 
 
@@ -34,13 +34,10 @@ def _library_solve(columns: bool, call: Call, a: Any, b: Any) -> Any:
     return x if x is None or columns else x[..., 0]
 
 
-def by_lapack(columns: bool, call: Call, out: Any) -> Any:
+def by_lapack(columns: bool, call: Call, out: Any) -> None:
     wide = "float64" if call.dtype == "float64" else "float32"
     x = _library_solve(columns, call, *(call.host.astype(array, wide) for array in call.inputs))
-    if x is not None:
-        call.host.assign(out, x)
-        return out
-    return _around_singular(columns, call._replace(dtype=wide), out)
+    call.host.assign(out, _around_singular(columns, call._replace(dtype=wide)) if x is None else x)
 
 
 def _refused(call: Call, a: Any) -> Any:
@@ -58,7 +55,7 @@ def _refused(call: Call, a: Any) -> Any:
     return host.from_numpy(refused.reshape(tuple(a.shape[:-2])), a)
 
 
-def _around_singular(columns: bool, call: Call, out: Any = None) -> Any:
+def _around_singular(columns: bool, call: Call) -> Any:
     """By the library, with the identity standing in for each matrix that is singular."""
     host, xp, (a, b) = call.host, call.host.xp, promoted(call)
     with np.errstate(all="ignore"):
@@ -79,11 +76,7 @@ def _around_singular(columns: bool, call: Call, out: Any = None) -> Any:
     if call.options["on_singular"] == RAISE and singular.any():
         raise SingularMatrixError("solve", np.argwhere(host.to_numpy(singular)))
     filler = math.nan if call.options["on_singular"] == NAN else 0.0
-    x = xp.where(singular[..., None, None] if columns else singular[..., None], filler, x)
-    if out is None:
-        return x
-    host.assign(out, x)
-    return out
+    return xp.where(singular[..., None, None] if columns else singular[..., None], filler, x)
 
 
 def fallback(name: str, columns: bool, call: Call) -> Any:

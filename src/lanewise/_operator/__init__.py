@@ -1,12 +1,12 @@
-"""An operator: a signature, a loop for one item, its types and its derivatives. Holds no arrays."""
+"""The one definition of built-ins and kernels: signature, loop, typing, rules and routes."""
 
 from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -20,98 +20,37 @@ from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
 from lanewise._dtypes import FLOATS, value_type
-from lanewise._signature import Core, Shape, Signature
+from lanewise._operator.definition import (
+    Call,
+    Hints,
+    HostProtocol,
+    Options,
+    Route,
+    Routes,
+    Rules,
+    Runner,
+    Summed,
+    Typing,
+)
+from lanewise._signature import Core, Signature
+
+__all__ = [
+    "Call", "Callee", "Derivative", "Hints", "HostProtocol", "Operator", "Options", "Route",
+    "Routes", "Rules", "Runner", "Summed", "Typing", "broadcast_axes", "registry",
+]  # fmt: skip
 
 _MAX_SPECIALIZERS = 128
 
-Options = Mapping[str, Any]
-# For each output, the batch axes that it is summed over, counted from the last as -1.
-Summed = tuple[tuple[int, ...], ...]
 
+@dataclass(frozen=True)
+class _Traits(Typing):
+    """An earlier view of a definition."""
 
-class Call(NamedTuple):
-    """One call, as a whole-batch path or a derivative rule sees it.
-
-    `dtype` is the type that the inputs are promoted to.
-    """
-
-    host: Any
-    inputs: Sequence[Any]
-    options: Options
-    dtype: str
-
-
-# Derivatives stated by hand. None stands for a zero, and NotImplemented asks for the automatic one.
-# (call, outputs, their gradients, which inputs want one) -> a gradient for each input
-Backward = Callable[[Call, Sequence[Any], Sequence[Any], Sequence[bool]], Any]
-# (call, outputs, a tangent for each input) -> a tangent for each output
-Forward = Callable[[Call, Sequence[Any], Sequence[Any]], Any]
-# Computes the outputs, into `out` if that is given and convenient.
-Path = Callable[[Call, Any], Any]
-
-
-class Recast(NamedTuple):
-    """A call that is another operator's loop, on views that start where its own arrays do.
-
-    `views` takes and gives the inputs, then the output. It is used once for each plan. Before
-    that, the input whose position is in `first` is replaced by the results of the operator there,
-    which alone gets the floating options.
-    """
-
-    operator: Operator
-    views: Callable[..., Sequence[Any]]
-    first: tuple[int, Operator] | None = None
-
-
-class Foreign(Protocol):
-    """Code from outside lanewise that runs in place of an operator's loop."""
-
-    def prepare(self, plan: Any) -> Callable[[Sequence[Any], Sequence[float]], None]:
-        """What fills the outputs, given the inputs and outputs, and the floating options."""
-
-    def derived(self, step: str) -> Foreign:
-        """What runs in place of the derivative that `Operator.derived` names so."""
-
-
-@dataclass
-class Traits:
-    """How an operator departs from a user's kernel.
-
-    promotes     "floats": only floating inputs; "all": every input; "fractional": to a float
-    out_dtypes   for each output a dtype, or None; "wide" is the type that arithmetic runs in
-    indices      the inputs that hold positions, and so are not promoted
-    complete     each output cell is stored exactly once
-    in_range     its indices are right by construction, so they need no checks
-    divisible    core sizes along which it can run block by block; one the output lacks is summed
-    bools        it is defined on bools
-    ufunc        `out` may be larger than the result, or be one of the inputs, as in NumPy
-    schedule     the CPU schedule, where the operator knows better than the compiler
-    autocast     what PyTorch's autocast does to the inputs
-    choose_path  (call, batch, sizes) -> a path that beats the loop at these shapes, or None
-    fallback     (call) -> the result by the array library, for types that do not compile
-    explain      (call, error) -> a fuller error
-    backward, forward   derivatives, in place of the automatic ones
-    reads_outputs       those rules need the outputs
-    foreign      runs in place of the loop, which then only gives names and types
-    """
-
-    promotes: Literal["floats", "all", "fractional"] = "floats"
-    out_dtypes: tuple[str | None, ...] | None = None
-    indices: tuple[int, ...] = ()
-    complete: bool = False
-    in_range: bool = False
-    divisible: tuple[str, ...] = ()
-    bools: bool = True
-    ufunc: bool = False
-    schedule: str | None = None
-    autocast: Literal["lower", "float32"] | None = None
-    choose_path: Callable[[Call, Shape, Mapping[str, int]], Path | Recast | None] | None = None
-    fallback: Callable[[Call], Any] | None = None
-    explain: Callable[[Call, Exception], Exception] | None = None
-    backward: Backward | None = None
-    forward: Forward | None = None
+    backward: Any = None
+    forward: Any = None
     reads_outputs: bool = False
-    foreign: Foreign | None = None
+    fallback: Any = None
+    foreign: Any = None
 
 
 class Callee(Protocol):
@@ -123,22 +62,41 @@ class Callee(Protocol):
     def current(self) -> Operator: ...
 
 
-# By key, for the graphs of `torch.compile`, which can hold only text.
+# A graph of `torch.compile` can hold only text, so it finds an operator here by its key.
 registry: WeakValueDictionary[str, Callee] = WeakValueDictionary()
 _serials = itertools.count()
 
 
 class Operator:
+    """It holds no arrays. `read` gives the loop, and is first called when that is needed."""
+
+    # The derivatives that lead to this operator from the one that was written.
+    derivatives: tuple[Derivative, ...] = ()
+
     def __init__(
-        self, name: str, key: str, signature: Signature, traits: Traits, read: Callable[[], Source]
+        self,
+        name: str,
+        key: str,
+        signature: Signature,
+        typing: Typing,
+        read: Callable[[], Source],
+        rules: Rules = Rules(),
+        routes: Routes = Routes(),
+        hints: Hints = Hints(),
     ) -> None:
-        self.name, self.key, self.signature, self.traits = name, key, signature, traits
+        self.name, self.key, self.signature, self._read = name, key, signature, read
+        self.typing, self.rules, self.routes, self.hints = typing, rules, routes, hints
         self.serial = next(_serials)
         self.plans: dict[Any, Any] = {}
-        self._read = read
         self._specializers: dict[Any, Specializer] = {}
         self._derived: dict[str, Operator] = {}
         registry[key] = self
+
+    @property
+    def traits(self) -> _Traits:
+        return _Traits(
+            **{**asdict(self.typing), **self.rules._asdict(), "fallback": self.routes.fallback}
+        )
 
     def current(self) -> Operator:
         return self
@@ -215,39 +173,41 @@ class Operator:
     def _make_specializer(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Specializer:
         program = translate(self.source, self.signature, self.types(dtypes, dtype), baked)
         for array in program.outputs:
-            array.complete = self.traits.complete
-        return Specializer(trust_indices(program) if self.traits.in_range else program)
+            array.complete = self.hints.complete
+        return Specializer(trust_indices(program) if self.hints.in_range else program)
 
     def types(self, dtypes: tuple[str, ...], dtype: str) -> Types:
-        traits, wide = self.traits, value_type(dtype)
-        if dtype == "bool" and not traits.bools:
+        typing, wide = self.typing, value_type(dtype)
+        if dtype == "bool" and not typing.accepts_bools:
             raise TypeError(
                 f"{self.name}: expected numbers, got only bools; convert them to integers"
             )
-        everything = traits.promotes != "floats"
+        everything = typing.promotes != "floats"
         loaded = tuple(
-            wide if k not in traits.indices and (everything or own in FLOATS) else value_type(own)
+            wide if k not in typing.indices and (everything or own in FLOATS) else value_type(own)
             for k, own in enumerate(dtypes)
         )
-        told = traits.out_dtypes or (None,) * len(self.signature.outputs)
+        told = typing.out_dtypes or (None,) * len(self.signature.outputs)
         usual = dtype if everything else None
         outputs = tuple(wide if own == "wide" else own or usual for own in told)
         return Types(dtypes, loaded, dtype if dtype in FLOATS else "float64", outputs, everything)
 
     def pullback(self, wanted: Sequence[int], given: Sequence[int]) -> Operator:
-        """(inputs, gradients of the `given` outputs) -> gradients of the `wanted` inputs"""
-        return self.derived(str(Step(True, wanted, given)))
+        """Takes the inputs and the `given` outputs' gradients, and gives the `wanted` inputs'."""
+        return self.derived(str(Derivative(True, wanted, given)))
 
     def pushforward(self, moving: Sequence[int], floating: Sequence[int]) -> Operator:
-        """(inputs, tangents of the `moving` inputs) -> tangents of the `floating` outputs"""
-        return self.derived(str(Step(False, moving, floating)))
+        """Takes the inputs and the `moving` ones' tangents, and gives the `floating` outputs'."""
+        return self.derived(str(Derivative(False, moving, floating)))
 
     def derived(self, step: str) -> Operator:
         """The derivative whose key is this one's, a slash and `step`."""
-        return self._derived.get(step) or self._derived.setdefault(step, _Derivative(self, step))
+        return self._derived.get(step) or self._derived.setdefault(
+            step, _Differentiated(self, step)
+        )
 
 
-class Step(NamedTuple):
+class Derivative(NamedTuple):
     """One derivative: its mode, and the positions of the inputs and outputs that take part."""
 
     backward: bool
@@ -259,24 +219,25 @@ class Step(NamedTuple):
         return ":".join(["back" if self.backward else "forward", *lists])
 
     @classmethod
-    def parse(cls, text: str) -> Step:
+    def parse(cls, text: str) -> Derivative:
         mode, *lists = text.split(":")
         inputs, outputs = ([int(k) for k in positions.split(",")] for positions in lists)
         return cls(mode == "back", inputs, outputs)
 
 
-class _Derivative(Operator):
+class _Differentiated(Operator):
     def __init__(self, base: Operator, step: str) -> None:
         self.base = base
-        self.backward, self.of_inputs, self.of_outputs = Step.parse(step)
+        self.backward, self.of_inputs, self.of_outputs = Derivative.parse(step)
         inputs = tuple(base.signature.inputs[k] for k in self.of_inputs)
         outputs = tuple(base.signature.outputs[k] for k in self.of_outputs)
         extra, results = (
             (tuple(map(_as_names, outputs)), inputs) if self.backward else (inputs, outputs)
         )
         signature = Signature(base.signature.inputs + extra, results)
-        traits = Traits(foreign=base.traits.foreign and base.traits.foreign.derived(step))
-        super().__init__(base.name, f"{base.key}/{step}", signature, traits, lambda: base.source)
+        key, routes = f"{base.key}/{step}", Routes(external=base.routes.external)
+        super().__init__(base.name, key, signature, Typing(), lambda: base.source, routes=routes)
+        self.derivatives = (*base.derivatives, Derivative.parse(step))
         own = base.parameters
         self.option_names = base.option_names
         self.parameters = Parameters(

@@ -1,0 +1,90 @@
+"""A call's shapes and types. They follow without any data, so lazy and fake arrays will do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._devices.job import Job, Layout
+from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._operator import Call, HostProtocol, Operator, Summed
+
+
+class AbstractCall:
+    def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
+        self.operator, self.host = operator, call.host
+        self.options, self.dtype = call.options, call.dtype
+        self.input_dtypes = tuple(self.host.dtype_of(array) for array in call.inputs)
+        self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
+        names, given = operator.parameters.inputs, [array.shape for array in call.inputs]
+        if not self.compiles:
+            _check_fallback(operator, self.input_dtypes)
+        found = operator.signature.resolve(operator.name, names, given, call.options)
+        self.batch, self.sizes = found.batch, found.sizes
+        summed = summed or ((),) * len(found.cores)
+        self.summed = tuple(map(bool, summed))
+        rank = len(self.batch)
+        self.shapes = [
+            (*(1 if axis - rank in axes else n for axis, n in enumerate(self.batch)), *core)
+            for axes, core in zip(summed, found.cores, strict=True)
+        ]
+        self.dtypes = [call.dtype]
+        self.float_names = [
+            name
+            for name in operator.parameters.options
+            if isinstance(call.options.get(name), float)
+        ]
+        if self.compiles:
+            self.specializer = operator.specializer(self.input_dtypes, call.dtype, call.options)
+            self.dtypes = [
+                value_type(array.type) if axes else array.dtype
+                for array, axes in zip(self.specializer.generic.outputs, summed, strict=True)
+            ]
+
+    def with_data(self, inputs: Sequence[Any], floats: Sequence[float] = ()) -> Call:
+        options = self.options
+        if floats:
+            options = {**options, **dict(zip(self.float_names, floats, strict=True))}
+        return Call(self.host, inputs, options, self.dtype)
+
+    def job(self, arrays: Sequence[Any]) -> Job:
+        """What a device runs for these arrays: the inputs, then the outputs."""
+        operator, specializer, sizes = self.operator, self.specializer, self.sizes
+        cores = operator.signature.inputs + operator.signature.outputs
+        return Job(
+            operator.name,
+            specializer.program(sizes, math.prod(self.batch)),
+            self.batch,
+            sizes,
+            tuple(
+                _layout(self.host, array, len(core), len(self.batch))
+                for array, core in zip(arrays, cores, strict=True)
+            ),
+            self.summed,
+            specializer.steps(sizes),
+            operator.hints.schedule,
+            specializer,
+        )
+
+
+def _layout(host: HostProtocol, array: Any, core_rank: int, batch_rank: int) -> Layout:
+    strides, own = host.strides(array), array.ndim - core_rank
+    batch = [
+        0 if length == 1 else stride
+        for length, stride in zip(array.shape[:own], strides, strict=False)
+    ]
+    padded = (0,) * (batch_rank - own) + tuple(batch)
+    return Layout(host.dtype_of(array), padded, strides[own:], host.is_swapped(array))
+
+
+def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:
+    for name, dtype in zip(operator.parameters.inputs, dtypes, strict=True):
+        is_number = dtype.startswith(("complex", "float", "object", "timedelta", "datetime"))
+        if dtype not in ITEMSIZE and not (is_number and operator.routes.fallback):
+            is_complex = "complex" in dtype
+            advice = "pass its real and imaginary parts" if is_complex else "convert it first"
+            raise TypeError(
+                f"{operator.name}: expected {name} to hold bools, integers or floats of at most "
+                f"64 bits, got {dtype}; {advice}"
+            )

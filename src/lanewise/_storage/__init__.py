@@ -1,0 +1,105 @@
+"""A kernel to and from plain data, in the versioned format that docs/storage.md describes."""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+from types import ModuleType
+from typing import Any
+
+from lanewise._compiler import primitives
+from lanewise._compiler.source import Refused, Source
+from lanewise._operator import Operator, Typing
+from lanewise._signature import Signature, parse
+
+VERSION = 1
+
+Stored = tuple[int, dict[str, Any]]
+
+
+def dump(operator: Operator, backward: Any) -> Stored:
+    return VERSION, {
+        "signature": str(operator.signature),
+        "out_dtypes": operator.typing.out_dtypes,
+        "functions": source_to_data(operator.source),
+        "backward": backward,
+    }
+
+
+def load(stored: Stored) -> tuple[Source, Signature, Typing, Any]:
+    version, fields = stored
+    if version > VERSION:
+        raise pickle.UnpicklingError(
+            f"lanewise: expected a kernel stored in format {VERSION} or earlier, got format "
+            f"{version}, which a newer lanewise wrote; upgrade lanewise to open it"
+        )
+    typing = Typing(out_dtypes=fields["out_dtypes"])
+    source, signature = source_from_data(fields["functions"]), parse(fields["signature"])
+    return source, signature, typing, fields["backward"]
+
+
+def source_to_data(source: Source) -> list[dict[str, Any]]:
+    """One record for each function. A helper comes once, before the functions that use it."""
+    records: list[dict[str, Any]] = []
+    places: dict[Source, int] = {}
+
+    def record(function: Source) -> dict[str, Any]:
+        return {
+            "name": function.name,
+            "text": function.text,
+            "file": function.file,
+            "line": function.first_line,
+            "names": {name: encode(value) for name, value in function.names.items()},
+            "defaults": {name: encode(value) for name, value in function.defaults.items()},
+        }
+
+    def encode(value: Any) -> Any:
+        match value:
+            case _ if type(value) in (type(None), bool, int, float, str):
+                return value
+            case tuple():
+                return ["tuple", *map(encode, value)]
+            case Source():
+                if value not in places:
+                    records.append(record(value))
+                    places[value] = len(records) - 1
+                return ["function", places[value]]
+            case Refused():
+                return ["refused", value.problem]
+            case ModuleType():
+                return ["module", value.__name__]
+            case _ if any(value is primitive for primitive in primitives.PRIMITIVES):
+                return ["primitive", value.__name__]
+        return ["object", value]
+
+    encode(source)
+    return records
+
+
+def source_from_data(records: list[dict[str, Any]]) -> Source:
+    functions: list[Source] = []
+
+    def decode(value: Any) -> Any:
+        match value:
+            case ["tuple", *items]:
+                return tuple(map(decode, items))
+            case ["function", place]:
+                return functions[place]
+            case ["refused", problem]:
+                return Refused(problem)
+            case ["module", name]:
+                return importlib.import_module(name)
+            case ["primitive", name]:
+                return getattr(primitives, name)
+            case ["object", own]:
+                return own
+            case [kind, *_]:
+                raise pickle.UnpicklingError(f"lanewise: a stored kernel holds an unknown {kind!r}")
+        return value
+
+    for own in records:
+        names, defaults = ({n: decode(v) for n, v in own[k].items()} for k in ("names", "defaults"))
+        functions.append(
+            Source(own["name"], own["text"], own["file"], own["line"], names, defaults)
+        )
+    return functions[-1]
