@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -15,9 +14,11 @@ import numpy as np
 from lanewise import _storage
 from lanewise._bounded import remember
 from lanewise._compiler.frontend.translate import parameters_of
+from lanewise._compiler.printer import format_program
 from lanewise._compiler.source import Source, Watch, snapshot
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply, host_of
+from lanewise._hosts.lookup import digest
 from lanewise._hosts.plan import Plan
 from lanewise._operator import Call, Operator, Routes, Rules, Typing, registry
 from lanewise._reference import run_reference
@@ -106,7 +107,7 @@ class Kernel:
         return results[0] if len(results) == 1 else tuple(results)
 
     def source(
-        self, target: Literal["llvm", "asm", "cuda"], /, *inputs: Any, **options: Any
+        self, target: Literal["ir", "llvm", "asm", "cuda"], /, *inputs: Any, **options: Any
     ) -> str:
         """The code that a call with these inputs runs. "cuda" needs no GPU."""
         return generated_source(self._callee.current(), target, inputs, options)
@@ -186,9 +187,9 @@ def _join_autoreload() -> None:
         rules.append(_RELOAD_RULE)
 
 
-_RELOAD_RULE = (
+_RELOAD_RULE: tuple[Any, Any] = (
     lambda old, new: isinstance(old, Kernel) and type(new) is type(old),
-    lambda old, new: vars(old).update(vars(new)),
+    lambda old, new: old.__dict__.update(vars(new)),
 )
 
 
@@ -205,13 +206,15 @@ def _check_options(source: Source, signature: Signature) -> None:
 
 
 def generated_source(operator: Operator, target: str, inputs: Sequence[Any], options: Any) -> str:
-    if target not in ("llvm", "asm", "cuda"):
-        raise ValueError(f"source: expected target 'llvm', 'asm' or 'cuda', got {target!r}")
+    if target not in ("ir", "llvm", "asm", "cuda"):
+        raise ValueError(f"source: expected target 'ir', 'llvm', 'asm' or 'cuda', got {target!r}")
     host = host_of(operator.name, inputs)
     arrays = host.arrays_for(operator, inputs)
     call = Call(host, arrays, operator.bind(options), host.dtype_for(operator, arrays))
     plan = Plan(operator, call, None, ())
     job = plan.job([*arrays, *plan.allocate()])
+    if target == "ir":
+        return format_program(job.program)
     if target == "cuda":
         from lanewise._devices.cuda.launch import source_of
 
@@ -235,9 +238,7 @@ class _Following:
         self.name, self.signature, self.typing, self.routes = source.name, signature, typing, routes
         self.rules = Rules()
         self.backward: Backward | None = None
-        self._digest = hashlib.sha256(
-            f"{signature}{typing.out_dtypes}{source.content}".encode()
-        ).hexdigest()[:12]
+        self._digest = digest(signature, typing.out_dtypes, source)
         self._loop = loop
         self._state: tuple[list[Watch], Operator] | None = None
         self._operators: dict[Any, Operator] = {}

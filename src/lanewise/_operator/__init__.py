@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -95,7 +95,7 @@ class Operator:
     @property
     def traits(self) -> _Traits:
         return _Traits(
-            **{**asdict(self.typing), **self.rules._asdict(), "fallback": self.routes.fallback}
+            **{**vars(self.typing), **self.rules._asdict(), "fallback": self.routes.fallback}
         )
 
     def current(self) -> Operator:

@@ -98,7 +98,7 @@ class HostProtocol(Protocol):
     """What a plan, a route or a derivative rule may ask of the library that owns the arrays."""
 
     label: str
-    array_type: type
+    array_type: type[Any]
     # The library's module. Routes keep to the functions that NumPy, PyTorch and CuPy share.
     xp: Any
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise._devices.cuda.graphs import capture_error
 from lanewise._hosts import apply
 from lanewise._ops.builtin import Array, as_arrays, differ, flag
 from lanewise._ops.search import blocks, rescoring
@@ -86,6 +87,8 @@ def cosine_pairs(
     level = float(min(max(threshold, -1.5), 1.5))
     if host.is_lazy:
         return Pairs(*blocks.pairs(host, x, None if itself else other, level, max_pairs, progress))
+    if host.is_capturing(x):
+        raise capture_error(name, "count the pairs that it found")
     after = 0 if itself else None
     rows, cols = host.off_record(find_pairs, x, other, level, max_pairs, after, progress)
     return Pairs(rows, cols, apply(rescoring.PAIR, (x, other, rows, cols), None, {}))

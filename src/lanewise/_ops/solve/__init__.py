@@ -59,7 +59,7 @@ def _choose(columns: bool, call: Call, abstract: AbstractCall) -> Route | None:
     is_large = n > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
-        return by_function(partial(by_lapack, columns))
+        return by_function(partial(by_lapack, abstract.operator.name, columns))
     if matrices < items or (k >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
         return _SHARED_BY_COLUMNS if columns else _SHARED_BY_VECTORS
     return None

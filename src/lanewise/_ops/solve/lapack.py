@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._devices.cuda.graphs import capture_error
 from lanewise._errors import SingularMatrixError
 from lanewise._operator import Call, Typing
 from lanewise._ops.builtin import builtin, promoted, transposed
@@ -34,7 +35,13 @@ def _library_solve(columns: bool, call: Call, a: Any, b: Any) -> Any:
     return x if x is None or columns else x[..., 0]
 
 
-def by_lapack(columns: bool, call: Call, out: Any) -> None:
+def _refuse_capture(name: str, call: Call) -> None:
+    if call.host.is_capturing(call.inputs[0]):
+        raise capture_error(name, "learn whether the array library found a singular matrix")
+
+
+def by_lapack(name: str, columns: bool, call: Call, out: Any) -> None:
+    _refuse_capture(name, call)
     wide = "float64" if call.dtype == "float64" else "float32"
     x = _library_solve(columns, call, *(call.host.astype(array, wide) for array in call.inputs))
     call.host.assign(out, _around_singular(columns, call._replace(dtype=wide)) if x is None else x)
@@ -84,5 +91,6 @@ def fallback(name: str, columns: bool, call: Call) -> Any:
         raise TypeError(
             f"{name}: expected real or complex numbers of at most 64 bits, got {call.dtype}"
         )
+    _refuse_capture(name, call)
     x = None if call.options["tolerant"] else _library_solve(columns, call, *promoted(call))
     return _around_singular(columns, call) if x is None else x
