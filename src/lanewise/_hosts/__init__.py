@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise._hosts.base import Host
+from lanewise._hosts.containers import SEQUENCES, arrays_in
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Callee, Options
 
-_NEUTRAL = (bool, int, float, complex, list, tuple, range, np.generic, type(None))
+_NEUTRAL = (bool, int, float, complex, *SEQUENCES, range, np.generic, type(None))
 _PLAIN = frozenset({np.ndarray, int, float})
 _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
 _OWNERS = {
-    ("torch", "Tensor"): "torch",
     ("cupy", "ndarray"): "cupy",
     ("dask", "Array"): "dask",
     # The arrays of `lw.verify`, which bring their own host.
@@ -38,6 +39,8 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
     libraries = {
         _library_of(type(operand)) for operand in operands if not isinstance(operand, _NEUTRAL)
     }
+    if "torch" not in libraries and any(map(_holds_followed_tensors, operands)):
+        libraries.add("torch")
     if "probe" in libraries:
         own: Host = next(x.host for x in operands if _library_of(type(x)) == "probe")
         return own
@@ -64,7 +67,22 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
     return NUMPY
 
 
+def _holds_followed_tensors(operand: Any) -> bool:
+    """Other tensors in a list are only numbers, which NumPy reads."""
+    if not isinstance(operand, SEQUENCES) or "torch" not in sys.modules:
+        return False
+    items = arrays_in(operand)
+    if not any(_library_of(kind) == "torch" for kind in set(map(type, items))):
+        return False
+    from lanewise._hosts.torch.conversion import must_stay_tensors
+
+    return must_stay_tensors(items)
+
+
 def _library_of(kind: type) -> str:
+    # `torch.compile` can follow this for a `Parameter`, but not a walk over its bases.
+    if hasattr(kind, "__torch_dispatch__") and hasattr(kind, "untyped_storage"):
+        return "torch"
     for base in kind.__mro__:
         owner = _OWNERS.get((base.__module__.partition(".")[0], base.__name__))
         if owner is not None:

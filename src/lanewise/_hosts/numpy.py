@@ -13,6 +13,8 @@ import numpy as np
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job
 from lanewise._hosts.base import SCALARS, Host
+from lanewise._hosts.containers import as_numpy as as_numpy
+from lanewise._hosts.labels import Cores, check_labels
 from lanewise._hosts.library import Runner
 from lanewise._operator import Callee, Operator, Options
 
@@ -21,6 +23,7 @@ from lanewise._operator import Callee, Operator, Options
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 _layout_of = attrgetter("shape", "strides", "dtype")
+_PLAIN = frozenset({np.ndarray, *SCALARS})
 
 
 _quiet_matmul = np.errstate(all="ignore")(np.matmul)
@@ -52,6 +55,8 @@ class NumpyHost(Host):
         for x in inputs:
             if type(x) is np.ndarray:
                 kinds.append(x.dtype)
+            elif isinstance(x, np.integer | np.floating):
+                kinds.append(x.dtype)
             elif (type(x) is float and -6e4 < x < 6e4) or (type(x) is int and 0 <= x < 128):
                 kinds.append(type(x).__name__)
             else:
@@ -61,11 +66,17 @@ class NumpyHost(Host):
             dtypes = operator.plans[key] = [x.dtype for x in self.arrays_for(operator, inputs)]
         return [*map(np.asarray, inputs, dtypes)]
 
+    def arrays_for(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+        """Only here is it known which axes meet, for inputs that have labels."""
+        if not _PLAIN.issuperset(map(type, inputs)):
+            operator.check_count(inputs)
+            names, cores = operator.parameters.inputs, operator.signature.inputs
+            inputs = _converted(operator.name, names, inputs, cores)
+        return super().arrays_for(operator, inputs)
+
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
-        return [
-            x if type(x) is np.ndarray or type(x) in SCALARS else as_numpy(function, name, x)
-            for name, x in zip(names, operands, strict=True)
-        ]
+        is_plain = _PLAIN.issuperset(map(type, operands))
+        return list(operands) if is_plain else _converted(function, names, operands, None)
 
     def describe(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         return (*map(_layout_of, arrays),)
@@ -128,6 +139,18 @@ class NumpyHost(Host):
         return lambda arrays, floats: run(self.addresses(arrays), floats)
 
 
+def _converted(
+    function: str, names: Sequence[str], operands: Sequence[Any], cores: Cores | None
+) -> list[Any]:
+    check_labels(function, names, operands, cores)
+    # One object may stand for two inputs, as in `cosine_similarity(x)`.
+    arrays: dict[int, Any] = {}
+    for name, x in zip(names, operands, strict=True):
+        if id(x) not in arrays:
+            arrays[id(x)] = x if type(x) in _PLAIN else as_numpy(function, name, x)
+    return [arrays[id(x)] for x in operands]
+
+
 _names: dict[np.dtype[Any], str] = {}
 
 
@@ -136,30 +159,6 @@ def _name(dtype: np.dtype[Any]) -> str:
     if dtype.kind not in "biuf":
         return dtype.name
     return _names.get(dtype) or _names.setdefault(dtype, dtype.name)
-
-
-def as_numpy(function: str, name: str, operand: Any) -> np.ndarray[Any, Any]:
-    if isinstance(operand, np.ndarray) and hasattr(operand, "mask"):
-        raise TypeError(
-            f"{function}: expected {name} to be a plain array, got a masked array; "
-            f"convert it with {name}.filled(np.nan)"
-        )
-    for method in ("toarray", "todense"):
-        if hasattr(type(operand), method):
-            raise TypeError(
-                f"{function}: expected {name} to be a dense array, got a sparse one; "
-                f"convert it with {name}.{method}()"
-            )
-    try:
-        array = np.asarray(operand)
-    except ValueError as error:
-        raise ValueError(f"{function}: expected {name} to be rectangular, but {error}") from None
-    if (array.dtype.kind in "USV" and array.dtype.name != "bfloat16") or (
-        array.dtype == object and not array.ndim and not hasattr(operand, "__add__")
-    ):
-        found = type(operand).__name__ if array.dtype == object else f"dtype {array.dtype}"
-        raise TypeError(f"{function}: expected {name} to be an array of numbers, got {found}")
-    return array
 
 
 NUMPY = NumpyHost()

@@ -255,6 +255,24 @@ def test_export(strict):
     assert_same(program.module(), model, leaf(7, 3), leaf(3, 3))
 
 
+class Layer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.gain = torch.nn.Parameter(leaf(3, 3)), torch.nn.Parameter(leaf())
+
+    def forward(self, x):
+        moved = lw.matmul(times_factor(self.weight), lw.normalize(self.weight, axis=0))
+        scores = lw.cosine_topk(x, self.weight, k=3).scores
+        return lw.solve(self.weight, moved) * scores * lw.length([self.gain, 1.0])
+
+
+def test_parameters_in_one_graph():
+    assert_same(traced(lambda w: lw.normalize(w)), lw.normalize, torch.nn.Parameter(leaf(2, 3)))
+    layer, x = Layer(), leaf(3, 3)
+    assert_same(traced(layer), layer, x)
+    assert_same(torch.export.export(layer, (x,), strict=True).module(), layer, x)
+
+
 def test_transforms_of_an_exported_graph():
     inputs = leaf(5, 3).detach(), leaf(3, 3).detach()
     exported = torch.export.export(Model(), inputs).module()

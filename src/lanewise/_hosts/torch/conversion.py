@@ -13,6 +13,8 @@ from torch.autograd import forward_ad
 
 from lanewise._dtypes import HALVES
 from lanewise._hosts.base import SCALARS
+from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
+from lanewise._hosts.labels import check_labels
 
 _DEVICES = ("cpu", "cuda", "meta")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -38,8 +40,23 @@ def is_watched(tensors: Sequence[Any]) -> bool:
     return False
 
 
+def must_stay_tensors(items: Sequence[Any]) -> bool:
+    """Whether NumPy would lose a derivative or a trace in reading the tensors among these."""
+    tensors = [x for x in items if isinstance(x, torch.Tensor)]
+    return (
+        torch.compiler.is_compiling()
+        or any(tensor.requires_grad or not tensor.is_cpu for tensor in tensors)
+        or is_watched(tensors)
+    )
+
+
 def adopt(function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
     tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    if len(tensors) < len(operands):
+        inner = [x for each in operands if isinstance(each, SEQUENCES) for x in arrays_in(each)]
+        tensors += [x for x in inner if isinstance(x, torch.Tensor)]
+        if not all(isinstance(x, torch.Tensor) for x in inner):
+            check_labels(function, names, operands)
     device = tensors[0].device if tensors else torch.device("cpu")
     adopted = []
     for name, operand in zip(names, operands, strict=True):
@@ -70,6 +87,8 @@ def bare(tensor: Any) -> Any:
 
 def promote(operands: Sequence[Any]) -> Any:
     """Tensors with axes count most, then those without, then Python's scalars."""
+    if len(kinds := {getattr(x, "dtype", None) for x in operands}) == 1 and None not in kinds:
+        return kinds.pop()
     tensors = [x for x in operands if type(x) not in SCALARS]
     ranks = [[t.dtype for t in tensors if bool(t.ndim) == has_axes] for has_axes in (True, False)]
     dtypes = [reduce(torch.promote_types, group) for group in ranks if group]
@@ -133,6 +152,20 @@ def _check_tensor(function: str, name: str, tensor: Any, device: Any) -> None:
 
 
 def _from_list(function: str, name: str, operand: Any, tensors: Sequence[Any], device: Any) -> Any:
+    if isinstance(operand, torch.Tensor):
+        _check_tensor(function, name, operand, operand.device)
+        return operand.to(device)
+    inner = arrays_in([operand])
+    if any(isinstance(x, torch.Tensor) for x in inner):
+        parts = [_from_list(function, name, x, tensors, device) for x in operand]
+        if any(part.shape != parts[0].shape for part in parts):
+            shapes = " and ".join(dict.fromkeys(str(tuple(part.shape)) for part in parts))
+            raise ValueError(
+                f"{function}: expected {name} to be rectangular, got items of shapes {shapes}"
+            )
+        return torch.stack(parts)
+    if any(type(x) is not np.ndarray for x in inner):
+        operand = as_numpy(function, name, operand)
     try:
         tensor = torch.tensor(operand, device=device)
     except (TypeError, RuntimeError, ValueError) as error:
