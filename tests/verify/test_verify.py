@@ -11,7 +11,8 @@ from table import BY_NAME
 import lanewise as lw
 from lanewise import __main__ as command_line
 from lanewise._hosts.plan import Plan
-from lanewise._verify import survey
+from lanewise._verify import conflicts, survey
+from lanewise._verify.watching import watched
 
 
 def normal(*shape, dtype=np.float32):
@@ -181,6 +182,86 @@ def test_kinks_and_jumps_are_no_mismatch():
     assert lw.verify(lw.length, zeros).ok
     assert lw.verify(lw.normalize, torch.as_tensor(normal(4, 1)).requires_grad_()).ok
     assert lw.verify(lw.normalize, torch.zeros(0, 3, requires_grad=True)).ok
+
+
+def test_a_jump_is_named_and_its_slope_is_not_counted():
+    @lw.kernel("()->()")
+    def stairs(x):
+        return math.floor(x) + x
+
+    at_a_step, between = (
+        lw.verify(stairs, torch.tensor([x], requires_grad=True)) for x in (2.0, 2.5)
+    )
+    assert at_a_step.ok
+    assert "gradient: 0 checked, max abs error 0," in str(at_a_step)
+    assert "not checked: input 0, where the function jumps" in str(at_a_step)
+    assert "gradient: 4 checked" in str(between)
+    assert "not checked" not in str(between)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(np.float32, -100), (np.float32, -89), (float, -720)])
+def test_what_underflows_is_no_mismatch(dtype, low, spoil):
+    @lw.kernel("()->(),()")
+    def logistic(x):
+        return 1 / (1 + math.exp(-x)), x / (1 + math.exp(-x))
+
+    assert lw.verify(logistic, np.array([low, 1], dtype)).ok
+    spoil(lambda result: result[:1].fill(0))
+    assert not lw.verify(logistic, np.array([-60, 1], dtype)).ok
+    assert not lw.verify(lw.multiply, np.array([1e-35], dtype), 1).ok
+
+
+def last(row):
+    return row[len(row) - 1]
+
+
+@lw.kernel("(n)->()")
+def fills_the_positive(x):
+    scratch = np.empty((2, len(x)))
+    for i in range(len(x)):
+        if x[i] > 0:
+            scratch[1, i] = x[i]
+    return last(scratch[1])
+
+
+def test_a_read_of_empty_scratch_is_reported():
+    assert lw.verify(fills_the_positive, [[-1.0, 1], [1, 2]]).ok
+    report = lw.verify(fills_the_positive, [[1.0, 1, 1], [1, 1, -1]])
+    assert not report.ok
+    assert "cell [1, 2] of an empty array is read before it is written" in str(report)
+    assert "scratch = np.empty((2, len(x)))" in str(report)
+    assert "return row[len(row) - 1]" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("statements", "is_fault"),
+    [
+        ("t[0] += 1", True),
+        ("t += x", True),
+        ("t[1:] = x[1:]; t.sum()", True),
+        ("t[1:] = x[1:]; t[1:].sum(); np.dot(t[1:], x[1:]); t[::-1][0]", False),
+        ("t[:] = x; y = t * x; t.copy(); sum(t)", False),
+        ("t.fill(0); np.sum(t)", False),
+        ("np.multiply(x, 2, out=t); t @ x", False),
+        ("np.zeros_like(t); len(t); np.reshape(t, (1, 3)); t.T", False),
+        ("y = x * 2; y[:] = t", True),
+        ("y = x.copy(); y[1:] = t[:2]", True),
+        ("np.dot(x, t)", True),
+        ("np.concatenate((x, t))", True),
+        ("np.linalg.norm(t)", True),
+        ("t.copy()", True),
+        ("max(t)", True),
+        ("t[x > 1]", True),
+        ("t[x > 1] = 0; t[1] + t[2]", False),
+    ],
+)
+def test_whole_arrays_and_slices_are_watched(statements, is_fault):
+    """On the watcher itself, since it runs more of NumPy than compiles."""
+    tracer = conflicts._Tracer()
+    tracer.location = lambda: "here"
+    x = watched(np.array([1.0, 2, 3]), tracer.touch)
+    exec(statements, {"np": np, "x": x, "t": tracer.stand_in(np.empty_like)(x)})
+    assert bool(tracer.found) == is_fault
 
 
 @lw.kernel("(n)->(n)")

@@ -13,6 +13,7 @@ import numpy as np
 from lanewise._dtypes import FLOATS
 from lanewise._hosts import host_of
 from lanewise._hosts.base import SCALARS, Host
+from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
 from lanewise._kernel import Kernel
 from lanewise._verify import searches
 from lanewise._verify.conflicts import find_conflicts
@@ -41,8 +42,9 @@ def verify(
 ) -> Report:
     """Run `op(*inputs, **kwargs)` beside its uncompiled loop in float64, and report the error.
 
-    A large batch is sampled. Tensors that require grad get their gradient checked too, and
-    `lw.grid` iterations that conflict are reported. `reference` replaces the loop: it takes the
+    A large batch is sampled. Tensors that require grad get their gradient checked too, where
+    the function is smooth. `lw.grid` iterations that conflict are reported, and so are cells of
+    `np.empty` that are read before they are written. `reference` replaces the loop: it takes the
     whole inputs, in float64, and those of `kwargs` that it has parameters for.
 
     The report prints itself, and has `ok`, `max_abs_error`, `max_rel_error` and `where`.
@@ -59,6 +61,11 @@ def verify(
     _check_arguments(op, inputs, kwargs, reference, rtol, atol)
     name, options = getattr(op, "__name__", type(op).__name__), dict(kwargs or {})
     host: Any = host_of(name, inputs)
+    if host.label == "PyTorch":
+        inputs = tuple(
+            host.adopt(name, [f"input {k}"], [x])[0] if _holds_tensors(host, x) else x
+            for k, x in enumerate(inputs)
+        )
     differentiates = any(getattr(x, "requires_grad", False) for x in inputs)
     if differentiates:
         # One tensor given twice must get a gradient for each place.
@@ -143,7 +150,13 @@ class _Trial:
 def _plain(host: Host, operand: Any) -> Any:
     if operand is None or type(operand) in SCALARS:
         return operand
-    return np.asarray(host.to_numpy(operand) if isinstance(operand, host.array_type) else operand)
+    own = host.to_numpy(operand) if isinstance(operand, host.array_type) else operand
+    return as_numpy("verify", "an input", own)
+
+
+def _holds_tensors(host: Host, operand: Any) -> bool:
+    items = arrays_in(operand) if isinstance(operand, SEQUENCES) else []
+    return any(isinstance(item, host.array_type) for item in items)
 
 
 def _is_builtin(op: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Finds `lw.grid` iterations that touch the same cell, by watching the uncompiled loop."""
+"""Watches the uncompiled loop for faults that its results may not show.
+
+Those are `lw.grid` iterations that touch the same cell, and reads of cells that were never set.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,25 @@ from lanewise._dtypes import value_type
 from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
 from lanewise._verify.slow import marked, on_sample
+from lanewise._verify.watching import READS, WRITES, addresses, position, watched
 
 _MAX_ITEMS = 32
-_MAKERS = (np.zeros, np.empty, np.ones, np.full)
-_READS, _WRITES, _ADDS = "reads", "writes", "adds to"
+_UNSET = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_MAKERS = (
+    *_UNSET,
+    *_UNSET.values(),
+    np.ones,
+    np.ones_like,
+    np.full,
+    np.full_like,
+    np.array,
+    np.eye,
+)
+_ADDS = "adds to"
 
 
 def find_conflicts(kernel: Any, inputs: Sequence[Any], options: Options) -> tuple[str, ...]:
-    """One description for each pair of lines that clash."""
+    """One description for each pair of lines that clash, and each line that reads unset cells."""
     tracer = _Tracer()
     on_sample(kernel, inputs, options, tracer.run, _MAX_ITEMS)
     return tuple(tracer.found.values())
@@ -35,7 +49,6 @@ def find_conflicts(kernel: Any, inputs: Sequence[Any], options: Options) -> tupl
 class _Access(NamedTuple):
     kind: str
     cell: int
-    place: tuple[int, ...]
     location: Location
 
 
@@ -47,46 +60,31 @@ class _Grid:
         self.seen: dict[tuple[int, str], dict[Any, Location]] = {}
 
 
-class _Traced(np.ndarray[Any, Any]):
-    tracer: _Tracer
-
-    def __array_finalize__(self, base: Any) -> None:
-        if isinstance(base, _Traced):
-            self.tracer = base.tracer
-
-    def __getitem__(self, index: Any) -> Any:
-        value = super().__getitem__(index)
-        self.tracer.touch(_READS, self, index)
-        return value
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        super().__setitem__(index, value)
-        self.tracer.touch(_WRITES, self, index)
-
-
 class _Tracer:
     def __init__(self) -> None:
-        self.found: dict[frozenset[Location], str] = {}
+        self.found: dict[frozenset[Location] | Location, str] = {}
         self.grids: list[_Grid] = []
-        self.has_grid = False
+        self.is_needed = False
         self.lines: dict[tuple[str, int], Location] = {}
         self.sums: set[Location] = set()
         # A read waits here, since it may turn out to be the first half of a `+=`.
         self.reads: list[_Access] = []
-        # Kept alive, so that an address never stands for two cells.
-        self.arrays: list[_Traced] = []
+        # By address, an array that holds the cell. Kept alive, so that no address is used again.
+        self.arrays: dict[int, Any] = {}
+        # By address, the cells that `np.empty` made and nothing has written, and where it was.
+        self.unset: dict[int, tuple[Any, Location]] = {}
 
     def run(self, operator: Operator, call: Call) -> Sequence[Any]:
-        function = interpret(self.watched(operator.source), np.float64)
+        function = interpret(self.instrumented(operator.source), np.float64)
         outline = Outline(operator, call)
         loaded = operator.types(outline.input_dtypes, call.dtype).loaded
         inputs = [
-            array.astype(object if dtype == "bool" else dtype)
+            watched(array.astype(dtype), self.touch)
             for array, dtype in zip(call.inputs, loaded, strict=True)
         ]
         options = {name: call.options[name] for name in operator.parameters.options}
         with np.errstate(all="ignore"):
-            for item in range(len(inputs[0]) if self.has_grid else 0):
+            for item in range(len(inputs[0]) if self.is_needed else 0):
                 outputs = [
                     self.make(np.zeros, shape[1:], value_type(dtype))
                     for shape, dtype in zip(outline.shapes, outline.dtypes, strict=True)
@@ -94,9 +92,10 @@ class _Tracer:
                 ]
                 function(*(array[item] for array in inputs), *outputs, **options)
                 self.arrays.clear()
+                self.unset.clear()
         return marked(operator, call)
 
-    def watched(self, source: Source) -> Source:
+    def instrumented(self, source: Source) -> Source:
         for node in ast.walk(source.tree):
             if isinstance(node, ast.Subscript | ast.Call | ast.stmt):
                 self.lines[source.file, node.lineno] = source.locate(node)
@@ -106,21 +105,20 @@ class _Tracer:
 
     def stand_in(self, value: Any) -> Any:
         if isinstance(value, Source):
-            return self.watched(value)
+            return self.instrumented(value)
         if value is grid:
-            self.has_grid = True
+            self.is_needed = True
             return self.grid
+        self.is_needed |= any(value is maker for maker in _UNSET)
         return partial(self.make, value) if any(value is maker for maker in _MAKERS) else value
 
-    def make(self, maker: Any, *arguments: Any, **keywords: Any) -> _Traced:
+    def make(self, maker: Any, *arguments: Any, **keywords: Any) -> Any:
         if maker is np.full and len(arguments) < 3:
             keywords.setdefault("dtype", np.float64)
-        array: _Traced = (np.zeros if maker is np.empty else maker)(*arguments, **keywords).view(
-            _Traced
-        )
-        array.tracer = self
-        self.arrays.append(array)
-        return array
+        array = np.asarray(_UNSET.get(maker, maker)(*arguments, **keywords))
+        if maker in _UNSET:
+            self.unset |= dict.fromkeys(addresses(array, ...), (array, self.location()))
+        return watched(array, self.touch)
 
     def grid(self, *sizes: int) -> Iterator[Any]:
         self.settle()
@@ -134,17 +132,22 @@ class _Tracer:
             self.settle()
             self.grids.remove(active)
 
-    def touch(self, kind: str, array: _Traced, index: Any) -> None:
-        index = index if isinstance(index, tuple) else (index,)
-        if not self.grids or len(index) != array.ndim:
+    def touch(self, kind: str, array: Any, index: Any) -> None:
+        if not self.grids and not self.unset:
             return
-        index = tuple(int(i) % n for i, n in zip(index, array.shape, strict=True))
-        offset = sum(i * stride for i, stride in zip(index, array.strides, strict=True))
-        access = _Access(kind, array.ctypes.data + offset, index, self.location())
-        if kind == _READS:
+        for cell in addresses(array, index):
+            origin = self.unset.pop(cell, None)
+            if origin and kind == READS:
+                self.report_unset(cell, *origin)
+            if self.grids:
+                self.arrays.setdefault(cell, array)
+                self.touch_in_grid(_Access(kind, cell, self.location()))
+
+    def touch_in_grid(self, access: _Access) -> None:
+        if access.kind == READS:
             self.reads.append(access)
             return
-        first_half = access._replace(kind=_READS)
+        first_half = access._replace(kind=READS)
         if access.location in self.sums and first_half in self.reads:
             self.reads.remove(first_half)
             access = access._replace(kind=_ADDS)
@@ -163,8 +166,8 @@ class _Tracer:
 
     def record(self, access: _Access) -> None:
         for active in self.grids:
-            for kind in (_READS, _WRITES, _ADDS):
-                if kind == _WRITES or kind != access.kind:
+            for kind in (READS, WRITES, _ADDS):
+                if kind == WRITES or kind != access.kind:
                     for iteration, location in active.seen.get((access.cell, kind), {}).items():
                         if iteration != active.iteration:
                             self.report(access, active.iteration, kind, iteration, location)
@@ -174,9 +177,16 @@ class _Tracer:
 
     def report(self, access: _Access, now: Any, kind: str, before: Any, where: Location) -> None:
         lines = dict.fromkeys([where, access.location])
-        self.found.setdefault(
-            frozenset(lines),
-            f"lw.grid iterations conflict: iteration {before} {kind} cell {list(access.place)}, "
-            f"which iteration {now} {access.kind}; use range, or only += into a shared cell\n"
-            + "\n".join(map(str, lines)),
-        )
+        if frozenset(lines) not in self.found:
+            place = position(self.arrays[access.cell], access.cell)
+            self.found[frozenset(lines)] = (
+                f"lw.grid iterations conflict: iteration {before} {kind} cell {place}, "
+                f"which iteration {now} {access.kind}; use range, or only += into a shared cell\n"
+            ) + "\n".join(map(str, lines))
+
+    def report_unset(self, cell: int, array: Any, made: Location) -> None:
+        if (read := self.location()) not in self.found:
+            self.found[read] = (
+                f"cell {position(array, cell)} of an empty array is read before it is written; "
+                f"write it first, or start from np.zeros\n{made}\n{read}"
+            )

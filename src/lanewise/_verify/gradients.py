@@ -52,19 +52,22 @@ def check_gradient(
             with np.errstate(all="ignore"):
                 points = [weighed(k, n * step) for n in range(-2, 3)]
                 slope, doubt = _slope(points)
+                rounding = _ROUNDING * np.abs(points[2]).sum() / _STEP
                 terms = np.nan_to_num(np.real(np.conj(gradient) * step / _STEP), nan=0.0)
                 # The signs are random, so errors add up as squares. A slope may also cancel to 0.
                 size = (
                     3 * np.hypot.reduce(np.ravel(terms), initial=0) + 0.01 * np.abs(points[2]).sum()
                 )
-            if np.isfinite(slope + doubt):
-                allowed = max(rtol, _MIN_RTOL) * min(size, 1e300) + doubt
-                got, place = (
-                    np.array([terms.sum()]),
-                    _first(parts[floating[0]], weights[floating[0]]),
-                )
-                what = f"the slope along a random change of input {k}, of the results starting"
-                findings.append(compare(got, np.array([slope]), allowed, place, what))
+            allowed = max(rtol, _MIN_RTOL) * min(size, 1e300) + rounding
+            got, place = np.array([terms.sum()]), _first(parts[floating[0]], weights[floating[0]])
+            what = f"the slope along a random change of input {k}, of the results starting"
+            finding = compare(got, np.array([slope]), allowed + doubt, place, what)
+            if not np.isfinite(slope + doubt):
+                finding = Finding(0, notes=(f"input {k}, where results nearby are not finite",))
+            elif finding.excess <= 1 and finding.max_abs_error > allowed:
+                note = f"input {k}, where the function jumps or has a kink and so has no one slope"
+                finding = Finding(0, notes=(note,))
+            findings.append(finding)
     return combined(findings)
 
 
@@ -113,4 +116,4 @@ def _slope(terms: Sequence[Any]) -> tuple[float, float]:
     slope = (right - left).sum() / (2 * _STEP)
     bend = np.abs(right - 2 * middle + left).sum() / _STEP
     drift = abs((far_right - far_left).sum() / (4 * _STEP) - slope)
-    return slope, bend + 4 * drift + _ROUNDING * np.abs(middle).sum() / _STEP
+    return slope, bend + 4 * drift

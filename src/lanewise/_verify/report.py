@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# For each type: the default rtol, and the smallest step, below which a result cannot be right.
+# For each type: the default rtol, and a size below which a result cannot be relied on. That is the
+# least normal number of the type that arithmetic runs in, or the smallest step of the result's own.
 _PRECISION = {
-    "bfloat16": (2e-2, 1e-40),
+    "bfloat16": (2e-2, 1.2e-38),
     "float16": (2e-3, 6e-8),
-    "float32": (1e-4, 2e-45),
-    "float64": (1e-9, 5e-324),
+    "float32": (1e-4, 1.2e-38),
+    "float64": (1e-9, 2.3e-308),
 }
+_NEGLIGIBLE = 1e-20
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -27,6 +29,8 @@ class Finding(NamedTuple):
     excess: float = 0.0
     where: tuple[int, ...] | None = None
     detail: str = ""
+    # What could not be checked, and why.
+    notes: tuple[str, ...] = ()
 
 
 def mismatch(detail: str) -> Finding:
@@ -47,7 +51,9 @@ class Tolerance:
             return self.rtol * sizes + self.atol
         nonzero = np.sort(sizes[sizes > 0])
         typical = nonzero[(len(nonzero) - 1) // 2] if len(nonzero) else 0.0
-        return self.rtol * sizes + self.rtol * typical + self.floor
+        # What underflows on the way may be multiplied later, as in x / (1 + exp(-x)).
+        lost = min(self.floor * 2**24, _NEGLIGIBLE * sizes.max(initial=0))
+        return self.rtol * sizes + self.rtol * typical + self.floor + lost
 
 
 def tolerance_for(dtypes: list[str], rtol: float | None, atol: float | None) -> Tolerance:
@@ -90,6 +96,7 @@ def combined(findings: list[Finding]) -> Finding:
     worst = max(findings, key=lambda each: (each.excess, each.checked), default=Finding(0))
     return worst._replace(
         checked=sum(each.checked for each in findings),
+        notes=tuple(dict.fromkeys(note for each in findings for note in each.notes)),
         max_abs_error=max((each.max_abs_error for each in findings), default=0.0),
         max_rel_error=max((each.max_rel_error for each in findings), default=0.0),
     )
@@ -134,4 +141,5 @@ class Report:
                     f"{finding.max_abs_error:.3g}, max rel error {finding.max_rel_error:.3g}"
                 )
                 lines += [f"    worst: {finding.detail}"] if finding.excess else []
+                lines += [f"    not checked: {note}" for note in finding.notes]
         return "\n".join([*lines, *(f"  {conflict}" for conflict in self._conflicts)])
