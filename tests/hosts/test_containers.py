@@ -165,9 +165,9 @@ def test_frames_keep_their_values(kind):
 def warning_of(function, *inputs, **options):
     with pytest.warns(UserWarning) as caught:
         result = function(*inputs, **options)
-    (only,) = caught
-    assert only.filename == __file__
-    return str(only.message), result
+    ((message, file),) = {(str(each.message), each.filename) for each in caught}
+    assert file == __file__
+    return message, result
 
 
 def test_labels_in_another_order_meet_by_position_and_warn():

@@ -58,8 +58,8 @@ def backward(
         found = {k: each.reshape(inputs[k].shape) for k, each in zip(places, made, strict=True)}
     for k in places:
         if (gradient := found[k]) is not None:
-            x = inputs[k]
-            if not isinstance(gradient, host.array_type) or gradient.shape != x.shape:
+            x, is_array = inputs[k], isinstance(gradient, host.array_type)
+            if not is_array or gradient.shape != x.shape:
                 gradient = _summed_to_input(host, operator, k, gradient, x, batch)
             is_same = gradient.dtype == x.dtype
             results[k] = gradient if is_same else host.astype(gradient, host.dtype_of(x))

@@ -53,9 +53,7 @@ class NumpyHost(Host):
         """`arrays_for`, but modest Python numbers get the types that they got last time."""
         kinds: list[Any] = ["dtypes"]
         for x in inputs:
-            if type(x) is np.ndarray:
-                kinds.append(x.dtype)
-            elif isinstance(x, np.integer | np.floating):
+            if type(x) is np.ndarray or isinstance(x, np.number):
                 kinds.append(x.dtype)
             elif (type(x) is float and -6e4 < x < 6e4) or (type(x) is int and 0 <= x < 128):
                 kinds.append(type(x).__name__)

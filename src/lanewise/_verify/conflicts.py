@@ -25,7 +25,7 @@ from lanewise._verify.slow import marked, on_sample
 from lanewise._verify.watching import READS, WRITES, addresses, position, watched
 
 _MAX_ITEMS = 32
-_UNSET = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_UNSET: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 _MAKERS = (
     *_UNSET,
     *_UNSET.values(),
