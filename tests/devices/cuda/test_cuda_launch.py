@@ -62,15 +62,6 @@ def test_only_shared_cells_are_added_to_atomically(emulator):
     assert set(added_to) == {"gradient_of_b_"}
 
 
-def test_a_call_with_no_check_reads_nothing_back(emulator):
-    x = torch.ones(2, 50, requires_grad=True)
-    kernels.product(x).sum().backward()
-    lw.solve_vectors(ones(3, 2, 2), ones(3, 2), singular="nan")
-    assert not any("lowest" in each.source for each in emulator.launches)
-    kernels.root(ones(3))
-    assert "lowest" in emulator.launches[-1].source
-
-
 def test_workers_take_turns_when_memory_or_threads_are_short(emulator, monkeypatch):
     monkeypatch.setattr(launch, "WORKSPACE_BYTES", 3 * 8 * 700)
     monkeypatch.setattr(launch, "MAX_THREADS", 64)

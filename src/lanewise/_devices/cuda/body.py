@@ -1,4 +1,4 @@
-"""Writes a program's statements, for one unit of work."""
+"""Writes a program's statements as CUDA C++, for one unit of work."""
 
 from __future__ import annotations
 
@@ -13,42 +13,43 @@ from lanewise._devices.cuda import expressions
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, bare, call
 from lanewise._devices.cuda.function import Function
 from lanewise._devices.cuda.memory import Memory, dense_strides
-from lanewise._devices.cuda.schedule import Phase
+from lanewise._devices.cuda.schedule import Schedule
 from lanewise._devices.cuda.warp import WARP
-from lanewise._devices.cuda.workspace import Demand, Region, stack_of
+from lanewise._devices.cuda.workspace import Region, SizeBounds, stack_of
 from lanewise._dtypes import ITEMSIZE
 
 _MAX_INLINE_TEXT = 60
-# The driver sets this much aside for every thread that the GPU can hold.
+# Larger scratch goes in global memory: the driver reserves local memory for every possible thread.
 _MAX_LOCAL_BYTES = 2048
 _AS_WORD = {F32: "__float_as_uint", F64: "__double_as_longlong"}
 
-# A failed check with the types of what it sends back, or the number of a region that is too small.
-Stop = tuple[Failure | int, tuple[str, ...]]
+# A way for a kernel to end early: a failed check, or the number of a region that is too small.
+# The strings are the types of the values that it sends back to the host.
+Exit = tuple[Failure | int, tuple[str, ...]]
 
 
 class Body:
-    def __init__(self, function: Function, phase: Phase, known: Mapping[Value, int]) -> None:
-        self.f, self.phase = function, phase
+    def __init__(self, function: Function, schedule: Schedule, known: Mapping[Value, int]) -> None:
+        self.f, self.schedule = function, schedule
         self.texts: dict[Value, str] = {}
         self.memory: dict[Array, Memory] = {}
-        self.stops: list[Stop] = []
+        self.exits: list[Exit] = []
         self.regions: list[Region] = []
-        self._uses = count_uses(*phase.program.body.statements)
-        self._demand = Demand(phase.program.body.statements, known)
+        self._uses = count_uses(*schedule.program.body.statements)
+        self._bounds = SizeBounds(schedule.program.body.statements, known)
         self._stacks: dict[Hashable, tuple[str, int]] = {}
         self._local_bytes = 0
-        # Whether all the lanes of a warp are doing the same thing here.
-        self._in_unison = bool(phase.shared)
+        # Outside its shared loops a warp is uniform: all its lanes compute the same values.
+        self._is_uniform = bool(schedule.shared)
 
     def write(self) -> None:
-        for node in ir.walk(*self.phase.program.body.statements):
+        for node in ir.walk(*self.schedule.program.body.statements):
             if isinstance(node, ir.Push) and stack_of(node.slot) not in self._stacks:
                 name = self.f.name("tape")
-                region = self._reserve(name, node.slot.type, self._demand.tape(node.slot))
+                region = self._reserve(name, node.slot.type, self._bounds.tape(node.slot))
                 self._stacks[stack_of(node.slot)] = name, region
                 self.f.line(f"i64 {name}_top = 0;")
-        self.block(self.phase.program.body)
+        self.block(self.schedule.program.body)
 
     def get(self, value: Value) -> str:
         return expressions.literal(value) if isinstance(value, Const) else self.texts[value]
@@ -93,16 +94,16 @@ class Body:
     def on_Store(self, node: ir.Store) -> None:
         array, indices, text = node.array, self.each(node.indices), self.get(node.value)
         memory = self.memory[array]
-        if node.mode != "set" and array in self.phase.atomic:
+        if node.mode != "set" and array in self.schedule.atomic:
             statement = call("atomic_add", f"&{memory.cell(indices)}", text)
         else:
             if node.mode != "set":
                 text = self._added(self._read(array, indices), node)
             statement = memory.store(indices, expressions.encode(text, array.type, memory.dtype))
-        if self._in_unison:
-            self._meet([node])
+        if self._is_uniform:
+            self._barrier([node])
             self.f.line(f"if (lane == 0) {statement};")
-            self._meet([node])
+            self._barrier([node])
         else:
             self.f.line(f"{statement};")
 
@@ -113,45 +114,48 @@ class Body:
             return self._accumulate(old, store.value)
         return f"({old} + {self.get(store.value)})"
 
-    def _meet(self, nodes: Sequence[ir.Statement]) -> None:
-        """Order what the lanes do to memory before this point and after it."""
+    def _barrier(self, nodes: Sequence[ir.Statement]) -> None:
+        """If these statements store, a barrier must part them from the other lanes' accesses."""
         writes = any(isinstance(node, ir.Store) for node in nodes)
         if writes and self.f.lines[-1].strip() != "__syncwarp();":
             self.f.line("__syncwarp();")
 
-    def _stop_if(self, condition: str, why: Failure | int, *payload: tuple[str, str]) -> None:
-        """`payload` pairs each text with its type. The worker's later units no longer matter."""
+    def _exit_if(self, condition: str, why: Failure | int, *payload: tuple[str, str]) -> None:
+        """Ends the worker and records why. `payload` pairs each value's text with its type.
+
+        The host reports only the lowest unit that failed, so the worker skips its later units.
+        """
         with self.f.braces(f"if ({bare(condition)})"):
-            if self._in_unison:
+            if self._is_uniform:
                 self.f.line("if (lane) return;")
             self.f.line("i64* const record = records + worker * record_words;")
-            self.f.line(f"record[0] = {len(self.stops)};")
+            self.f.line(f"record[0] = {len(self.exits)};")
             for position, (text, type_) in enumerate(payload, 1):
                 self.f.line(f"record[{position}] = {call(_AS_WORD.get(type_, 'i64'), text)};")
             self.f.line("return report(lowest, unit);")
-        self.stops.append((why, tuple(type_ for _, type_ in payload)))
+        self.exits.append((why, tuple(type_ for _, type_ in payload)))
 
     def on_Check(self, node: ir.Check) -> None:
         payload = [(self.get(value), value.type) for value in node.payload]
-        self._stop_if(f"!{self.get(node.condition)}", node.failure, *payload)
+        self._exit_if(f"!{self.get(node.condition)}", node.failure, *payload)
 
     def on_Bound(self, node: ir.Bound) -> None:
         index, size = self.get(node.index), self.get(node.size)
         wrapped = f"{index} < 0 ? {index} + {size} : {index}"
         position = self.declare(node, wrapped if node.index.low < 0 else index)
-        self._stop_if(f"u64({position}) >= u64({size})", node.failure, (index, INT), (size, INT))
+        self._exit_if(f"u64({position}) >= u64({size})", node.failure, (index, INT), (size, INT))
 
     def on_Alloc(self, node: ir.Alloc) -> None:
         array, shape = node.array, self.each(node.array.shape)
         name, cells = self.f.name(array.name), array.fixed_size()
         self.memory[array] = Memory(name, array.type, dense_strides(shape))
-        if cells is not None and not self._in_unison:
+        if cells is not None and not self._is_uniform:
             local_bytes = self._local_bytes + cells * ITEMSIZE[array.type]
             if local_bytes <= _MAX_LOCAL_BYTES:
                 self._local_bytes = local_bytes
                 self.f.line(f"{ELEMENT_TYPES[array.type]} {name}[{max(cells, 1)}];")
                 return
-        region = self._reserve(name, array.type, self._demand.scratch(array))
+        region = self._reserve(name, array.type, self._bounds.scratch(array))
         wanted = reduce(lambda a, b: call("capped_mul", a, b), shape) if shape else "1"
         self._require(name, region, wanted)
 
@@ -160,7 +164,7 @@ class Body:
         self.regions.append(region)
         space = self.f.pointer(f"{element}*", f"{name}_space", ("space", number))
         capacity = self.f.number(f"{name}_capacity", ("capacity", number))
-        if self.phase.shared:
+        if self.schedule.shared:
             self.f.line(f"{element}* const {name} = {space} + worker * {capacity};")
         else:
             self.f.line(f"const Interleaved<{element}> {name} = {{{space} + worker, workers}};")
@@ -168,7 +172,7 @@ class Body:
 
     def _require(self, name: str, region: int, cells: str) -> None:
         if self.regions[region].checked:
-            self._stop_if(f"{cells} > {name}_capacity", region, (cells, INT))
+            self._exit_if(f"{cells} > {name}_capacity", region, (cells, INT))
 
     def on_Push(self, node: ir.Push) -> None:
         name, region = self._stacks[stack_of(node.slot)]
@@ -193,9 +197,9 @@ class Body:
                 self._assign(names, self.block(node.orelse))
 
     def on_Loop(self, node: Loop) -> None:
-        if node in self.phase.grid:
+        if node in self.schedule.grid:
             self.block(node.body)
-        elif node in self.phase.shared:
+        elif node in self.schedule.shared:
             self._shared_loop(node)
         else:
             self._plain_loop(node)
@@ -222,11 +226,11 @@ class Body:
         ]
         index = self.texts[node.index] = self.f.name(node.index.name or "i")
         count = self.get(node.index.count)
-        self._meet(nodes)
-        self._in_unison = False
+        self._barrier(nodes)
+        self._is_uniform = False
         self._passes(f"for (i64 {index} = lane; {index} < {count}; {index} += {WARP})", node, names)
-        self._in_unison = True
-        self._meet(nodes)
+        self._is_uniform = True
+        self._barrier(nodes)
         for result, init, name in zip(node.results, node.inits, names, strict=True):
             self.declare(result, f"{self.get(init)} + warp_sum({name})")
 

@@ -1,4 +1,4 @@
-"""A job made ready to run on a CUDA device, again and again. It knows no array library."""
+"""Compiles a job's kernels once, and launches them for each call. It knows no array library."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from lanewise._bounded import cached_property
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import BOOL, F32, F64, INT
-from lanewise._devices.cuda import graphs, totals
+from lanewise._devices.cuda import graphs, reductions
 from lanewise._devices.cuda.prelude import with_prelude
-from lanewise._devices.cuda.schedule import phases_of
+from lanewise._devices.cuda.schedule import schedules_of
 from lanewise._devices.cuda.source import (
     BLOCK_THREADS,
     VECTOR_BYTES,
@@ -25,7 +25,7 @@ from lanewise._devices.job import MAX_SCRATCH_BYTES, Job, item_error, scratch_er
 from lanewise._dtypes import ITEMSIZE
 
 MAX_THREADS = 2**27
-# About as many as a large GPU holds at once. More would only need more memory.
+# A kernel that needs memory for each thread gets about as many threads as a large GPU runs at once.
 MAX_THREADS_WITH_MEMORY = 2**18
 WORKSPACE_BYTES = 2**28
 
@@ -50,19 +50,24 @@ class Device(NamedTuple):
     is_capturing: Callable[[], bool]
 
 
-class _Stopped(NamedTuple):
+class _EarlyExit(NamedTuple):
+    """Where and why a kernel gave up. `why` and `payload` are as in `body.Exit`."""
+
+    kernel: _LoadedKernel
     item: int
     why: Failure | int
     payload: tuple[Any, ...]
 
 
 def kernels_of(job: Job, alignment: Alignment) -> list[Kernel]:
-    copies, phases = _copies(job), phases_of(job, alignment is not Alignment.BYTE)
-    return [write_kernel(job, phase, k, alignment, copies) for k, phase in enumerate(phases)]
+    copies, schedules = _copies(job), schedules_of(job, alignment is not Alignment.BYTE)
+    return [
+        write_kernel(job, schedule, k, alignment, copies) for k, schedule in enumerate(schedules)
+    ]
 
 
 def source_of(job: Job) -> str:
-    """The kernels that run one after another, for arrays that start where an allocation does."""
+    """The text of all the job's kernels, as it is for arrays whose addresses are well aligned."""
     kernels = kernels_of(job, Alignment.VECTOR if _has_whole_strides(job) else Alignment.BYTE)
     return with_prelude("\n\n".join(kernel.text for kernel in kernels))
 
@@ -71,8 +76,8 @@ def _summed(job: Job) -> list[int]:
     return [k for k, summed in enumerate(job.summed, len(job.program.inputs)) if summed]
 
 
-def _copies(job: Job) -> dict[int, totals.Copies]:
-    return {k: copies for k in _summed(job) if (copies := totals.copies_of(job, k))}
+def _copies(job: Job) -> dict[int, reductions.Copies]:
+    return {k: copies for k in _summed(job) if (copies := reductions.copies_of(job, k))}
 
 
 def _has_whole_strides(job: Job) -> bool:
@@ -84,42 +89,44 @@ class Launch:
         self.job, self.device = job, device
         self._items, self._whole_strides = job.items, _has_whole_strides(job)
         self._sizes = [ITEMSIZE[layout.dtype] for layout in job.layouts]
-        self._steps: dict[Alignment, list[_Step]] = {}
+        self._loaded: dict[Alignment, list[_LoadedKernel]] = {}
         copies = _copies(job)
-        self._totals = [_Total(job, k, copies.get(k), device) for k in _summed(job)]
+        self._summed = [_SummedOutput(job, k, copies.get(k), device) for k in _summed(job)]
 
     def __call__(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
-        steps = self._steps_for(self._alignment(addresses)) if self._items else []
+        kernels = self._kernels_for(self._alignment(addresses)) if self._items else []
         if self.device.is_capturing():
-            for step in steps:
-                step.allow_capture()
+            for kernel in kernels:
+                kernel.prepare_for_capture()
         # A worker that runs out of scratch says so, and the call starts again with more.
-        capacities = {step: [region.capacity for region in step.kernel.regions] for step in steps}
+        capacities = {each: [region.capacity for region in each.kernel.regions] for each in kernels}
         while True:
             places = list(addresses)
-            spaces = [total.begin(places) for total in self._totals]
-            step, stopped = self._run(steps, places, floats, capacities)
-            if stopped is None:
+            spaces = [output.begin(places) for output in self._summed]
+            early = self._run(kernels, places, floats, capacities)
+            if early is None:
                 break
-            if isinstance(stopped.why, Failure):
-                raise item_error(self.job, stopped.why, stopped.payload, stopped.item)
-            step.grow(capacities[step], stopped.why, stopped.payload[0])
-        for total, space in zip(self._totals, spaces, strict=True):
-            total.finish(space, addresses)
+            if isinstance(early.why, Failure):
+                raise item_error(self.job, early.why, early.payload, early.item)
+            early.kernel.grow(capacities[early.kernel], early.why, early.payload[0])
+        for output, space in zip(self._summed, spaces, strict=True):
+            output.finish(space, addresses)
 
     def _run(
         self,
-        steps: list[_Step],
+        kernels: list[_LoadedKernel],
         addresses: Sequence[int],
         floats: Sequence[float],
-        capacities: dict[_Step, list[int]],
-    ) -> tuple[_Step, _Stopped] | tuple[Any, None]:
-        """After a failure the earlier items go on, since one of them may fail in a later stage."""
-        lowest: tuple[_Step, _Stopped] | tuple[Any, None] = None, None
-        items = self._items
-        for step in steps:
-            if items and (stopped := step.run(items, addresses, floats, capacities[step])):
-                lowest, items = (step, stopped), stopped.item
+        capacities: dict[_LoadedKernel, list[int]],
+    ) -> _EarlyExit | None:
+        """Runs the kernels in order, and gives the early exit of the lowest item, if there is one.
+
+        After a failure the earlier items go on, since one of them may fail in a later kernel.
+        """
+        lowest, items = None, self._items
+        for kernel in kernels:
+            if items and (early := kernel.run(items, addresses, floats, capacities[kernel])):
+                lowest, items = early, early.item
         return lowest
 
     def _alignment(self, addresses: Sequence[int]) -> Alignment:
@@ -130,32 +137,34 @@ class Launch:
         is_split = any(a % size for a, size in zip(addresses, self._sizes, strict=True))
         return Alignment.BYTE if is_split else Alignment.ELEMENT
 
-    def _steps_for(self, alignment: Alignment) -> list[_Step]:
-        if alignment not in self._steps:
+    def _kernels_for(self, alignment: Alignment) -> list[_LoadedKernel]:
+        if alignment not in self._loaded:
             kernels = kernels_of(self.job, alignment)
-            self._steps[alignment] = [_Step(self.job.name, each, self.device) for each in kernels]
-        return self._steps[alignment]
+            self._loaded[alignment] = [
+                _LoadedKernel(self.job.name, each, self.device) for each in kernels
+            ]
+        return self._loaded[alignment]
 
 
-class _Step:
-    """One kernel, loaded."""
+class _LoadedKernel:
+    """One kernel on the device, with the arguments that are the same for every call."""
 
     def __init__(self, name: str, kernel: Kernel, device: Device) -> None:
         self.name, self.kernel, self.device = name, kernel, device
         self._raw = device.load(with_prelude(kernel.text), kernel.name)
-        self._cells, self._lanes = kernel.phase.cells, kernel.phase.lanes
+        self._units_per_item, self._lanes = kernel.schedule.units_per_item, kernel.schedule.lanes
         parameters = [(np.dtype(each.dtype).type, each.key) for each in kernel.parameters]
         self._fixed = [cast(key) if isinstance(key, int) else None for cast, key in parameters]
         self._given = [(k, *pair) for k, pair in enumerate(parameters) if self._fixed[k] is None]
 
     @cached_property
     def _clear_word(self) -> Launch:
-        return Launch(totals.zeroing(1, INT), self.device)
+        return Launch(reductions.zeroing(1, INT), self.device)
 
     def run(
         self, items: int, addresses: Sequence[int], floats: Sequence[float], capacities: list[int]
-    ) -> _Stopped | None:
-        kernel, device, units = self.kernel, self.device, items * self._cells
+    ) -> _EarlyExit | None:
+        kernel, device, units = self.kernel, self.device, items * self._units_per_item
         workers = min(units, self._max_workers(capacities))
         given: dict[Hashable, Any] = {"units": units, "workers": workers}
         given.update((("address", k), address) for k, address in enumerate(addresses))
@@ -166,7 +175,7 @@ class _Step:
         ]
         for k, space in enumerate(spaces):
             given["space", k], given["capacity", k] = device.address(space), capacities[k]
-        if not kernel.stops:
+        if not kernel.exits:
             self._launch(workers, given)
             return None
         words = given["record_words"] = kernel.record_words
@@ -174,22 +183,23 @@ class _Step:
         given["lowest"], given["records"] = device.address(lowest), device.address(records)
         self._clear_word([given["lowest"]], ())
         self._launch(workers, given)
+        # This waits for the stream. The word is 0, or the complement of the lowest failed unit.
         (complement,) = lowest.tolist()
         if not complement:
             return None
         unit = ~complement
         number, *payload = records[unit % workers * words :][:words].tolist()
-        why, types = kernel.stops[number]
+        why, types = kernel.exits[number]
         formats = "".join(_WORD_FORMATS[type_] for type_ in types)
         values = struct.unpack_from(f"<{formats}", struct.pack(f"<{len(payload)}q", *payload))
-        return _Stopped(unit // self._cells, why, values)
+        return _EarlyExit(self, unit // self._units_per_item, why, values)
 
-    def allow_capture(self) -> None:
+    def prepare_for_capture(self) -> None:
         """Raises if the host must read this kernel's outcome, which a graph cannot do."""
-        if not self.kernel.stops:
+        if not self.kernel.exits:
             graphs.keep_loaded(self._raw)
             return
-        why = self.kernel.stops[0][0]
+        why = self.kernel.exits[0][0]
         if not isinstance(why, Failure):
             cause = "learn whether its scratch memory, whose size depends on the data, was enough"
         else:
@@ -204,7 +214,7 @@ class _Step:
         capacities[number] = min(max(wanted, 4 * capacities[number]), most - 1)
 
     def _max_workers(self, capacities: list[int]) -> int:
-        if not capacities and not self.kernel.stops:
+        if not capacities and not self.kernel.exits:
             return MAX_THREADS // self._lanes
         each = sum(n * x.itemsize for n, x in zip(capacities, self.kernel.regions, strict=True))
         return max(min(MAX_THREADS_WITH_MEMORY // self._lanes, WORKSPACE_BYTES // max(each, 1)), 1)
@@ -228,19 +238,21 @@ class _Step:
         return scratch_error(self.name, "the GPU's free memory")
 
 
-class _Total:
-    """A summed output, which starts as zeros."""
+class _SummedOutput:
+    """Zeroes an output that the items add to, and adds up its copies afterwards if it has any."""
 
-    def __init__(self, job: Job, number: int, copies: totals.Copies | None, device: Device) -> None:
+    def __init__(
+        self, job: Job, number: int, copies: reductions.Copies | None, device: Device
+    ) -> None:
         self.number, self.device = number, device
         dtype = job.layouts[number].dtype
-        cells = totals.cells_of(job, number) * (copies.count if copies else 1)
+        cells = reductions.cells_of(job, number) * (copies.count if copies else 1)
         self._words = -(-cells * ITEMSIZE[dtype] // 8)
-        self._clear = Launch(totals.zeroing(cells, dtype), device)
+        self._clear = Launch(reductions.zeroing(cells, dtype), device)
         self._add_up = Launch(copies.adding_up, device) if copies else None
 
     def begin(self, addresses: list[int]) -> Any:
-        """Points `addresses` at the copies, if there are any, and gives their memory."""
+        """Points `addresses` at the copies, if there are any, and returns their memory."""
         space = None
         if self._add_up:
             space = self.device.allocate(self._words)

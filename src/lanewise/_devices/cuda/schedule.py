@@ -19,17 +19,18 @@ _MAX_SMALL_CELLS = 36
 _MAX_STAGES = 8
 _MAX_UNITS = 2**62
 _FREE_SETUP_STEPS = 64
-# With fewer units, threads would leave most of a GPU idle, however well their reads line up.
+# With fewer units than this, a thread for each would leave most of a GPU idle.
 _FEW_UNITS = 2048
 _SUM_BLOCK = 256
 
 
 @dataclass(frozen=True)
-class Phase:
-    """One kernel. A worker, which is a thread or a warp, takes one unit at a time.
+class Schedule:
+    """How one kernel spreads its work. A worker, a thread or a warp, takes one unit at a time.
 
-    `grid` are the loops whose indices come from the unit, and `extents` their counts.
-    Several workers add to the `atomic` outputs. A warp's lanes divide up the `shared` loops.
+    A unit is an item together with one index of each loop in `grid`, whose counts are `extents`.
+    Several workers may add to one cell of an output in `atomic`. The lanes of a warp divide the
+    passes of the loops in `shared` between them; if there are none, a worker is a thread.
     """
 
     program: Program
@@ -43,21 +44,24 @@ class Phase:
         return warp.WARP if self.shared else 1
 
     @property
-    def cells(self) -> int:
+    def units_per_item(self) -> int:
         return math.prod(self.extents)
 
 
-def phases_of(job: Job, may_contest: bool) -> list[Phase]:
-    """Without `may_contest`, no output but a summed one is given to atomic additions."""
-    program = pipeline.for_device(_rolled(job) or job.program, job.summed)
+def schedules_of(job: Job, allow_atomics: bool) -> list[Schedule]:
+    """One for each kernel. Without `allow_atomics`, only summed outputs are added to atomically."""
+    program = pipeline.for_device(_with_grid_kept(job) or job.program, job.summed)
     stages = split_stages(program)
     if stages is None or len(stages) > _MAX_STAGES:
         stages = [Stage(program, ())]
-    return [_phase(job, stage, may_contest) for stage in stages]
+    return [_schedule(job, stage, allow_atomics) for stage in stages]
 
 
-def _rolled(job: Job) -> Program | None:
-    """A thread that takes a whole mid-sized item reads far from its neighbours: keep its grid."""
+def _with_grid_kept(job: Job) -> Program | None:
+    """The program with its sizes unknown, so that its grid is not unrolled, if that is better.
+
+    A thread that takes a whole mid-sized item reads memory far from its neighbours.
+    """
     baked = [name for name in job.sizes if name not in job.program.sizes]
     moving = [
         math.prod(shape)
@@ -77,22 +81,22 @@ def _rolled(job: Job) -> Program | None:
     return None if any(isinstance(node, costly) for node in nodes) else program
 
 
-def _phase(job: Job, stage: Stage, may_contest: bool) -> Phase:
+def _schedule(job: Job, stage: Stage, allow_atomics: bool) -> Schedule:
     program, known = stage.program, stage.program.known(job.sizes)
-    extents = _extents(job, stage, known, may_contest)
+    extents = _extents(job, stage, known, allow_atomics)
     grid = stage.grid[: len(extents)]
     summed = [array for array in program.outputs if array.summed]
     atomic = frozenset([*summed, *(stage.contested(grid) or () if grid else ())])
-    by_warp = _suits_a_warp(job, Phase(program, grid, extents, atomic, frozenset()), known)
+    by_warp = _suits_a_warp(job, Schedule(program, grid, extents, atomic, frozenset()), known)
     block = _SUM_BLOCK * (warp.WARP if by_warp else 1)
     program = pipeline.for_cuda(program, block)
     grid = _last_nest(program, len(extents))
     shared = warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ()
-    return Phase(program, grid, extents[: len(grid)], atomic, frozenset(shared))
+    return Schedule(program, grid, extents[: len(grid)], atomic, frozenset(shared))
 
 
 def _extents(
-    job: Job, stage: Stage, known: Mapping[Value, int], may_contest: bool
+    job: Job, stage: Stage, known: Mapping[Value, int], allow_atomics: bool
 ) -> tuple[int, ...]:
     """The counts of as many of the grid's loops as may, and should, be spread over workers."""
     extents: tuple[int, ...] = ()
@@ -101,7 +105,7 @@ def _extents(
         contested = stage.contested(stage.grid[:depth])
         if count is None or not 0 < count * job.items * math.prod(extents) < _MAX_UNITS:
             break
-        if contested is None or not (may_contest or all(array.summed for array in contested)):
+        if contested is None or not (allow_atomics or all(array.summed for array in contested)):
             break
         extents += (count,)
     if not extents:
@@ -125,18 +129,18 @@ def _last_nest(program: Program, depth: int) -> tuple[Loop, ...]:
     return tuple(loops)
 
 
-def _suits_a_warp(job: Job, phase: Phase, known: Mapping[Value, int]) -> bool:
-    statements = phase.program.body.statements
+def _suits_a_warp(job: Job, schedule: Schedule, known: Mapping[Value, int]) -> bool:
+    statements = schedule.program.body.statements
     if any(isinstance(node, ir.Push) for node in ir.walk(*statements)):
         return False
-    shared = set(warp.shared_loops(statements, phase.atomic, phase.grid))
-    unit = [*statements[:-1], *phase.grid[-1].body.statements] if phase.grid else statements
+    shared = set(warp.shared_loops(statements, schedule.atomic, schedule.grid))
+    unit = [*statements[:-1], *schedule.grid[-1].body.statements] if schedule.grid else statements
     if not shared or warp.gain(unit, shared, known) <= 0:
         return False
-    layouts = dict(zip(phase.program.arrays, job.layouts, strict=True))
-    return job.items * phase.cells < _FEW_UNITS or all(
+    layouts = dict(zip(schedule.program.arrays, job.layouts, strict=True))
+    return job.items * schedule.units_per_item < _FEW_UNITS or all(
         abs(layouts[array].core[axis]) <= 4 * ITEMSIZE[layouts[array].dtype]
         for loop in shared
-        for array, axis in warp.walked_axes(loop)
+        for array, axis in warp.coalesced_axes(loop)
         if array in layouts
     )

@@ -1,4 +1,4 @@
-"""One phase of a job as a CUDA kernel: from a thread's number to its unit, then the body."""
+"""Writes one CUDA kernel: its parameters, the step from a thread to its unit, and its body."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from enum import Enum
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Const
 from lanewise._devices.axes import axes_of, merge
-from lanewise._devices.cuda.body import Body, Stop
+from lanewise._devices.cuda.body import Body, Exit
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES
 from lanewise._devices.cuda.function import Function, Parameter, identifier
 from lanewise._devices.cuda.memory import Memory, dense_strides, offset
-from lanewise._devices.cuda.schedule import Phase
-from lanewise._devices.cuda.totals import Copies
+from lanewise._devices.cuda.reductions import Copies
+from lanewise._devices.cuda.schedule import Schedule
 from lanewise._devices.cuda.workspace import Region
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
@@ -36,24 +36,27 @@ class Alignment(Enum):
 class Kernel:
     name: str
     text: str
-    phase: Phase
+    schedule: Schedule
     parameters: list[Parameter]
     regions: list[Region]
-    stops: list[Stop]
+    exits: list[Exit]
 
     @property
     def record_words(self) -> int:
-        return 1 + max(len(types) for _, types in self.stops)
+        return 1 + max(len(types) for _, types in self.exits)
 
 
 def write_kernel(
-    job: Job, phase: Phase, number: int, alignment: Alignment, copies: Mapping[int, Copies]
+    job: Job, schedule: Schedule, number: int, alignment: Alignment, copies: Mapping[int, Copies]
 ) -> Kernel:
-    writer = _Writer(job, phase, alignment, copies)
+    writer = _Writer(job, schedule, alignment, copies)
     writer.write()
     f, body = writer.f, writer.body
     name = f"{identifier(job.name) or 'kernel'}_stage{number}"
-    worker, unit = "warp" if phase.shared else "thread", "grid index" if phase.grid else "item"
+    worker, unit = (
+        "warp" if schedule.shared else "thread",
+        "grid index" if schedule.grid else "item",
+    )
     header = [
         f"// One {worker} per {unit}.",
         f'extern "C" __global__ void __launch_bounds__({BLOCK_THREADS}) {name}(',
@@ -61,67 +64,67 @@ def write_kernel(
         ") {",
     ]
     text = "\n".join([*header, *f.lines, "}"])
-    return Kernel(name, text, phase, f.parameters, body.regions, body.stops)
+    return Kernel(name, text, schedule, f.parameters, body.regions, body.exits)
 
 
-def may_restrict(phase: Phase, array: Array) -> bool:
+def may_restrict(schedule: Schedule, array: Array) -> bool:
     """Whether a thread may assume that nothing but its own pointer changes the array."""
     # An elementwise operator may be given one array as both its input and its output.
-    if not any(each.shape for each in phase.program.arrays):
+    if not any(each.shape for each in schedule.program.arrays):
         return False
     # The lanes of a warp hand values to each other through outputs. With `__restrict__`, NVRTC
     # would keep such a cell in a register across `__syncwarp`, and miss another lane's store.
-    return array.role == "input" or not phase.shared
+    return array.role == "input" or not schedule.shared
 
 
 class _Writer:
     def __init__(
-        self, job: Job, phase: Phase, alignment: Alignment, copies: Mapping[int, Copies]
+        self, job: Job, schedule: Schedule, alignment: Alignment, copies: Mapping[int, Copies]
     ) -> None:
-        self.job, self.phase, self.alignment, self.copies = job, phase, alignment, copies
+        self.job, self.schedule, self.alignment, self.copies = job, schedule, alignment, copies
         self.f = Function()
-        self.body = Body(self.f, phase, phase.program.known(job.sizes))
+        self.body = Body(self.f, schedule, schedule.program.known(job.sizes))
         self.layouts = [copies[k].layout if k in copies else x for k, x in enumerate(job.layouts)]
         strides = [x.batch for x in self.layouts] + [each.term_steps for each in copies.values()]
-        # Each axis costs a thread a division.
+        # Axes are merged where they can be, since each costs a thread a division.
         self.axes = [axis for axis in merge(axes_of(job.batch, strides)) if axis.length != 1]
 
     def write(self) -> None:
-        f, phase, body = self.f, self.phase, self.body
+        f, schedule, body = self.f, self.schedule, self.body
         f.number("units", "units")
         f.number("workers", "workers")
-        for name, size in phase.program.sizes.items():
+        for name, size in schedule.program.sizes.items():
             body.texts[size] = f.number(f.name(name), self.job.sizes[name])
-        for position, (name, option) in enumerate(phase.program.floats.items()):
+        for position, (name, option) in enumerate(schedule.program.floats.items()):
             type_, key = VALUE_TYPES[option.type], ("option", position)
             body.texts[option] = f.parameter(type_, f.name(name), option.type, key)
         thread = "i64(blockIdx.x) * blockDim.x + threadIdx.x"
-        if phase.shared:
-            f.line(f"const i64 lane = threadIdx.x % {phase.lanes};")
-            thread = f"({thread}) / {phase.lanes}"
+        if schedule.shared:
+            f.line(f"const i64 lane = threadIdx.x % {schedule.lanes};")
+            thread = f"({thread}) / {schedule.lanes}"
         f.line(f"const i64 worker = {thread};")
         f.line("if (worker >= workers) return;")
         with f.braces("for (i64 unit = worker; unit < units; unit += workers)"):
-            position_in_batch = self.take_apart()
-            nodes = ir.walk(*phase.program.body.statements)
+            position_in_batch = self.unravel()
+            nodes = ir.walk(*schedule.program.body.statements)
             used = {node.array for node in nodes if isinstance(node, ir.Load | ir.Store)}
-            for number, array in enumerate(phase.program.arrays):
+            for number, array in enumerate(schedule.program.arrays):
                 if array in used:
                     body.memory[array] = self.locate(number, array, position_in_batch)
             body.write()
-        if body.stops:
+        if body.exits:
             f.pointer("u64*", "lowest", "lowest")
             f.pointer("i64*", "records", "records")
             f.number("record_words", "record_words")
 
-    def take_apart(self) -> list[str]:
-        """The unit's indices in the grid, the last moving fastest, and then in the batch."""
-        f, phase = self.f, self.phase
+    def unravel(self) -> list[str]:
+        """Splits the unit's number into batch and grid indices, and returns the batch's names."""
+        f, schedule = self.f, self.schedule
         batch = [f"batch{axis}" for axis in range(len(self.axes))]
         digits: list[tuple[str, int, bool]] = [
             (name, axis.length, False) for name, axis in zip(batch, self.axes, strict=True)
         ]
-        for loop, extent in zip(phase.grid, phase.extents, strict=True):
+        for loop, extent in zip(schedule.grid, schedule.extents, strict=True):
             name = self.body.texts[loop.index] = f.name(loop.index.name or "i")
             digits.append((name, extent, isinstance(loop.index.count, Const)))
         if len(digits) > 1:
@@ -137,12 +140,12 @@ class _Writer:
     def locate(self, number: int, array: Array, batch: Sequence[str]) -> Memory:
         f, layout = self.f, self.layouts[number]
         name, shape = f.name(array.name), self.job.core_shapes()[number]
-        # Summed outputs are our own allocations.
+        # We allocate summed outputs ourselves, so they are always aligned.
         unaligned = self.alignment is Alignment.BYTE and not array.summed
         size = 1 if unaligned else ITEMSIZE[layout.dtype]
         element = "char" if unaligned else ELEMENT_TYPES[layout.dtype]
         pointer = f"const {element}*" if array.role == "input" else f"{element}*"
-        restrict = " __restrict__" if may_restrict(self.phase, array) else ""
+        restrict = " __restrict__" if may_restrict(self.schedule, array) else ""
         start = f.pointer(pointer + restrict, f"{name}_data", ("address", number))
         if steps := self.along_batch(number, f"{name}_step", size, batch):
             start += f" + {steps}"

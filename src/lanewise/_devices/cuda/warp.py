@@ -1,4 +1,4 @@
-"""Which loops the 32 lanes of a warp may share. Everything else, every lane repeats."""
+"""Finds the loops whose passes a warp's 32 lanes may divide. Every lane repeats all other code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ WARP = 32
 def shared_loops(
     statements: Sequence[Statement], atomic: Collection[Array], skipped: Collection[Loop] = ()
 ) -> Iterator[Loop]:
-    """The long loops that can be shared. Of a nest, the innermost: it walks along memory."""
+    """The long loops that can be shared. In a nest it takes the innermost, to coalesce accesses."""
     for node in statements:
         blocks = ir.blocks_of(node)
         inner = [loop for b in blocks for loop in shared_loops(b.statements, atomic, skipped)]
@@ -57,7 +57,7 @@ def _steps_with(index: Value, loop: Loop, inner: Collection[Value]) -> bool:
     return index is loop.index
 
 
-def walked_axes(loop: Loop) -> Iterator[tuple[Array, int]]:
+def coalesced_axes(loop: Loop) -> Iterator[tuple[Array, int]]:
     """The axes along which neighbouring lanes would touch neighbouring cells."""
     nodes = list(ir.walk(loop))
     inner = {value for node in nodes for value in ir.definitions(node)}
@@ -71,7 +71,7 @@ def walked_axes(loop: Loop) -> Iterator[tuple[Array, int]]:
 def gain(
     statements: Sequence[Statement], shared: Collection[Loop], known: Mapping[Value, int]
 ) -> int:
-    """The steps that the lanes share, less those that they repeat. Branches go the better way."""
+    """The steps that the lanes share, less those they repeat. A branch counts its best side."""
     total = 0
     for node in statements:
         if isinstance(node, ir.If):

@@ -24,11 +24,11 @@ class Region(NamedTuple):
 
 
 def stack_of(slot: ir.Slot) -> Hashable:
-    """A tape is kept as one stack for each type, so that all of a stack's cells are alike."""
+    """A tape is kept as one stack for each type, so that a stack is a plain array."""
     return slot.tape, slot.type
 
 
-class Demand:
+class SizeBounds:
     def __init__(self, statements: Sequence[Statement], known: Mapping[Value, int]) -> None:
         self._limits = {value: Value(INT, "", size, size) for value, size in known.items()}
         self._pushes = self._count_pushes(statements)
@@ -46,14 +46,14 @@ class Demand:
             for block in ir.blocks_of(node):
                 inner = self._count_pushes(block.statements)
                 if inner and isinstance(node, ir.Loop):
-                    for stack in _outlasting(node):
+                    for stack in _stacks_left_filled(node):
                         inner[stack] *= self._most_passes(node)
                 counts.update(inner)
         return counts
 
     def _most_passes(self, loop: ir.Loop) -> int:
         passes = ir.INT_MAX if loop.index.count is None else self._most(loop.index.count)
-        # A generous limit on a loop that ends early would starve the other workers.
+        # A loop that ends early rarely nears a large limit, so its tape starts small and grows.
         return ir.INT_MAX if loop.alive is not None and passes > 4 * _FIRST_GUESS else passes
 
     def _most(self, value: Value) -> int:
@@ -75,7 +75,7 @@ class Demand:
         return self._limits[value]
 
 
-def _outlasting(loop: ir.Loop) -> set[Hashable]:
+def _stacks_left_filled(loop: ir.Loop) -> set[Hashable]:
     """The stacks on which a pass leaves values for code after the loop."""
     nodes = list(ir.walk(loop))
     popped = {node.slot for node in nodes if isinstance(node, ir.Pop)}

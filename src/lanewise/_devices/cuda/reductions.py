@@ -21,9 +21,11 @@ _MAX_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Copies:
-    """An item adds to the copy `term % count`, where `term_steps` number it among its fellows.
+    """Private copies of a summed output, which the job `adding_up` sums into the output itself.
 
-    `layout` is that of the first copy, and `step` the bytes to the next.
+    The items that add to the same cells are numbered by their batch indices times `term_steps`,
+    and each adds to the copy at that number modulo `count`. `layout` is the first copy's, and
+    `step` is the bytes from one copy to the next.
     """
 
     count: int
