@@ -24,6 +24,8 @@ def _in_place_of_a_gpu(stand_in, monkeypatch):
         monkeypatch.setattr(host, "on_gpu", lambda *_: True)
         monkeypatch.setattr(host, "is_capturing", lambda *_: stand_in.capturing, raising=False)
         monkeypatch.setattr(host, "prepare", lambda self, job, _: stand_in.prepare(job, self))
+    # How many sizes earlier tests have used must not decide whether this one's are baked in.
+    monkeypatch.setattr("lanewise._compiler.specializer._FREE_VARIANTS", 10**6)
     stand_in.launches.clear()
     stand_in.workspace_bytes.clear()
     forget_plans()
@@ -41,6 +43,16 @@ def interpreter(monkeypatch):
     from ptx import Interpreter
 
     yield from _in_place_of_a_gpu(Interpreter(), monkeypatch)
+
+
+@pytest.fixture
+def capture(monkeypatch):
+    """A stream that is being captured into a CUDA graph: it lists its launches, and runs none."""
+    from emulator import StandIn
+
+    stream = StandIn()
+    stream.capturing, stream.run = True, lambda *_: None
+    yield from _in_place_of_a_gpu(stream, monkeypatch)
 
 
 def _needs_gpu(library):

@@ -147,6 +147,15 @@ def positive_total(x):
 
 
 @lw.kernel("(n)->(n)")
+def sign_of_total(x, out):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    for i in range(len(x)):
+        out[i] = math.copysign(1.0, total)
+
+
+@lw.kernel("(n)->(n)")
 def mirrored(x, out):
     held = np.empty(len(x))
     for i in range(len(x)):

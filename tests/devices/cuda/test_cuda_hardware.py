@@ -66,6 +66,21 @@ def test_cupys_side_stream(gpu_cupy):
         assert bool((result == 2).all())
 
 
+def test_a_cuda_graph_replays_a_call_and_refuses_one_that_waits(gpu_torch):
+    torch = gpu_torch
+    x, identity = torch.ones(3, device="cuda"), torch.eye(3, device="cuda")
+    lw.add(x, x)
+    lw.solve_vectors(identity, x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = lw.add(x, x)
+        with pytest.raises(RuntimeError, match="outside the graph"):
+            lw.solve_vectors(identity, x)
+    x.fill_(4)
+    graph.replay()
+    assert result.tolist() == [8, 8, 8]
+
+
 def test_more_than_two_to_the_31_elements(gpu_cupy):
     x = gpu_cupy.ones(2**31 + 5, np.int8)
     x[-1] = 3

@@ -58,6 +58,11 @@ def test_a_whole_warp_fails_together(interpreter):
     assert "One warp" in interpreter.launches[-1].source
 
 
+def test_lanes_agree_on_the_sign_of_a_nan(interpreter):
+    x = np.tile([np.nan, -np.nan], 32)
+    assert set(kernels.sign_of_total(x)) in ({1}, {-1})
+
+
 @pytest.mark.parametrize("weight", [np.float32(1), np.float32(1e-44), np.float64(0.5), np.int64(3)])
 def test_a_grid_adds_to_shared_cells(interpreter, weight):
     places = np.arange(200).reshape(2, 100) ** 2 % 7

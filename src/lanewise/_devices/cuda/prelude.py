@@ -80,10 +80,10 @@ __device__ inline void atomic_add(float* cell, float x) {
     }
 }""",
     "warp_sum": """
-// Every lane gets the same bits, so the lanes go on taking the same branches.
+// Every lane gets lane 0's bits, even of a NaN, so the lanes go on taking the same branches.
 template <class T> __device__ inline T warp_sum(T x) {
     for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(~0u, x, distance);
-    return x;
+    return __shfl_sync(~0u, x, 0);
 }""",
     "Interleaved": """
 // One thread's array, laid out so that neighbouring threads touch neighbouring addresses.
