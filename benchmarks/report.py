@@ -10,11 +10,11 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import lanewise as lw
+from benchmarks.markdown import table, write_tables
 from benchmarks.measure import Row
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.csv"
-PAGE = ROOT / "docs" / "performance.md"
 PACKAGES = (
     "numpy llvmlite torch jax numba taichi warp-lang faiss-cpu simsimd scikit-learn numexpr dask "
     "drjit"
@@ -93,13 +93,6 @@ def line(rows: list[Row]) -> str:
     return f"{rows[0].case}: {ratio}{times}"
 
 
-def _table(header: str, lines: list[list[str]]) -> str:
-    columns = header.split("|")
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in [columns, ["---"] * len(columns), *lines]
-    )
-
-
 def speed_table(rows: list[Row], group: str) -> str:
     lines = []
     for outcome in outcomes(rows, group):
@@ -116,7 +109,7 @@ def speed_table(rows: list[Row], group: str) -> str:
             f"{ours.peak_extra_mb or 0:.0f} / {peer.peak_extra_mb or 0:.0f}",
         ])  # fmt: skip
     header = "case|lanewise|fastest peer|speed-up|target|time over a copy's|error|extra MB"
-    return _table(header, lines)
+    return table(header, lines)
 
 
 def summary(rows: list[Row], group: str) -> str:
@@ -151,7 +144,7 @@ def peers_table(rows: list[Row], group: str) -> str:
         cells = {row.peer: _time_and_error(row) for row in outcome.rows}
         ratio = f"{outcome.ratio():.2f}x {outcome.verdict.removeprefix('met')}".strip()
         lines.append([outcome.ours.case, *(cells.get(name, "") for name in names), ratio])
-    return f"{summary(rows, group)}\n\n{_table('|'.join(['case', *names, 'speed-up']), lines)}"
+    return f"{summary(rows, group)}\n\n{table('|'.join(['case', *names, 'speed-up']), lines)}"
 
 
 def kernel_table(rows: list[Row]) -> str:
@@ -164,7 +157,7 @@ def kernel_table(rows: list[Row]) -> str:
             )
             best = min(found[name].seconds for name in names[1:])
             lines.append([outcome.ours.case, *cells, f"{best / outcome.ours.seconds:.2f}x"])
-    return _table("|".join(["case", *names, "speed-up"]), lines)
+    return table("|".join(["case", *names, "speed-up"]), lines)
 
 
 def named_peer_table(rows: list[Row]) -> str:
@@ -178,7 +171,7 @@ def named_peer_table(rows: list[Row]) -> str:
                 )
                 verdict = "met" if ratio >= target else "**missed**"
                 lines.append([outcome.ours.case, peer, f"{ratio:.1f}x", f"{target}x: {verdict}"])
-    return _table("case|peer|speed-up|target", lines)
+    return table("case|peer|speed-up|target", lines)
 
 
 def cost_table(rows: list[Row]) -> str:
@@ -187,7 +180,7 @@ def cost_table(rows: list[Row]) -> str:
         for r in rows
         if r.group == "cost"
     ]
-    return _table("cost|measured|at most", lines)
+    return table("cost|measured|at most", lines)
 
 
 def sweep_table(rows: list[Row]) -> str:
@@ -201,7 +194,7 @@ def sweep_table(rows: list[Row]) -> str:
         losses = sum(ratio < LEVEL for ratio, _ in points)
         middle, worst = points[len(points) // 2][0], f"{points[0][0]:.2f}x ({points[0][1]})"
         lines.append([family, f"{middle:.1f}x", f"{losses} of {len(points)}", worst])
-    return _table("operator|median speed-up|losses|worst", lines)
+    return table("operator|median speed-up|losses|worst", lines)
 
 
 def _machine() -> str:
@@ -272,15 +265,9 @@ def tables() -> dict[str, str]:
     }
 
 
-def write_table(name: str, table: str) -> None:
-    before, start, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
-    PAGE.write_text(f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}")
-
-
 def publish() -> None:
     from benchmarks.chart import draw
 
-    for name, table in tables().items():
-        write_table(name, table)
+    write_tables(tables())
     headline = outcomes(load(), "speed")
     draw(headline, f"Measured on {headline[0].ours.machine}", ROOT / "docs" / "speed.png")

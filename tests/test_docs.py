@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
-from benchmarks import report
+from benchmarks import markdown, report
+from benchmarks.public import results
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,5 +57,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tables_are_those_of_the_results_file():
-    page = report.PAGE.read_text()
-    assert [name for name, table in report.tables().items() if table not in page] == []
+    page, tables = markdown.PAGE.read_text(), report.tables() | results.tables()
+    assert [name for name, table in tables.items() if table not in page] == []

@@ -5,7 +5,6 @@ import hashlib
 import os
 import shutil
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -13,13 +12,12 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
 import lanewise as lw
-from benchmarks.loops import constants
+from benchmarks.loops import TOOLS, constants
 from benchmarks.measure import Run, options, seconds
 
 HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "ispc"
-# `make bench` installs ISPC in a folder beside its own environment.
-PLACES = [str(Path(sys.prefix).parent / ".venv-ispc" / "bin"), *os.get_exec_path()]
+PLACES = [str(TOOLS / "bin"), *os.get_exec_path()]
 COMPILER = shutil.which("ispc", path=os.pathsep.join(PLACES))
 
 

@@ -161,7 +161,7 @@ LOOP(median) {
     FLOATS(windows, 0); FLOATS(out, 1);
     uniform float columns[WINDOW][BLOCK];
     for (uniform int first = start; first < stop; first += BLOCK) {
-        uniform int count = min(BLOCK, stop - first);
+        uniform int count = min((uniform int)BLOCK, stop - first);
         uniform float *uniform window = windows + first * WINDOW;
         for (uniform int item = 0; item < count; ++item, window += WINDOW) {
 #pragma unroll

@@ -1,0 +1,1 @@
+"""How much of public packages' per-item code `lw.kernel` runs unchanged."""

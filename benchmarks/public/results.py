@@ -1,0 +1,73 @@
+"""The results file of the public functions, and the tables made from it."""
+
+import csv
+from collections import Counter, defaultdict
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+from benchmarks.markdown import table
+
+RESULTS = Path(__file__).with_name("results.csv")
+RUNS, REFUSED, WRONG, SET_ASIDE = "runs", "refused", "WRONG", "set aside"
+TARGET = 0.9
+
+
+@dataclass
+class Result:
+    set: str
+    field: str
+    path: str
+    outcome: str
+    reason: str = ""
+
+
+def load() -> list[Result]:
+    with RESULTS.open(newline="") as file:
+        return [Result(**record) for record in csv.DictReader(file)]
+
+
+def save(results: list[Result]) -> None:
+    """Replaces the sets that `results` belong to, and keeps the others."""
+    fresh = {result.set for result in results}
+    merged = sorted([r for r in load() if r.set not in fresh] + results, key=lambda r: r.set)
+    with RESULTS.open("w", newline="") as file:
+        rows = [[f.name for f in fields(Result)], *map(astuple, merged)]
+        csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _counts(results: list[Result]) -> list[str]:
+    counts = Counter(result.outcome for result in results)
+    return [str(counts[outcome]) for outcome in (RUNS, REFUSED, WRONG, SET_ASIDE)]
+
+
+def _share(results: list[Result]) -> str:
+    outcomes = [result.outcome for result in results if result.outcome != SET_ASIDE]
+    share = outcomes.count(RUNS) / max(len(outcomes), 1)
+    return f"{share:.1%}: {'met' if share >= TARGET and WRONG not in outcomes else '**missed**'}"
+
+
+def shares_table(results: list[Result]) -> str:
+    sets, lines = defaultdict(lambda: defaultdict(list)), []
+    for result in results:
+        sets[result.set][result.path.partition(".")[0], result.field].append(result)
+    for name, packages in sets.items():
+        lines += [[name, *key, *_counts(found), ""] for key, found in packages.items()]
+        every = [result for result in results if result.set == name]
+        lines.append([name, "**all**", "", *_counts(every), _share(every)])
+    return table("set|package|field|run|refused|wrong|set aside|share that runs", lines)
+
+
+def reasons_table(results: list[Result]) -> str:
+    lines = [
+        [f"`{r.path}`", r.outcome, "`" + r.reason.replace("`", "'").replace("|", r"\|") + "`"]
+        for r in results
+        if r.outcome != RUNS
+    ]
+    return table("function|outcome|first reason", lines)
+
+
+def tables() -> dict[str, str]:
+    results = load()
+    if not results:
+        return {"public": "`python -m benchmarks.public` makes this table."}
+    return {"public": f"{shares_table(results)}\n\n{reasons_table(results)}"}
