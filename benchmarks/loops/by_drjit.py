@@ -1,13 +1,6 @@
 """The loops in Dr.Jit's LLVM back end. Each is frozen, so that a call does not trace it again."""
 
 import math
-import os
-
-from benchmarks.loops import TOOLS
-
-# Dr.Jit loads LLVM when it is imported, and Debian's default one is too old for it.
-for library in TOOLS.glob("lib/libLLVM.so.*"):
-    os.environ.setdefault("DRJIT_LIBLLVM_PATH", str(library))
 
 import drjit as dr
 from drjit.llvm import Array3f, Float, Int, UInt

@@ -1,7 +1,7 @@
 """How functions are chosen, and what is held about each.
 
 The rule: put the public functions that some named modules of a package define in the order of the
-SHA-256 of their import paths, and take the first few that are eligible. A function is eligible if it
+SHA-256 of their import paths, and take the first few that are eligible. One is eligible if it
 takes numbers or small arrays, and returns numbers or arrays whose shapes follow from the inputs'
 shapes and its options. How it is written plays no part.
 """
@@ -62,7 +62,7 @@ class Sample:
         }
 
     def chosen(self) -> list[tuple[str, Callable[..., Any], Function]]:
-        """Each import path, what it names and its entry. A list that breaks the rule is an error."""
+        """Each import path, what it names and its entry. Raises if the list breaks the rule."""
         eligible = [
             (path, value)
             for path, value in self.candidates().items()
