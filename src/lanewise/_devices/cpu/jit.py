@@ -108,7 +108,9 @@ def _optimized(text: str, target: Target, vectorize: bool) -> Any:
             with llvm.create_pass_builder(machine, options) as builder:
                 passes = builder.getModulePassManager()
                 passes.run(module, builder)
-                passes.close()
+                # The manager's own `close` frees nothing: a base class hides this method.
+                llvm.NewPassManager._dispose(passes)
+                passes.detach()
         except BaseException:
             # Left to the cycle collector, it could be freed after its context, which crashes.
             module.close()
