@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lanewise._compiler import ir, ranges
-from lanewise._compiler.ir import Compute, Const, Loop, Program, Value
+from lanewise._compiler.ir import Compute, Loop, Program, Value
 from lanewise._compiler.operations import is_always_defined
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.rewriter import Rewriter
 
 _MAX_SLOPE = 2**16
@@ -44,7 +45,8 @@ class _Narrower(Rewriter):
         for term, factor in limit.items():
             assert term is not None
             rest = op("add", rest, op("mul", self.value(term), factor))
-        count = self.value(old.index.count)
+        # A count near the lowest integer would wrap when the first pass is taken from it.
+        count = op("max", self.value(old.index.count), 0)
         first = op("max", op("neg", rest), 0) if rising else ir.integer(0)
         end = count if rising else op("min", count, op("add", rest, 1))
 
@@ -87,7 +89,7 @@ class _Trusting(Rewriter):
 
 class _Hoister(_Trusting):
     def loop(self, old: Loop) -> None:
-        bounds, slopes = _linear_bounds(old)
+        bounds, steps = _linear_bounds(old)
         if not bounds or old.index.count is None:
             super().loop(old)
             return
@@ -95,9 +97,8 @@ class _Hoister(_Trusting):
         safe = op("le", count, _MAX_COUNT)
         for end in (ir.integer(0), op("sub", count, 1)):
             self.define(old.index, end)
-            for step in slopes:
-                if isinstance(step, Compute):
-                    self.compute(step)
+            for step in steps:
+                self.compute(step)
             for bound in bounds:
                 index, size = self.each((bound.index, bound.size))
                 safe = op("and", safe, op("and", op("le", 0, index), op("lt", index, size)))
@@ -111,30 +112,17 @@ class _Hoister(_Trusting):
         self.bind(old.results, ends)
 
 
-def _linear_bounds(loop: Loop) -> tuple[list[ir.Bound], dict[Value, int]]:
-    """An innermost loop's checks of such indices, and how fast its integers move per pass."""
-    nodes = list(ir.walk(*loop.body.statements))
-    if any(isinstance(node, Loop) for node in nodes):
-        return [], {}
-    inner = {value for node in (loop, *nodes) for value in ir.definitions(node)}
-    slopes: dict[Value, int] = {loop.index: 1}
-
-    def slope(value: Value) -> int | None:
-        return slopes.get(value) if value in inner else 0
-
-    for node in nodes:
-        if not isinstance(node, Compute) or ir.is_float(node.type) or not _is_plain(node):
-            continue
-        rates = [rate for rate in map(slope, node.args) if rate is not None]
-        if len(rates) < len(node.args):
-            continue
-        if not any(rates):
-            slopes[node] = 0
-        elif node.op in ("add", "sub", "neg"):
-            slopes[node] = sum(rates[:-1]) + (rates[-1] if node.op == "add" else -rates[-1])
-        elif node.op == "mul" and isinstance(node.args[1], Const):
-            slopes[node] = rates[0] * node.args[1].value
-        if abs(slopes.get(node, 0)) > _MAX_SLOPE:
-            del slopes[node]
-    checks = (node for node in nodes if isinstance(node, ir.Bound))
-    return [b for b in checks if slope(b.index) is not None and slope(b.size) == 0], slopes
+def _linear_bounds(loop: Loop) -> tuple[list[ir.Bound], list[Compute]]:
+    """An innermost loop's checks of such indices, and the steps that may run before the loop."""
+    induction, steps = Induction(loop), []
+    if any(isinstance(node, Loop) for node in induction.nodes):
+        return [], []
+    stuck = induction.inner - {loop.index}
+    for node in induction.nodes:
+        if isinstance(node, Compute) and _is_plain(node) and not ir.is_float(node.type):
+            rate = induction.step(node)
+            if rate is not None and abs(rate) <= _MAX_SLOPE and stuck.isdisjoint(node.args):
+                stuck.remove(node)
+                steps.append(node)
+    checks = (n for n in induction.nodes if isinstance(n, ir.Bound) and induction.step(n.size) == 0)
+    return [check for check in checks if stuck.isdisjoint(ir.operands(check))], steps

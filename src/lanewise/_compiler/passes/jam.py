@@ -14,6 +14,7 @@ from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Block, Compute, Const, Loop, Program, Statement, Value
 from lanewise._compiler.passes.accumulators import accumulators
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.rewriter import Rewriter
 
 _MIN_UNROLLED_TERMS = 8
@@ -50,16 +51,16 @@ def jam_loops(program: Program, sums: int, lanes: bool) -> Program:
 
 
 def _jam_of(loop: Loop, lanes: bool) -> Jam | None:
-    statements = loop.body.statements
-    head = statements[: _reading_length(loop)]
-    nodes, own = list(ir.walk(*head)), _following(loop.index, head)
-    if len(list(ir.walk(*statements))) > _MAX_STATEMENTS:
+    statements, induction = loop.body.statements, Induction(loop)
+    if len(induction.nodes) > _MAX_STATEMENTS:
         return None
-    inner = [node for node in nodes if isinstance(node, Loop)]
-    if any(node.alive is not None or node.index.count in own for node in inner):
+    head = statements[: _reading_length(loop, induction.changed)]
+    inner = [node for node in ir.walk(*head) if isinstance(node, Loop)]
+    if any(node.alive is not None or induction.rate(node.index) != 0 for node in inner):
         return None
     reads = [node for node in ir.walk(*(inner or head)) if isinstance(node, ir.Load)]
-    if all(read in own for read in reads) or not any(read in own for read in reads):
+    # Some reads must be the same for every pass, and some not.
+    if len({induction.rate(read) == 0 for read in reads}) < 2:
         return None
     if inner:
         if any(len(accumulators(node)) < len(node.carried) for node in inner):
@@ -70,9 +71,8 @@ def _jam_of(loop: Loop, lanes: bool) -> Jam | None:
     return Jam(len(head), 1) if lanes and terms >= _MIN_UNROLLED_TERMS and is_most else None
 
 
-def _reading_length(loop: Loop) -> int:
+def _reading_length(loop: Loop, changed: set[ir.Array]) -> int:
     """How many statements, from the first, no earlier pass can affect, and cannot fail."""
-    changed = {node.array for node in ir.walk(loop) if isinstance(node, ir.Store | ir.Alloc)}
     for length, statement in enumerate(loop.body.statements):
         for node in ir.walk(statement):
             is_reading = isinstance(node, Compute | Loop) or (
@@ -81,17 +81,6 @@ def _reading_length(loop: Loop) -> int:
             if not is_reading or not set(loop.carried).isdisjoint(ir.operands(node)):
                 return length
     return len(loop.body.statements)
-
-
-def _following(index: Value, statements: Sequence[Statement]) -> set[Value]:
-    """The values that may differ from one pass to the next."""
-    found = {index}
-    for node in ir.walk(*statements):
-        if isinstance(node, Loop):
-            found.update(node.carried + node.results)
-        elif isinstance(node, Value) and not found.isdisjoint(ir.operands(node)):
-            found.add(node)
-    return found
 
 
 def _least_wasteful(count: int, most: int) -> int:

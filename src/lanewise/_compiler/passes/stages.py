@@ -8,6 +8,7 @@ from typing import Any
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Block, Loop, Program, Statement, Value
 from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.outputs import uses_of
 
 
@@ -27,28 +28,15 @@ class Stage:
 
         None if they might also meet in a way that adding up afterwards cannot mend.
         """
-        found = []
+        found, inductions = [], {loop.index: Induction(loop) for loop in loops}
         for array in self.program.outputs:
             uses = uses_of(array, self.grid[0])
-            if uses <= {"set"} or all(_owns(loop, array) for loop in loops):
+            if uses <= {"set"} or all(i in each.owning(array) for i, each in inductions.items()):
                 continue
             if uses != {"add"}:
                 return None
             found.append(array)
         return found
-
-
-def _owns(loop: Loop, array: Array) -> bool:
-    """Whether each pass keeps to its own slice of `array`."""
-    accesses = [
-        node
-        for node in ir.walk(loop)
-        if isinstance(node, ir.Load | ir.Store) and node.array is array
-    ]
-    return any(
-        all(access.indices[axis] is loop.index for access in accesses)
-        for axis in range(len(array.shape))
-    )
 
 
 def split_stages(program: Program) -> list[Stage] | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import INT, Compute, Const, Program, Value
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.inner_loops import guard_of
 from lanewise._compiler.rewriter import Rewriter
 
@@ -88,16 +89,12 @@ def _only_copies(loop: ir.Loop) -> bool:
 
 
 def _indexes_scratch(loop: ir.Loop) -> bool:
-    following: set[Value] = {loop.index}
-    for node in ir.walk(*loop.body.statements):
-        if isinstance(node, ir.Load | ir.Store):
-            if node.array.role == "scratch" and following.intersection(node.indices):
-                return True
-        elif isinstance(node, Compute | ir.Bound) and following.intersection(ir.operands(node)):
-            following.add(node)
-        elif isinstance(node, ir.Loop) and node.index.count in following:
-            following.add(node.index)
-    return False
+    induction = Induction(loop)
+    return any(
+        array.role == "scratch" and any(induction.rate(index) != 0 for index in access.indices)
+        for array, accesses in induction.accesses.items()
+        for access in accesses
+    )
 
 
 class _TriangleUnroller(_Unroller):

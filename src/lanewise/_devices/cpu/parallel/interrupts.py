@@ -11,31 +11,48 @@ from lanewise._devices.cpu.codegen.runtime import STATUS_WORDS, WATCHER
 
 Status = ctypes.c_int64 * STATUS_WORDS
 
-# Signal handlers run only when the main thread runs Python. During a long item, compiled code calls
-# into this generator; unlike a function, it is inside its `try` from the first instruction.
-_interruptions: list[BaseException] = []
+
+class _Watcher:
+    """Signal handlers run only when the main thread runs Python, so compiled code calls into this.
+
+    It is a generator because, unlike a function, that is inside its `try` from the start.
+    """
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+        self.generator: Any = self._watch()
+        next(self.generator)
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_int32)(self.generator.__next__)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def _watch(self) -> Generator[int, None, None]:
+        while True:
+            try:
+                while True:
+                    yield len(self.errors)
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                self.errors.append(error)
 
 
-def _watch() -> Generator[int, None, None]:
-    while True:
-        try:
-            while True:
-                yield len(_interruptions)
-        except GeneratorExit:
-            return
-        except BaseException as error:
-            _interruptions.append(error)
+_watchers = [_Watcher()]
 
 
-_watching = _watch()
-next(_watching)
-_watcher = ctypes.CFUNCTYPE(ctypes.c_int32)(_watching.__next__)
-_WATCHER_ADDRESS = ctypes.cast(_watcher, ctypes.c_void_p).value or 0
+def _free_watcher() -> _Watcher | None:
+    """A handler runs inside a watcher, so a kernel that the handler calls needs another."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return None
+    for each in _watchers:
+        if not each.generator.gi_running:
+            return each
+    _watchers.append(_Watcher())
+    return _watchers[-1]
 
 
 def watcher() -> int:
     """The function that compiled code on this thread should ask now and then, or 0."""
-    return _WATCHER_ADDRESS if threading.get_ident() == threading.main_thread().ident else 0
+    return free.address if (free := _free_watcher()) else 0
 
 
 def new_status(polls: bool) -> Any:
@@ -47,7 +64,7 @@ def new_status(polls: bool) -> Any:
 
 def raise_interruption() -> None:
     """Raise what a signal handler raised while compiled code was running on this thread."""
-    if _interruptions and watcher():
-        error = _interruptions[0]
-        _interruptions.clear()
+    if (free := _free_watcher()) and free.errors:
+        error = free.errors[0]
+        free.errors.clear()
         raise error
