@@ -6,11 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from lanewise._compiler.ir import Program
-from lanewise._compiler.passes.accumulators import (
-    accumulate_in_registers,
-    mark_accumulators,
-    sum_in_blocks,
-)
+from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS, mark_accumulators, sum_in_blocks
+from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers, widen_cell_sums
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
 from lanewise._compiler.passes.jam import jam_loops
@@ -41,17 +38,25 @@ def for_device(program: Program, summed: Sequence[bool]) -> Program:
     return _run(program, partial(settle, summed=summed))
 
 
-def for_cpu(program: Program, lanes: bool, sums: int, block: int, past: int) -> Program:
+def for_cpu(
+    program: Program, block: int, cell_sums: Sequence[CellSum], lanes: bool, sums: int
+) -> Program:
     """With `lanes`, each lane has an item. The registers have room for `sums` running totals."""
-    if not lanes:
-        program = _run(program, narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds)
-    jam = partial(jam_loops, sums=sums, lanes=lanes)
-    return _run(program, jam, partial(sum_in_blocks, block=block, past=past), remove_dead_code)
+    within = [] if lanes else [narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds]
+    return _run(
+        program,
+        partial(widen_cell_sums, sums=cell_sums),
+        *within,
+        partial(jam_loops, sums=sums, lanes=lanes),
+        partial(sum_in_blocks, block=block, past=MAX_PLAIN_TERMS),
+        remove_dead_code,
+    )
 
 
-def for_cuda(program: Program, block: int) -> Program:
-    """A long sum is made `block` terms at a time."""
-    return _run(program, partial(sum_in_blocks, block=block), remove_dead_code)
+def for_cuda(program: Program, block: int, cell_sums: Sequence[CellSum] = ()) -> Program:
+    """A long sum is made `block` terms at a time, or in float64 if it is among the `cell_sums`."""
+    widen = partial(widen_cell_sums, sums=cell_sums)
+    return _run(program, widen, partial(sum_in_blocks, block=block), remove_dead_code)
 
 
 def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:

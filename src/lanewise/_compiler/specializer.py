@@ -13,8 +13,6 @@ from lanewise._signature import MAX_SIZE
 
 MAX_BAKED_SIZE = 32
 MAX_SHORT_SIZE = 2048
-# A loop over an axis this long must stop to look for Ctrl-C.
-HUGE_SIZE = 2**27
 # Past this many programs, sizes are baked only for a call that is long enough to repay it.
 _FREE_VARIANTS = 24
 _MAX_VARIANTS = 64
@@ -59,6 +57,4 @@ class Specializer:
 def _range_of(size: int) -> tuple[int, int]:
     if size <= MAX_BAKED_SIZE:
         return size, size
-    if size > HUGE_SIZE:
-        return HUGE_SIZE + 1, MAX_SIZE
     return MAX_BAKED_SIZE + 1, MAX_SHORT_SIZE if size <= MAX_SHORT_SIZE else MAX_SIZE

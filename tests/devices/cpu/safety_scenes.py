@@ -3,12 +3,16 @@
 import atexit
 import faulthandler
 import gc
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -56,7 +60,7 @@ def squares_are_right():
     return np.array_equal(square(x), x * x)
 
 
-def assert_interrupted(call):
+def assert_interrupted(call, compiles=False):
     """Answered within a second. In processor time, which a busy machine does not stretch."""
     sent = []
 
@@ -64,7 +68,16 @@ def assert_interrupted(call):
         sent.append(time.process_time())
         os.kill(os.getpid(), signal.SIGINT)
 
-    threading.Timer(0.1, press).start()
+    def load_and_press(*arguments, **more):
+        jit.load = load
+        loaded = load(*arguments, **more)
+        threading.Timer(0.1, press).start()
+        return loaded
+
+    if compiles:
+        load, jit.load = jit.load, load_and_press
+    else:
+        threading.Timer(0.1, press).start()
     # Ends the process if the key is never answered.
     signal.setitimer(signal.ITIMER_PROF, 5)
     try:
@@ -103,6 +116,86 @@ def interrupt(library):
 def interrupt_one_long_loop():
     chain(np.ones(3000))
     assert_interrupted(lambda: chain(np.broadcast_to(1.0, 10**12)))
+
+
+@lw.kernel("(n)->()")
+def fourth_power(x):
+    value = 1.0
+    for _ in range(len(x) ** 4):
+        value = math.sin(value + x[0])
+    return value
+
+
+@lw.kernel("()->()")
+def counted(turns):
+    value = 1.0
+    for _ in range(turns):
+        value = math.sin(value + 1)
+    return value
+
+
+@lw.kernel("(n)->()")
+def deep_nest(x):
+    n, value = len(x), 1.0
+    for _a in range(n):
+        for _b in range(n):
+            for _c in range(n):
+                for _d in range(n):
+                    for _e in range(n):
+                        for _f in range(n):
+                            for _g in range(n):
+                                value = math.sin(value + x[0])
+    return value
+
+
+@lw.kernel("(n)->(),()")
+def peak_and_total(x):
+    peak, total = 0.0, 0
+    for i in range(len(x)):
+        peak = max(peak, math.sin(x[i] + i))
+        total += i % 7
+    return peak, total
+
+
+def interrupt_loops_of_every_shape():
+    lw.set_num_threads(1)
+    for kernel, x in [
+        (fourth_power, np.ones(1000)),
+        (counted, np.int32(2**31 - 1)),
+        (counted, np.full(64, 2**31 - 1, np.int32)),
+        (counted, np.full(10**7, 2**15 - 1, np.int16)),
+        (deep_nest, np.ones(30)),
+        (peak_and_total, np.broadcast_to(1.0, 10**12)),
+    ]:
+        assert_interrupted(partial(kernel, x), compiles=True)
+
+
+def call_from_a_signal_handler():
+    spin(1.0)
+    found = []
+
+    def handle(*_):
+        found.append(spin(3e6))
+        raise LookupError
+
+    signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    with suppress(LookupError):
+        spin(np.inf)
+    assert found == [spin(3e6)]
+
+
+def compile_again_and_again():
+    """Prints the bytes that each compile leaves behind."""
+
+    def resident_after(compiles):
+        for _ in range(compiles):
+            square.source("asm", np.ones(100))
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    before = resident_after(20)
+    print((resident_after(60) - before) // 60)
 
 
 @lw.kernel("(n)->()")

@@ -55,3 +55,15 @@ def test_a_call_at_exit(when):
 
 def test_an_endless_call_in_a_daemon_thread_does_not_hold_up_the_exit():
     play(scenes.exit_during_an_endless_call)
+
+
+def test_ctrl_c_stops_loops_of_every_shape():
+    play(scenes.interrupt_loops_of_every_shape)
+
+
+def test_a_signal_handler_may_call_a_long_kernel_during_another():
+    play(scenes.call_from_a_signal_handler)
+
+
+def test_a_compile_leaves_little_memory_behind():
+    assert int(play(scenes.compile_again_and_again)) < 30_000

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from lanewise._compiler import ir
+from lanewise._compiler import ir, ranges
 from lanewise._compiler.ir import Compute, Const, Loop, Program, Value
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.rewriter import Rewriter
+
+# A longer sum is made in blocks, or in a wider type.
+MAX_PLAIN_TERMS = 2048
 
 
 def count_uses(*statements: ir.Statement) -> Counter[Value]:
@@ -80,12 +86,12 @@ def accumulators(loop: Loop) -> dict[int, dict[Compute, int]]:
     return {k: chain for k, chain in chains.items() if chain}
 
 
-def _has_loops(program: Program) -> bool:
+def has_loops(program: Program) -> bool:
     return any(isinstance(node, Loop) for node in ir.walk(*program.body.statements))
 
 
 def mark_accumulators(program: Program) -> Program:
-    """Turn their additions into `sum`, which survives when the loop is unrolled."""
+    """Turn additions to plain accumulators into `sum`, which survives when the loop is unrolled."""
     return _Marker().rewrite(program)
 
 
@@ -93,10 +99,12 @@ class _Marker(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.totals: dict[Compute, int] = {}
+        self.cells: set[ir.Store] = set()
 
     def loop(self, old: Loop) -> None:
         for additions in accumulators(old).values():
             self.totals.update(additions)
+        self.cells.update(_cell_accumulators(old))
         super().loop(old)
 
     def compute(self, old: Compute) -> None:
@@ -107,32 +115,80 @@ class _Marker(Rewriter):
         term = self.builder.op("neg", term) if old.op == "sub" else term
         self.define(old, self.builder.op("sum", total, term))
 
+    def store(self, old: ir.Store) -> None:
+        super().store(replace(old, mode="sum") if old in self.cells else old)
+
+
+def _cell_accumulators(loop: Loop) -> list[ir.Store]:
+    """The floating additions to cells that the loop neither reads nor sets."""
+    adds = [n for n in ir.walk(loop) if isinstance(n, ir.Store) and n.mode == "add"]
+    adds = [add for add in adds if ir.is_float(add.array.type)]
+    if not adds:
+        return []
+    induction = Induction(loop)
+
+    def never_meet(a: Value, b: Value) -> bool:
+        gaps = ranges.difference(a, b, -1), ranges.difference(b, a, -1)
+        is_still = 0 in (induction.step(a), induction.step(b))
+        return is_still and any(ranges.is_non_negative(gap, []) for gap in gaps)
+
+    return [
+        add
+        for add in adds
+        if all(
+            (isinstance(other, ir.Store) and other.mode != "set")
+            or any(map(never_meet, add.indices, other.indices))
+            for other in induction.accesses[add.array]
+        )
+    ]
+
 
 def sum_in_blocks(program: Program, block: int, past: int = 0) -> Program:
     """Keep long sums accurate: add up `block` terms at a time, and compensate between blocks.
 
-    A loop of at most `past` passes is left whole.
+    A sum of at most `past` terms, counted through a whole nest of loops, is left as it is.
     """
-    return _Blocker(block, max(block, past)).rewrite(program) if _has_loops(program) else program
+    return _Blocker(block, max(block, past)).rewrite(program) if has_loops(program) else program
+
+
+def _terms(statements: Sequence[ir.Statement], additions: Collection[Compute]) -> int:
+    """The most of these additions that the statements can run."""
+    return sum(
+        (node.index.high + 1 if isinstance(node, Loop) else 1)
+        * max((_terms(block.statements, additions) for block in ir.blocks_of(node)), default=0)
+        + (node in additions)
+        for node in statements
+    )
 
 
 class _Blocker(Rewriter):
     def __init__(self, block: int, past: int) -> None:
         super().__init__()
-        self.length, self.past = block, past
+        self.terms, self.past = block, past
+        self.long: set[Compute] = set()
 
     def loop(self, old: Loop) -> None:
-        count = None if old.index.count is None else self.value(old.index.count)
-        is_long = count is not None and count.high > self.past
-        totals = list(accumulators(old)) if is_long and old.alive is None else []
-        if count is None or not totals:
+        totals, passes = {}, old.index.high + 1
+        for k, additions in accumulators(old).items() if passes > 1 else ():
+            each = _terms(old.body.statements, additions)
+            if each * passes > (self.past if self.long.isdisjoint(additions) else self.terms):
+                self.long.update(additions)
+                totals[k] = each
+        if not totals:
             super().loop(old)
             return
+        length = 1 << (max(self.terms // max(totals.values()), 1).bit_length() - 1)
+        if old.index.count is None or old.alive is not None or length == 1:
+            self.with_pauses(old, list(totals), length)
+        else:
+            self.in_two_loops(old, list(totals), length, self.value(old.index.count))
+
+    def in_two_loops(self, old: Loop, totals: list[int], length: int, count: Value) -> None:
+        """An inner loop makes each block, and can still be vectorised."""
         builder, op, width = self.builder, self.builder.op, len(old.carried)
-        zeros = [Const(-0.0, old.carried[k].type) for k in totals]
 
         def one_block(number: Value, state: list[Value]) -> list[Value]:
-            first = op("mul", number, self.length)
+            first = op("mul", number, length)
 
             def body(offset: Value, carried: list[Value]) -> list[Value]:
                 index = op("add", first, offset)
@@ -144,78 +200,45 @@ class _Blocker(Rewriter):
             # What the last addition lost starts the next block, so losses never pile up.
             for k, lost in zip(totals, state[width:], strict=True):
                 inits[k] = lost
-            ends = self.loop_like(old, inits, body, op("min", op("sub", count, first), self.length))
-            for k, zero in zip(totals, zeros, strict=True):
-                ends[k], error = self.two_sum(state[k], ends[k])
-                helps = op("and", op("lt", op("abs", error), math.inf), op("ne", error, 0))
-                ends.append(builder.select(helps, error, zero))
+            ends = self.loop_like(old, inits, body, op("min", op("sub", count, first), length))
+            for k in totals:
+                ends[k], lost = self.two_sum(state[k], ends[k])
+                ends.append(lost)
             return ends
 
-        blocks = op("add", op("floordiv", op("sub", count, 1), self.length), 1)
-        ends = builder.loop(blocks, self.each(old.inits) + zeros, one_block, reverse=old.reverse)
-        self.bind(old.results, ends)
+        # A count near the lowest integer must not wrap.
+        last = op("sub", count if count.low > ir.INT_MIN else op("max", count, 0), 1)
+        blocks = op("add", op("floordiv", last, length), 1)
+        inits = self.each(old.inits) + [Const(-0.0, old.carried[k].type) for k in totals]
+        self.bind(old.results, builder.loop(blocks, inits, one_block, reverse=old.reverse))
 
-    def two_sum(self, a: Value, b: Value) -> tuple[Value, Value]:
-        """Knuth's error-free addition: the rounded sum, and what the rounding lost."""
-        op = self.builder.op
-        total = op("add", a, b)
-        share = op("sub", total, a)
-        return total, op("add", op("sub", a, op("sub", total, share)), op("sub", b, share))
+    def with_pauses(self, old: Loop, totals: list[int], length: int) -> None:
+        """Every `length` passes, the running total moves into a second one."""
+        op, width = self.builder.op, len(old.carried)
 
-
-def accumulate_in_registers(program: Program) -> Program:
-    """Where a loop adds to one cell on every pass, add up first and touch the cell once."""
-    return _Gatherer().rewrite(program) if _has_loops(program) else program
-
-
-class _Gatherer(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.running: dict[ir.Store, Value] = {}
-
-    def store(self, old: ir.Store) -> None:
-        if old in self.running:
-            self.running[old] = self.builder.op("sum", self.running[old], self.value(old.value))
-        else:
-            super().store(old)
-
-    def loop(self, old: Loop) -> None:
-        count, builder, width = old.index.count, self.builder, len(old.carried)
-        stores = _steady_sums(old) if count is not None and old.alive is None else []
-        if count is None or not stores:
-            super().loop(old)
-            return
+        def move(state: list[Value]) -> list[Value]:
+            state = list(state)
+            for place, k in enumerate(totals, width):
+                state[place], state[k] = self.two_sum(state[place], state[k])
+            return state
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
             self.bind([old.index, *old.carried], [index, *carried])
-            self.running.update(zip(stores, carried[width:], strict=True))
-            return self.block(old.body) + [self.running.pop(store) for store in stores]
+            state = self.block(old.body) + carried[width:]
+            is_due = op("eq", op("mod", index, length), length - 1)
+            return self.builder.branch(is_due, lambda: move(state), state.copy)
 
-        zeros = [Const(-0.0, store.value.type) for store in stores]
-        ends = self.loop_like(old, self.each(old.inits) + zeros, body)
+        inits = self.each(old.inits) + [Const(-0.0, old.carried[k].type) for k in totals]
+        ends = self.loop_like(old, inits, body)
+        for place, k in enumerate(totals, width):
+            ends[k] = op("add", ends[place], ends[k])
         self.bind(old.results, ends)
 
-        def flush() -> None:
-            for store, total in zip(stores, ends[width:], strict=True):
-                builder.store(self.array(store.array), self.each(store.indices), total, "sum")
-
-        # The indices are known to be in range only if the loop ran.
-        builder.branch(builder.op("lt", 0, self.value(count)), flush)
-
-
-def _steady_sums(loop: Loop) -> list[ir.Store]:
-    nodes = list(ir.walk(loop))
-    inner = {value for node in nodes for value in ir.definitions(node)}
-    used_otherwise = {
-        node.array
-        for node in nodes
-        if isinstance(node, ir.Load | ir.Alloc)
-        or (isinstance(node, ir.Store) and node.mode != "sum")
-    }
-    return [
-        node
-        for node in loop.body.statements
-        if isinstance(node, ir.Store)
-        and node.array not in used_otherwise
-        and inner.isdisjoint(node.indices)
-    ]
+    def two_sum(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Knuth's error-free addition: the rounded sum, and what the rounding lost, or -0.0."""
+        op = self.builder.op
+        total = op("add", a, b)
+        share = op("sub", total, a)
+        error = op("add", op("sub", a, op("sub", total, share)), op("sub", b, share))
+        helps = op("and", op("lt", op("abs", error), math.inf), op("ne", error, 0))
+        return total, self.builder.select(helps, error, Const(-0.0, a.type))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewise._compiler import ir
 from lanewise._compiler.folding import identity
-from lanewise._compiler.ir import Array, Block, Program, Value
+from lanewise._compiler.ir import Array, Block, Program
 from lanewise._compiler.rewriter import Rewriter
 
 
@@ -22,22 +22,31 @@ def uses_of(array: Array, *statements: ir.Statement) -> set[str]:
 
 def is_complete(array: Array, body: Block) -> bool:
     """Whether each cell is stored exactly once, and never read."""
-    return array.complete or _covers(array, body, {})
+    return array.complete or _axes_covered(array, body, ()) is not None
 
 
-def _covers(array: Array, block: Block, counters: dict[Value, Value]) -> bool:
+def _axes_covered(
+    array: Array, block: Block, counters: tuple[ir.Index, ...]
+) -> tuple[int, ...] | None:
+    """The axis that each enclosing loop runs along, if the block stores the rest of that slice."""
     touching = [node for node in block.statements if uses_of(array, node)]
     node = touching[0] if len(touching) == 1 else None
     if isinstance(node, ir.If):
-        return _covers(array, node.then, counters) and _covers(array, node.orelse, counters)
-    if isinstance(node, ir.Loop) and node.alive is None and node.index.count is not None:
-        return _covers(array, node.body, {**counters, node.index: node.index.count})
-    if not isinstance(node, ir.Store) or node.mode != "set":
-        return False
-    return len(counters) == len(set(node.indices)) == len(array.shape) and all(
-        index in counters and identity(counters[index]) == identity(size)
-        for index, size in zip(node.indices, array.shape, strict=True)
+        then, orelse = (_axes_covered(array, side, counters) for side in ir.blocks_of(node))
+        # Passes that take different sides must still store to different slices.
+        return then if then == orelse else None
+    if isinstance(node, ir.Loop) and node.alive is None:
+        axes = _axes_covered(array, node.body, (*counters, node.index))
+        return axes and axes[:-1]
+    if not isinstance(node, ir.Store) or node.mode != "set" or len(counters) != len(array.shape):
+        return None
+    axes = tuple(
+        axis
+        for counter in counters
+        for axis, (index, size) in enumerate(zip(node.indices, array.shape, strict=True))
+        if index is counter and counter.count and identity(counter.count) == identity(size)
     )
+    return axes if len(axes) == len(counters) == len(set(node.indices)) else None
 
 
 def settle(program: Program, summed: Sequence[bool]) -> Program:

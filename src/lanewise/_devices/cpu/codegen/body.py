@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise._compiler import ir
+from lanewise._compiler.cost import evaluate
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
@@ -25,8 +26,9 @@ from lanewise._devices.cpu.target import Target
 from lanewise._dtypes import ITEMSIZE
 
 _MAX_UNGUARDED_STEPS = 24
-_MAX_UNPOLLED_PASSES = 2**48
-_SHORT_LOOP = 64
+_MAX_UNPOLLED_STEPS = 2**20
+# Slices are sized as if a loop that follows the data were short, so it may not be much longer.
+_MAX_UNPOLLED_PASSES = 256
 
 
 class Body:
@@ -46,6 +48,8 @@ class Body:
         self.main_loop = prefetch.main_loop(program.body)
         self.ahead: list[prefetch.Stretch] = []
         self.uses = count_uses(*program.body.statements)
+        indices = (n.index for n in ir.walk(*program.body.statements) if isinstance(n, ir.Loop))
+        self.sizes = dict.fromkeys([*program.sizes.values(), *indices], 1)
         self.reorderable: set[Compute] = set()
         nodes = ir.walk(*program.body.statements)
         numbers = sorted({node.slot.tape for node in nodes if isinstance(node, ir.Push)})
@@ -131,8 +135,8 @@ class Body:
     def on_Alloc(self, node: ir.Alloc) -> None:
         self.allocate(node.array, [self.largest(size) for size in self.each(node.array.shape)])
 
-    def allocate(self, array: Array, shape: Sequence[Operand]) -> Memory:
-        storage = Storage(array.type, array.type)
+    def allocate(self, array: Array, shape: Sequence[Operand], type_: str = "") -> Memory:
+        storage = Storage(type_ or array.type, type_ or array.type)
         cell_bytes = storage.size * (self.lanes or 1)
         base = self.runtime.reserve(shape, cell_bytes)
         strides = dense_strides(self.f, shape, cell_bytes)[1:]
@@ -178,7 +182,11 @@ class Body:
 
     def on_Loop(self, node: ir.Loop) -> None:
         reads = [] if self.lanes else reductions.row_reads(node)
-        if reads and not _polls(node) and all(self.memory[x.array].has_dense_rows for x in reads):
+        if (
+            reads
+            and (node.index.high < 2048 or not self.work(node))
+            and all(self.memory[x.array].has_dense_rows for x in reads)
+        ):
             self.reduction(node, reads)
             return
         if not self.lanes:
@@ -206,13 +214,32 @@ class Body:
         sides = [count.low >= lanes] if is_certain else f.either(f.compare("sge", length, lanes))
         for fills_a_vector in sides:
             if fills_a_vector:
-                if node.index.high > _SHORT_LOOP:
-                    self.runtime.tick(length, poll=False)
                 _assign(results, reductions.sum_in_vectors(f, length, inits, lanes, passes))
             else:
                 self.plain_loop(node)
                 _assign(results, self.each(node.results))
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+    def work(self, loop: ir.Loop) -> int:
+        """The steps of a pass, if the loop may run so long that it must look for Ctrl-C, else 0."""
+        return self._steps(loop.body) if self._is_long(loop, self._steps(loop.body)) else 0
+
+    def _is_long(self, loop: ir.Loop, steps: int) -> bool:
+        count, passes = loop.index.count, loop.index.high + 1
+        follows_data = count is None or evaluate(count, self.sizes) is None
+        return passes * steps > _MAX_UNPOLLED_STEPS or (
+            follows_data and passes > _MAX_UNPOLLED_PASSES
+        )
+
+    def _steps(self, block: Block) -> int:
+        """At most, but for the long loops, which count their own."""
+        total = 1
+        for node in block.statements:
+            steps = sum(map(self._steps, ir.blocks_of(node)))
+            if isinstance(node, ir.Loop):
+                steps *= 0 if self._is_long(node, steps) else node.index.high + 1
+            total += 1 + steps
+        return total
 
     def plain_loop(self, node: ir.Loop) -> None:
         f, outer, diverges = self.f, self.mask, node in self.varying
@@ -222,15 +249,9 @@ class Body:
         results = self.variables(node.results) if diverges else carried
         _assign(carried, self.each(node.inits))
         _assign(results, self.each(node.inits))
-        polls = _polls(node)
-        if node.index.high > _SHORT_LOOP and not polls:
-            self.runtime.tick(f.intrinsic("smax", passes, 0), poll=False)
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
-        counter = Variable(f, i64(0))
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
-        with f.forever() as done:
-            number = counter.get()
-            f.leave_unless(f.compare("slt", number, passes), done)
+        with self.runtime.loop(passes, 1, self.work(node)) as (number, done):
             index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
             self.values[node.index] = index
             self.values.update(zip(node.carried, (v.get() for v in carried), strict=True))
@@ -244,8 +265,6 @@ class Body:
                     working.set(self.mask)
                 goes_on = f.reduce("or", self.mask)
             f.leave_unless(goes_on, done)
-            if polls:
-                self.runtime.tick(i64(_SHORT_LOOP), poll=True)
             prefetch.fetch(f, ahead, number)
             ends = self.block(node.body)
             if diverges and self.mask is not None:
@@ -253,20 +272,8 @@ class Body:
                 _assign(results, kept)
                 ends = [k if c.lanes else e for k, e, c in zip(kept, ends, carried, strict=True)]
             _assign(carried, ends)
-            counter.set(f.binary("add nsw", number, 1))
         self.mask = outer
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
-
-
-def _polls(loop: ir.Loop) -> bool:
-    """Whether it may run for so long that it has to look for Ctrl-C itself."""
-    index = loop.index
-    return index.high > _SHORT_LOOP and (
-        index.high >= _MAX_UNPOLLED_PASSES
-        or (isinstance(index.count, Const) and index.high > 2**24)
-        or (index.count is not None and index.count.low > 2**26)
-        or any(isinstance(inner, ir.Loop) for inner in ir.walk(*loop.body.statements))
-    )
 
 
 def _assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:

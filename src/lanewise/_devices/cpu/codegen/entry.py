@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from lanewise._compiler import pipeline
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
-from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.llvm_text import (
     Function,
@@ -27,8 +26,6 @@ from lanewise._devices.cpu.codegen.llvm_text import (
 from lanewise._devices.cpu.codegen.row import Row
 from lanewise._devices.cpu.scheduling.variant import Variant
 
-# Lanes add up in the kernel's own type, so they hand over to float64 this often.
-_ITEMS_BETWEEN_FLUSHES = 1024
 # A lane sums alone, where the vectoriser would have split a block many ways.
 _LANE_SUM_BLOCK = 32
 _VECTOR_SUM_BLOCK = 512
@@ -64,7 +61,7 @@ def lower(program: Program, variant: Variant) -> Module:
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in variant.accesses)
     block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK
-    program = pipeline.for_cpu(program, bool(variant.lanes), variant.sums, block, MAX_SHORT_SIZE)
+    program = pipeline.for_cpu(program, block, variant.cell_sums, bool(variant.lanes), variant.sums)
     row = Row(program, variant)
     functions = [_entry(row), row.f, *runtime.helper_functions()]
     return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
@@ -74,7 +71,7 @@ def _entry(row: Row) -> Function:
     f = Function("i32 @entry", ["ptr", "ptr", "i64", "i64", "ptr"])
     arguments, plan, start, stop, status = f.parameters
     numbers = range(len(row.program.arrays))
-    heap_bytes = runtime.SLOT_BYTES * max(row.runtime.slots, 1)
+    heap_bytes = runtime.SLOT_BYTES * (1 + row.runtime.slots)
     heap = f.stack("i8", heap_bytes)
     f.clear(heap, i64(heap_bytes))
     rank = f.word("i64", plan, row.rank_word)
@@ -98,8 +95,10 @@ def _entry(row: Row) -> Function:
         # Short rows follow one another without the divisions above.
         with f.forever() as next_plane:
             count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
-            if row.lanes and any(array.summed for array in row.program.outputs):
-                count = f.intrinsic("smin", count, _ITEMS_BETWEEN_FLUSHES)
+            if row.variant.items_between_flushes and any(
+                array.summed for array in row.program.outputs
+            ):
+                count = f.intrinsic("smin", count, row.variant.items_between_flushes)
             given = [
                 *(address.get() for address in addresses),
                 count,
@@ -117,7 +116,7 @@ def _entry(row: Row) -> Function:
             f.leave_unless(f.compare("slt", position.get(), stop), done)
             for number, address in enumerate(addresses, 1):
                 address.set(f.offset(address.get(), f.word("i64", second, number)))
-    for slot in range(row.runtime.slots):
+    for slot in range(1, 1 + row.runtime.slots):
         f.call("free", "void", [f.load("ptr", f.offset(heap, runtime.SLOT_BYTES * slot))])
     f.store(f.add(position.get(), failed.get()), f.offset(status, 8 * runtime.ITEM))
     f.close(f.cast("zext", f.compare("sge", failed.get(), 0), "i32"))

@@ -128,7 +128,9 @@ class Row:
         for array, access in self.accesses.items():
             if access.staged and array in touched:
                 shape = body.each(array.shape)
-                inside, step = body.allocate(array, shape), self.steps[array]
+                is_wide = array.summed and not self.variant.items_between_flushes
+                inside = body.allocate(array, shape, access.dtype if is_wide else array.type)
+                step = self.steps[array]
                 stages[array] = Stage(inside, shape, access, step, array in indexed)
         sums = [array for array in stages if array.summed]
         running = [array for array in sums if self.accesses[array].step == "shared"]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from lanewise._compiler.failure import MAX_PAYLOAD, Failure
 from lanewise._devices.cpu.codegen.llvm_text import BITS, Function, Operand, Variable, constant, i64
@@ -16,8 +17,8 @@ OUT_OF_MEMORY, INTERRUPTED = -1, -2
 
 _MAX_STACK_BYTES = 32 * 1024
 _ALIGNMENT = 64
-_TICKS_BETWEEN_POLLS = 2**20
-# A heap slot is a pointer and its capacity.
+_STEPS_BETWEEN_POLLS = 2**23
+# A heap slot is a pointer and its capacity. The table of them starts with a count of steps run.
 SLOT_BYTES = 16
 
 
@@ -29,7 +30,6 @@ class Runtime:
         self.heap = heap
         self.status = status
         self.item = Variable(function, i64(0))
-        self.ticks = Variable(function, i64(0))
         self.failures: list[tuple[Failure, tuple[str, ...]]] = []
         self.slots = 0
         self.polls = False
@@ -50,19 +50,47 @@ class Runtime:
         self.failures.append((failure, tuple(value.element for value in payload)))
         self.stop_if(condition, len(self.failures), payload)
 
-    def tick(self, amount: Operand, poll: bool) -> None:
-        """Count work, and now and then ask whether Ctrl-C or another thread wants a stop."""
+    @contextmanager
+    def loop(self, stop: Operand, step: int, work: int) -> Iterator[tuple[Operand, str]]:
+        """Gives a counter, and the label by which to leave early.
+
+        A loop that may be long states the `work` of a pass. It then pauses between runs of passes
+        to look for Ctrl-C, so that the passes themselves hold no call.
+        """
         f = self.f
-        self.ticks.set(f.add(self.ticks.get(), amount))
-        if poll:
-            self.polls = True
-            with f.when(f.compare("ugt", self.ticks.get(), _TICKS_BETWEEN_POLLS), rare=True):
-                self.ticks.set(i64(0))
-                self.stop_if(f.call("should_stop", "i1", [self.status], declare=None), INTERRUPTED)
+        counter, first = Variable(f, i64(0)), Variable(f, i64(0))
+        with f.forever() as done:
+            limit = stop
+            if work:
+                first.set(start := counter.get())
+                f.leave_unless(f.compare("slt", start, stop), done)
+                run = step << (_STEPS_BETWEEN_POLLS // work).bit_length()
+                limit = f.add(start, f.intrinsic("smin", f.sub(stop, start), run))
+            with f.forever() as paused:
+                number = counter.get()
+                f.leave_unless(f.compare("slt", number, limit), paused if work else done)
+                yield number, done
+                counter.set(f.binary("add nsw", number, step))
+            if work:
+                f.leave_unless(f.compare("slt", counter.get(), stop), done)
+                self._poll()
+        if work:
+            # Many short runs add up too, even over rows of the batch.
+            passes = f.binary("udiv", f.sub(counter.get(), first.get()), step)
+            steps = f.add(f.load("i64", self.heap), f.mul(f.add(passes, 1), work))
+            f.store(steps, self.heap)
+            with f.when(f.compare("ugt", steps, _STEPS_BETWEEN_POLLS), rare=True):
+                f.store(i64(0), self.heap)
+                self._poll()
+
+    def _poll(self) -> None:
+        """Ask whether Ctrl-C, or another thread, wants a stop."""
+        self.polls = True
+        self.stop_if(self.f.call("should_stop", "i1", [self.status], declare=None), INTERRUPTED)
 
     def new_slot(self) -> Operand:
         self.slots += 1
-        return self.f.offset(self.heap, SLOT_BYTES * (self.slots - 1))
+        return self.f.offset(self.heap, SLOT_BYTES * self.slots)
 
     def reserve(self, shape: Sequence[Operand], cell_bytes: int) -> Operand:
         """Unset memory for an array. Reaching the same call again gives up what it held before."""

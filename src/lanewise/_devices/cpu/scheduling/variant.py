@@ -9,7 +9,10 @@ from typing import Literal, NamedTuple
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import Array, Program, Value
+from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS
+from lanewise._compiler.passes.cell_sums import CellSum, long_cell_sums, most_terms
 from lanewise._devices.axes import Axis
+from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.scheduling.schedule import choose_vectors
 from lanewise._devices.cpu.scheduling.walk import NARROWEST_VECTOR
 from lanewise._devices.cpu.target import Target
@@ -19,6 +22,7 @@ from lanewise._dtypes import ITEMSIZE
 # By the vectors that each takes. Sixteen registers hold these and their factors.
 _SUMS_AT_ONCE = (4, 8, 6)
 _MAX_STAGED_CELLS = 32768
+_MAX_ITEMS_BETWEEN_FLUSHES = 1024
 
 
 class Access(NamedTuple):
@@ -40,7 +44,8 @@ class Variant(NamedTuple):
     """`lanes` is 0 for the schedule that runs one item at a time.
 
     `sums` is how many running totals a loop should keep at once. With `one_group`, every row
-    of the batch is exactly as long as the lanes.
+    of the batch is exactly as long as the lanes. Lanes add to a summed output in the kernel's own
+    type, and hand over to float64 after `items_between_flushes`; if that is 0 they add in float64.
     """
 
     accesses: tuple[Access, ...]
@@ -48,6 +53,8 @@ class Variant(NamedTuple):
     sums: int
     one_group: bool
     target: Target
+    cell_sums: tuple[CellSum, ...]
+    items_between_flushes: int
 
 
 def choose_variant(
@@ -77,7 +84,14 @@ def choose_variant(
         staged = bool(lanes) and (array.summed or (is_worth_copying and not is_shared_input))
         accesses.append(access._replace(staged=staged))
     one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
-    return Variant(tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target)
+    summed = [array for array in program.outputs if lanes and array.summed and array.type == ir.F32]
+    terms = max((most_terms(array, program.body.statements, known) for array in summed), default=0)
+    groups = 1 << (MAX_PLAIN_TERMS // max(terms, 1)).bit_length() >> 1
+    flush = min(groups * lanes, _MAX_ITEMS_BETWEEN_FLUSHES)
+    cell_sums = long_cell_sums(program, known)
+    return Variant(
+        tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target, cell_sums, flush
+    )
 
 
 def _access(
@@ -99,6 +113,7 @@ def _access(
 
 
 def _vector_lanes(program: Program, target: Target) -> int:
-    nodes = ir.walk(*program.body.statements)
-    doubles = any(isinstance(node, Value) and node.type == ir.F64 for node in nodes)
+    """Options and constants are the same in every lane, so their type does not count."""
+    varying = find_varying(program, ())
+    doubles = any(isinstance(value, Value) and value.type == ir.F64 for value in varying)
     return max(target.vector_bytes // (8 if doubles else 4), NARROWEST_VECTOR)
