@@ -10,7 +10,7 @@ import torch
 from forcing import forcing
 
 import lanewise as lw
-from lanewise._devices.cpu import jit, sweep
+from lanewise._devices.cpu import dispatch, jit
 from lanewise._devices.cpu.parallel import team_code, threads
 from lanewise._devices.cpu.parallel.team import NO_LOAN, team
 from lanewise._devices.cpu.target import Target
@@ -34,9 +34,9 @@ def leads(monkeypatch):
     """The calls that went to the team. None is too short or too long for it, however timed."""
     calls, lead = [], team.lead
     monkeypatch.setattr(team, "lead", lambda *given: calls.append(given) or lead(*given))
-    monkeypatch.setattr(sweep, "_WORTH_A_MEMBER", 1e-12)
-    monkeypatch.setattr(sweep, "_SHORT_SECONDS", 1e9)
-    monkeypatch.setattr(sweep, "_NOTICED_SECONDS", 1e9)
+    monkeypatch.setattr(dispatch, "_WORTH_A_MEMBER", 1e-12)
+    monkeypatch.setattr(dispatch, "_SHORT_SECONDS", 1e9)
+    monkeypatch.setattr(dispatch, "_NOTICED_SECONDS", 1e9)
     return calls
 
 

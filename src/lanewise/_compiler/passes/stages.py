@@ -84,7 +84,7 @@ def _stands_alone(program: Program, statements: list[Statement]) -> bool:
     for node in ir.walk(*statements):
         have.update(ir.definitions(node))
         need.update(value for value in ir.operands(node) if not isinstance(value, ir.Const))
-        if isinstance(node, ir.Alloc | ir.Load | ir.Store):
+        if isinstance(node, ir.Alloc | ir.Load | ir.Store) and node.array.data is None:
             (have if isinstance(node, ir.Alloc) else need).add(node.array)
         elif isinstance(node, ir.Push | ir.Pop):
             (have if isinstance(node, ir.Push) else need).add(node.slot)

@@ -29,7 +29,7 @@ def keep_past_exit(thing: object) -> None:
 keep_past_exit(_loaded_libraries)
 
 
-class Library:
+class LoadedCode:
     """Loaded functions, which stay in memory for as long as this object does."""
 
     def __init__(self, linked: Any) -> None:
@@ -39,12 +39,14 @@ class Library:
         weakref.finalize(self, _unused_libraries.append, linked).atexit = False
 
 
-def load(text: str, target: Target, vectorize: bool, names: Sequence[str] = ("entry",)) -> Library:
+def load(
+    text: str, target: Target, vectorize: bool, names: Sequence[str] = ("entry",)
+) -> LoadedCode:
     with no_fork:
         return _load(text, target, vectorize, names)
 
 
-def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> Library:
+def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> LoadedCode:
     """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
     llvm = _llvm()
     while _unused_libraries:
@@ -59,7 +61,7 @@ def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> L
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    return Library(builder.link(_engine(), f"lanewise{next(_library_numbers)}"))
+    return LoadedCode(builder.link(_engine(), f"lanewise{next(_library_numbers)}"))
 
 
 def assembly(text: str, target: Target, vectorize: bool) -> str:

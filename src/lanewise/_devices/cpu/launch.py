@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from time import perf_counter
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,17 +18,16 @@ from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import lower
-from lanewise._devices.cpu.parallel.interrupts import new_status, raise_interruption
+from lanewise._devices.cpu.dispatch import Dispatch
+from lanewise._devices.cpu.parallel.interrupts import raise_interruption
 from lanewise._devices.cpu.parallel.team import Lender
-from lanewise._devices.cpu.scheduling import walk
+from lanewise._devices.cpu.scheduling import traversal
 from lanewise._devices.cpu.scheduling.split import choose_split, run_in_parts
-from lanewise._devices.cpu.sums import Sum
-from lanewise._devices.cpu.sweep import Item, Sweep
+from lanewise._devices.cpu.summed_outputs import SummedOutput
 from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
-_NO_LONGER_BRIEF = 2e-3
 
 Made = TypeVar("Made")
 _derived: WeakKeyDictionary[Program, dict[Any, Any]] = WeakKeyDictionary()
@@ -47,59 +44,34 @@ class Forced:
 forced = Forced()
 
 
-def _once(program: Program, key: Any, make: Callable[[], Made]) -> Made:
+def _once(program: Program, key: Any, make: Callable[..., Made], *more: Any) -> Made:
     known = _derived.setdefault(program, {})
     if key not in known:
-        known[key] = make()
+        known[key] = make(program, *more)
     made: Made = known[key]
     return made
 
 
 class Launch:
-    def __init__(self, job: Job, lend: Lender | None = None) -> None:
-        self.lend = lend
-        program = _once(
-            job.program, job.summed, lambda: pipeline.for_device(job.program, job.summed)
-        )
-        self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
-        self.target = forced.target or host_target()
-        self.totals = self._sums(job)
-        # Each sweep of a split item comes with the table of its parts.
-        self.sweeps: list[tuple[Sweep, np.ndarray | None]] = []
-        if job.items:
-            self.sweeps = self._split() or [(sweep, None) for sweep in self._whole(job)]
-        self._quick: tuple[Any, ...] | None = None
+    """`run` takes the address of each array, and the floating options."""
 
-    def run(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
-        if self._quick is not None:
-            call, pack, plan, first, stop, status = self._quick
-            started = perf_counter()
-            if call(pack(*addresses, *floats), plan, first, stop, status or new_status(True)):
-                self._explain(addresses, floats)
-            elif perf_counter() - started > _NO_LONGER_BRIEF:
-                # These data take a costlier branch than the first did, so measure afresh.
-                self._quick, self.sweeps[0][0].pace.seconds = None, math.inf
-            return
-        if self.totals:
-            self._clear_totals(addresses)
-        for sweep, parts in self.sweeps:
-            given = addresses
-            if parts is not None:
-                inputs = len(self.job.program.inputs)
-                given = [*addresses[:inputs], parts.ctypes.data, *addresses[inputs:]]
-            if sweep.run(given, floats, self.lend):
-                self._explain(addresses, floats)
-                return
-        if len(self.sweeps) == 1 and parts is None and sweep.is_tiny:
-            (module, _, call), ends = sweep.compiled, map(Item, (0, sweep.cuts[-1]))
-            # Nothing reads this status back, so threads may share it.
-            status = None if module.polls else new_status(False)
-            self._quick = call, sweep.pack, sweep.plan, *ends, status
+    def __init__(self, job: Job, lend: Lender | None = None) -> None:
+        program = _once(job.program, job.summed, pipeline.for_device, job.summed)
+        self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
+        self.lend, self.target = lend, forced.target or host_target()
+        self.totals = self._sums(job)
+        self.dispatches = (self._split() or self._whole(job)) if job.items else []
+        is_single = len(self.dispatches) == 1 and not self.totals
+        self.run = self.dispatches[0].run if is_single else self._run_each
+
+    def _run_each(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
+        self._clear_totals(addresses)
+        return any(dispatch.run(addresses, floats) for dispatch in self.dispatches)
 
     def source(self, assembly: bool) -> str:
-        sweep = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]
-        text = lower(sweep.program, sweep.variant).text
-        return jit.assembly(text, self.target, not sweep.variant.lanes) if assembly else text
+        first = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]
+        text = lower(first.program, first.config).text
+        return jit.assembly(text, self.target, not first.config.lanes) if assembly else text
 
     def _clear_totals(self, addresses: Sequence[int]) -> None:
         for total in self.totals:
@@ -107,72 +79,74 @@ class Launch:
                 total.target(addresses[total.number]).fill(0)
 
     @staticmethod
-    def _sums(job: Job) -> list[Sum]:
+    def _sums(job: Job) -> list[SummedOutput]:
         described = zip(job.program.arrays, job.core_shapes(), job.layouts, strict=True)
         return [
-            Sum(number, job.batch, core, layout)
+            SummedOutput(number, job.batch, core, layout)
             for number, (array, core, layout) in enumerate(described)
             if array.summed
         ]
 
-    def _whole(self, job: Job, ordered: bool = False) -> list[Sweep]:
+    def _whole(
+        self, job: Job, ordered: bool = False, parts: np.ndarray | None = None
+    ) -> list[Dispatch]:
         sums, layouts = self._sums(job), list(job.layouts)
         for total in sums:
             layouts[total.number] = total.copy_layout
         job = replace(job, layouts=tuple(layouts))
         axes = axes_of(job.batch, [layout.batch for layout in layouts])
         if ordered:
-            walks = [walk.in_order(axes, 0 if sums else job.steps)]
+            orders = [traversal.in_order(axes, 0 if sums else job.steps)]
         elif sums:
-            walks = [walk.for_sums(axes, job.steps, {total.number: total.bytes for total in sums})]
+            orders = [traversal.for_sums(axes, job.steps, {s.number: s.bytes for s in sums})]
         else:
-            walks = walk.fastest(axes, job.steps)
-        return [Sweep(job, each, sums, self.target) for each in walks]
+            orders = traversal.fastest(axes, job.steps)
+        return [
+            Dispatch(job, order, sums, self.target, self.lend, self._explain, parts)
+            for order in orders
+        ]
 
-    def _split(self) -> list[tuple[Sweep, np.ndarray | None]]:
+    def _split(self) -> list[Dispatch]:
         job = self.job
-        if job.items >= _MAX_ITEMS_TO_SPLIT or job.steps < 4 * walk.MIN_SLICE_STEPS:
+        if job.items >= _MAX_ITEMS_TO_SPLIT or job.steps < 4 * traversal.MIN_SLICE_STEPS:
             return []
-        stages = _once(job.program, "stages", lambda: split_stages(job.program)) or []
-        return [pair for stage in stages for pair in self._sweeps_of(stage)]
+        stages = _once(job.program, "stages", split_stages) or []
+        return [dispatch for stage in stages for dispatch in self._in_parts(stage)]
 
-    def _sweeps_of(self, stage: Stage) -> list[tuple[Sweep, np.ndarray | None]]:
+    def _in_parts(self, stage: Stage) -> list[Dispatch]:
         program = stage.program
         known = program.known(self.job.sizes)
         steps = Cost(program.body.statements)(known)
         job = replace(self.job, program=program, steps=steps, schedule="within")
         split = choose_split(stage, known)
         if split is None:
-            return [(sweep, None) for sweep in self._whole(job)]
+            return self._whole(job)
         parts = np.array([split.cuts[:-1], split.cuts[1:]], np.int64).T.copy()
         layouts = [layout._replace(batch=(*layout.batch, 0)) for layout in job.layouts]
         layouts.insert(len(program.inputs), Layout(INT, (*[0] * len(job.batch), 16), (8,)))
         job = replace(
             job,
-            program=_once(program, split.level, lambda: run_in_parts(stage, split.level)),
+            program=_once(program, split.level, lambda _: run_in_parts(stage, split.level)),
             batch=(*job.batch, len(parts)),
             layouts=tuple(layouts),
             steps=steps // len(parts),
         )
-        has_sums = any(array.summed for array in job.program.outputs)
-        return [(sweep, parts) for sweep in self._whole(job, ordered=not has_sums)]
+        return self._whole(job, not any(array.summed for array in job.program.outputs), parts)
 
     def _explain(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
-        """Something failed. Run again, in order and an item at a time, to find the lowest failure.
+        """Something failed. Run again, in order and with no lanes, to find the lowest failure.
 
         That may succeed after all, since one item needs less memory than a vector of them.
         """
         raise_interruption()
-        (sweep,) = self._whole(replace(self.job, schedule="within"), ordered=True)
+        (dispatch,) = self._whole(replace(self.job, schedule="scalar"), ordered=True)
         self._clear_totals(addresses)
-        status = sweep.run(addresses, floats, None)
-        if status is not None:
-            self._raise(sweep, status)
-
-    def _raise(self, sweep: Sweep, status: Any) -> NoReturn:
+        status = dispatch.attempt(addresses, floats)
+        if status is None:
+            return
         if status[runtime.OUTCOME] == runtime.OUT_OF_MEMORY:
             raise scratch_error(self.job.name, "free memory")
-        failure, elements = sweep.compiled.module.failures[status[runtime.OUTCOME] - 1]
+        failure, elements = dispatch.compiled.module.failures[status[runtime.OUTCOME] - 1]
         formats = "".join({"i1": "?7x", "i64": "q"}.get(element, "d") for element in elements)
         payload = struct.unpack_from(formats, status, 8 * runtime.PAYLOAD)
         raise item_error(self.job, failure, payload, status[runtime.ITEM])

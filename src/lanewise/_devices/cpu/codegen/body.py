@@ -19,7 +19,7 @@ from lanewise._compiler.passes.accumulators import accumulators, count_uses, lon
 from lanewise._devices.cpu.codegen import prefetch, reductions
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
-from lanewise._devices.cpu.codegen.memory import Memory, dense_strides
+from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
 from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
@@ -51,7 +51,10 @@ class Body:
         indices = (n.index for n in ir.walk(*program.body.statements) if isinstance(n, ir.Loop))
         self.sizes = dict.fromkeys([*program.sizes.values(), *indices], 1)
         self.reorderable: set[Compute] = set()
-        nodes = ir.walk(*program.body.statements)
+        nodes = list(ir.walk(*program.body.statements))
+        for array in dict.fromkeys(node.array for node in nodes if isinstance(node, ir.Load)):
+            if array.data is not None:
+                self.memory[array] = constant_table(self.f, array.data, array.type)
         numbers = sorted({node.slot.tape for node in nodes if isinstance(node, ir.Push)})
         self.tapes = {number: Tape(runtime) for number in numbers}
 

@@ -32,7 +32,7 @@ def find_varying(program: Program, shared: Collection[Array]) -> set[Any]:
             spreads[node.value].append(node.slot)
         elif isinstance(node, ir.Pop):
             spreads[node.slot].append(node)
-        elif isinstance(node, ir.Load) and node.array not in shared:
+        elif isinstance(node, ir.Load) and node.array not in shared and node.array.data is None:
             loads.append(node)
         elif isinstance(node, ir.Value):
             for operand in ir.operands(node):

@@ -1,4 +1,4 @@
-"""The module around a program's body: the walk over the batch, row by row.
+"""The module around a program's body: the loops over the batch, row by row.
 
     entry(arguments, plan, start, stop, status) -> 0, or 1 if `status` holds an outcome
 
@@ -17,14 +17,14 @@ from lanewise._compiler import pipeline
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
 from lanewise._devices.cpu.codegen import runtime
+from lanewise._devices.cpu.codegen.item_loop import ItemLoop
 from lanewise._devices.cpu.codegen.llvm_text import (
     Function,
     Variable,
     i64,
     module_text,
 )
-from lanewise._devices.cpu.codegen.row import Row
-from lanewise._devices.cpu.scheduling.variant import Variant
+from lanewise._devices.cpu.scheduling.config import CodeConfig
 
 # A lane sums alone, where the vectoriser would have split a block many ways.
 _LANE_SUM_BLOCK = 32
@@ -56,26 +56,26 @@ def pack_plan(
     return struct.pack(f"{len(words)}q", *words)
 
 
-def lower(program: Program, variant: Variant) -> Module:
+def lower(program: Program, config: CodeConfig) -> Module:
     """`program` is settled."""
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
-    is_strided = any(access.core == "any" for access in variant.accesses)
-    block = _LANE_SUM_BLOCK if variant.lanes or is_strided else _VECTOR_SUM_BLOCK
-    program = pipeline.for_cpu(program, block, variant.cell_sums, bool(variant.lanes), variant.sums)
-    row = Row(program, variant)
-    functions = [_entry(row), row.f, *runtime.helper_functions()]
-    return Module(module_text(functions), row.runtime.failures, row.runtime.polls)
+    is_strided = any(access.core == "any" for access in config.accesses)
+    block = _LANE_SUM_BLOCK if config.lanes or is_strided else _VECTOR_SUM_BLOCK
+    program = pipeline.for_cpu(program, block, config.cell_sums, bool(config.lanes), config.sums)
+    items = ItemLoop(program, config)
+    functions = [_entry(items), items.f, *runtime.helper_functions()]
+    return Module(module_text(functions), items.runtime.failures, items.runtime.polls)
 
 
-def _entry(row: Row) -> Function:
+def _entry(items: ItemLoop) -> Function:
     f = Function("i32 @entry", ["ptr", "ptr", "i64", "i64", "ptr"])
     arguments, plan, start, stop, status = f.parameters
-    numbers = range(len(row.program.arrays))
-    heap_bytes = runtime.SLOT_BYTES * (1 + row.runtime.slots)
+    numbers = range(len(items.program.arrays))
+    heap_bytes = runtime.SLOT_BYTES * (1 + items.runtime.slots)
     heap = f.stack("i8", heap_bytes)
     f.clear(heap, i64(heap_bytes))
-    rank = f.word("i64", plan, row.rank_word)
-    axes = f.offset(plan, 8 * (row.rank_word + 1))
+    rank = f.word("i64", plan, items.rank_word)
+    axes = f.offset(plan, 8 * (items.rank_word + 1))
     position, failed = Variable(f, start), Variable(f, i64(-1))
     with f.forever() as done:
         first = position.get()
@@ -95,10 +95,10 @@ def _entry(row: Row) -> Function:
         # Short rows follow one another without the divisions above.
         with f.forever() as next_plane:
             count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
-            if row.variant.items_between_flushes and any(
-                array.summed for array in row.program.outputs
+            if items.config.items_between_flushes and any(
+                array.summed for array in items.program.outputs
             ):
-                count = f.intrinsic("smin", count, row.variant.items_between_flushes)
+                count = f.intrinsic("smin", count, items.config.items_between_flushes)
             given = [
                 *(address.get() for address in addresses),
                 count,
@@ -116,7 +116,7 @@ def _entry(row: Row) -> Function:
             f.leave_unless(f.compare("slt", position.get(), stop), done)
             for number, address in enumerate(addresses, 1):
                 address.set(f.offset(address.get(), f.word("i64", second, number)))
-    for slot in range(1, 1 + row.runtime.slots):
+    for slot in range(1, 1 + items.runtime.slots):
         f.call("free", "void", [f.load("ptr", f.offset(heap, runtime.SLOT_BYTES * slot))])
     f.store(f.add(position.get(), failed.get()), f.offset(status, 8 * runtime.ITEM))
     f.close(f.cast("zext", f.compare("sge", failed.get(), 0), "i32"))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
 from lanewise._devices.cpu.codegen.storage import Storage
 
@@ -22,6 +24,15 @@ def dense_strides(f: Function, shape: Sequence[Operand], cell_bytes: int) -> lis
     for size in reversed(shape):
         strides.insert(0, product(f, strides[0], size))
     return strides
+
+
+def constant_table(f: Function, data: np.ndarray, type_: str) -> Memory:
+    """An array that is part of the code, and that all lanes share."""
+    name, text = f"@table{len(f.declarations)}", "\\" + data.tobytes().hex("\\")
+    start = f'c"{text}"' if data.size else "zeroinitializer"
+    f.declarations[name] = f"{name} = private constant [{data.nbytes} x i8] {start}, align 64"
+    strides = dense_strides(f, list(map(i64, data.shape)), data.itemsize)[1:]
+    return Memory(f, Operand("ptr", 0, name), strides, Storage(data.dtype.name, type_))
 
 
 @dataclass

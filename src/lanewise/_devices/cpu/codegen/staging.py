@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
-from lanewise._devices.cpu.scheduling.variant import Access
+from lanewise._devices.cpu.scheduling.config import Access
 
-# A stage this small is only ever indexed by constants here, so that it can live in registers.
+# A buffer this small is only ever indexed by constants here, so that it can live in registers.
 _MAX_UNROLLED_CELLS = 96
 _FEW_CELLS = 16
 
@@ -28,7 +28,7 @@ def lane_offsets(f: Function, lanes: int, step: Operand, remaining: Operand) -> 
     return f.mul(f.intrinsic("smin", vector("i64", range(lanes)), f.sub(remaining, 1)), step)
 
 
-class Stage:
+class StagingBuffer:
     """`inside` is the array that the body sees. The caller's items lie `step` bytes apart.
 
     An `indexed` one has to stay in memory, since the body's indices are not all constants.

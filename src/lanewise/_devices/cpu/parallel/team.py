@@ -32,7 +32,7 @@ class Team:
         self.called = 0
 
     @cached_property
-    def _code(self) -> jit.Library:
+    def _code(self) -> jit.LoadedCode:
         jit.keep_past_exit(self)
         return jit.load(team_code.text(), host_target(), vectorize=False, names=("lead", "assist"))
 

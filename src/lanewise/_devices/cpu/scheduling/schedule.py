@@ -16,7 +16,7 @@ from lanewise._compiler.passes.jam import find_jams
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.reductions import row_reads
-from lanewise._devices.cpu.scheduling.walk import NARROWEST_VECTOR
+from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
 from lanewise._dtypes import ITEMSIZE
 
 _MIN_ROW_FOR_TWO_VECTORS = 32

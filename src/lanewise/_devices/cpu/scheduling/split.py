@@ -11,7 +11,7 @@ from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import INT, Array, Loop, Program, Value
 from lanewise._compiler.passes.stages import Stage
 from lanewise._compiler.rewriter import Rewriter
-from lanewise._devices.cpu.scheduling.walk import MIN_SLICE_STEPS
+from lanewise._devices.cpu.scheduling.traversal import MIN_SLICE_STEPS
 
 _MAX_PARTS = 64
 

@@ -14,7 +14,7 @@ from lanewise._compiler.passes.cell_sums import CellSum, long_cell_sums, most_te
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.scheduling.schedule import choose_vectors
-from lanewise._devices.cpu.scheduling.walk import NARROWEST_VECTOR
+from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
@@ -40,7 +40,7 @@ class Access(NamedTuple):
     staged: bool = False
 
 
-class Variant(NamedTuple):
+class CodeConfig(NamedTuple):
     """`lanes` is 0 for the schedule that runs one item at a time.
 
     `sums` is how many running totals a loop should keep at once. With `one_group`, every row
@@ -57,14 +57,14 @@ class Variant(NamedTuple):
     items_between_flushes: int
 
 
-def choose_variant(
+def choose_config(
     program: Program,
     sizes: Mapping[str, int],
     layouts: Sequence[Layout],
     row: Axis,
     target: Target,
     schedule: str | None,
-) -> Variant:
+) -> CodeConfig:
     """`row` is the innermost batch axis."""
     known = program.known(sizes)
     shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
@@ -89,7 +89,7 @@ def choose_variant(
     groups = 1 << (MAX_PLAIN_TERMS // max(terms, 1)).bit_length() >> 1
     flush = min(groups * lanes, _MAX_ITEMS_BETWEEN_FLUSHES)
     cell_sums = long_cell_sums(program, known)
-    return Variant(
+    return CodeConfig(
         tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target, cell_sums, flush
     )
 

@@ -20,7 +20,7 @@ _TILE = 256
 _MAX_PRIVATE_BYTES = 16 * 2**20
 
 
-class Walk(NamedTuple):
+class Traversal(NamedTuple):
     """Axes, outermost first, from `offsets` bytes into each array. Slices hold whole `unit`s."""
 
     axes: list[Axis]
@@ -37,14 +37,14 @@ class Walk(NamedTuple):
         return [min(units * k // count * unit, items) for k in range(count + 1)]
 
 
-def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Walk:
+def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Traversal:
     work = math.prod(axis.length for axis in axes) * steps
     slice_steps = min(max(work // _WANTED_SLICES, MIN_SLICE_STEPS), _MAX_SLICE_STEPS)
     slices = min(max(work // slice_steps, 1), _MAX_SLICES)
-    return Walk(merge(axes), offsets or (0,) * len(axes[0].strides), slices)
+    return Traversal(merge(axes), offsets or (0,) * len(axes[0].strides), slices)
 
 
-def fastest(axes: Sequence[Axis], steps: int) -> list[Walk]:
+def fastest(axes: Sequence[Axis], steps: int) -> list[Traversal]:
     """Follow the last array through memory, but keep rows long enough to fill vectors."""
     axes = merge(sorted(axes, key=lambda axis: -abs(axis.strides[-1])))
     length, strides = axes[-1]
@@ -58,17 +58,17 @@ def fastest(axes: Sequence[Axis], steps: int) -> list[Walk]:
     outer, inner = axes[:place], axes[place + 1 :]
     # In tiles, so that the repeated passes over the long axis find their data in the cache.
     tiles, rest = divmod(long.length, _TILE)
-    walks = []
+    parts = []
     if tiles:
         tile = Axis(tiles, tuple(_TILE * stride for stride in long.strides))
-        walks.append(in_order([*outer, tile, *inner, Axis(_TILE, long.strides)], steps))
+        parts.append(in_order([*outer, tile, *inner, Axis(_TILE, long.strides)], steps))
     if rest:
         skipped = tuple(tiles * _TILE * stride for stride in long.strides)
-        walks.append(in_order([*outer, *inner, Axis(rest, long.strides)], steps, skipped))
-    return walks
+        parts.append(in_order([*outer, *inner, Axis(rest, long.strides)], steps, skipped))
+    return parts
 
 
-def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Walk:
+def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Traversal:
     """Cut along one axis. `sums` gives the bytes of each array that items add into together.
 
     Slices need a copy each of the sums that have no extent along that axis.
@@ -84,4 +84,4 @@ def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Walk:
     place = max(range(len(axes)), key=lambda k: slices(axes[k]))
     cut = axes[place]
     order = [cut, *axes[:place], *axes[place + 1 :]]
-    return Walk(order, (0,) * len(cut.strides), slices(cut), items // cut.length)
+    return Traversal(order, (0,) * len(cut.strides), slices(cut), items // cut.length)

@@ -17,20 +17,20 @@ from lanewise._devices.cpu.codegen.llvm_text import (
     vector,
 )
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
-from lanewise._devices.cpu.codegen.staging import Stage, lane_offsets
+from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
 from lanewise._devices.cpu.codegen.storage import Storage
-from lanewise._devices.cpu.scheduling.variant import Access, Variant
+from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
 
 _MIN_PREFETCH_LEAD = 4096
 
 
-class Row:
+class ItemLoop:
     """row(addresses..., count, arguments, plan, heap, status) runs the last batch axis."""
 
-    def __init__(self, program: Program, variant: Variant) -> None:
-        self.program, self.variant, self.lanes = program, variant, variant.lanes
+    def __init__(self, program: Program, config: CodeConfig) -> None:
+        self.program, self.config, self.lanes = program, config, config.lanes
         arrays = program.arrays
-        width = f'"min-legal-vector-width"="{8 * variant.target.vector_bytes}"'
+        width = f'"min-legal-vector-width"="{8 * config.target.vector_bytes}"'
         parameters = ["ptr noalias"] * len(arrays) + [
             "i64",
             "ptr noalias",
@@ -39,15 +39,15 @@ class Row:
             "ptr",
         ]
         # With a loop around one group, LLVM would first copy all that is shared to the stack.
-        inlining = "alwaysinline" if variant.one_group else "noinline"
+        inlining = "alwaysinline" if config.one_group else "noinline"
         self.f = f = Function("internal i64 @row", parameters, f"{inlining} {width}")
         *addresses, count, arguments, plan, heap, status = f.parameters
-        self.count = i64(self.lanes) if variant.one_group else count
+        self.count = i64(self.lanes) if config.one_group else count
         self.runtime = runtime.Runtime(f, heap, status)
-        self.accesses = dict(zip(arrays, variant.accesses, strict=True))
+        self.accesses = dict(zip(arrays, config.accesses, strict=True))
         shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
         varying = find_varying(program, shared) if self.lanes else set()
-        self.body = Body(program, self.runtime, variant.target, self.lanes, varying)
+        self.body = Body(program, self.runtime, config.target, self.lanes, varying)
         for position, value in enumerate(program.sizes.values()):
             self.body.values[value] = f.word("i64", plan, position)
         for position, value in enumerate(program.floats.values(), len(arrays)):
@@ -71,9 +71,9 @@ class Row:
     def describe(
         self, array: Array, access: Access, address: Operand, strides: list[Operand], step: Operand
     ) -> None:
-        """Put constants in place of the strides that the variant fixes."""
+        """Put constants in place of the strides that the config fixes."""
         type_ = access.dtype if array.summed else array.type
-        storage = Storage(access.dtype, type_, access.swapped, self.variant.target.converts_half)
+        storage = Storage(access.dtype, type_, access.swapped, self.config.target.converts_half)
         whole, *dense = dense_strides(self.f, self.body.each(array.shape), storage.size)
         if access.core != "any":
             strides = dense if access.core == "dense" else strides[:-1] + dense[-1:]
@@ -124,18 +124,18 @@ class Row:
         uses = [node for node in nodes if isinstance(node, ir.Load | ir.Store)]
         touched = {node.array for node in uses}
         indexed = {n.array for n in uses if not all(isinstance(i, ir.Const) for i in n.indices)}
-        stages: dict[Array, Stage] = {}
+        buffers: dict[Array, StagingBuffer] = {}
         for array, access in self.accesses.items():
             if access.staged and array in touched:
                 shape = body.each(array.shape)
-                is_wide = array.summed and not self.variant.items_between_flushes
+                is_wide = array.summed and not self.config.items_between_flushes
                 inside = body.allocate(array, shape, access.dtype if is_wide else array.type)
                 step = self.steps[array]
-                stages[array] = Stage(inside, shape, access, step, array in indexed)
-        sums = [array for array in stages if array.summed]
+                buffers[array] = StagingBuffer(inside, shape, access, step, array in indexed)
+        sums = [array for array in buffers if array.summed]
         running = [array for array in sums if self.accesses[array].step == "shared"]
         for array in running:
-            stages[array].clear()
+            buffers[array].clear()
         # A last group that is not full is slow to move, so it goes back over items already done.
         may_repeat = not sums and any(array.shape for array in self.program.arrays)
         last = f.intrinsic("smax", f.sub(self.count, lanes), 0)
@@ -145,22 +145,22 @@ class Row:
             for array, memory in group.items():
                 if array in shared:
                     body.memory[array] = memory
-                elif array not in stages:
+                elif array not in buffers:
                     apart = lane_offsets(f, lanes, self.steps[array], remaining)
                     body.memory[array] = replace(memory, lanes=lanes, apart=apart)
                 elif array.role == "input":
-                    stages[array].move(memory, remaining, inward=True)
+                    buffers[array].move(memory, remaining, inward=True)
                 elif array.summed and array not in running:
-                    stages[array].clear()
+                    buffers[array].clear()
             if running:
                 # The lanes that repeat the last item must not add it again.
                 body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
             self.look_ahead(group)
             body.block(self.program.body)
-            for array, stage in stages.items():
+            for array, buffer in buffers.items():
                 if array.role == "output" and not array.summed:
-                    stage.move(group[array], remaining, inward=False)
+                    buffer.move(group[array], remaining, inward=False)
                 elif array.summed and array not in running:
-                    stage.add_to(group[array], remaining)
+                    buffer.add_to(group[array], remaining)
         for array in running:
-            stages[array].add_to(self.first[array], i64(lanes))
+            buffers[array].add_to(self.first[array], i64(lanes))

@@ -12,7 +12,7 @@ from lanewise._compiler import ir
 from lanewise._devices.job import Layout
 
 
-class Sum:
+class SummedOutput:
     def __init__(
         self, number: int, batch: Sequence[int], core: Sequence[int], layout: Layout
     ) -> None:

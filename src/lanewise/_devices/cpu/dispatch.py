@@ -1,0 +1,186 @@
+"""One compiled program run over one batch: its machine code, its slices and its shared sums."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from lanewise._bounded import cached_property, remember
+from lanewise._compiler.ir import Program
+from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.codegen.entry import Module, lower, pack_plan
+from lanewise._devices.cpu.parallel import threads
+from lanewise._devices.cpu.parallel.interrupts import new_status, watcher
+from lanewise._devices.cpu.parallel.slices import Pace, run_slices
+from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
+from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
+from lanewise._devices.cpu.scheduling.config import CodeConfig, choose_config
+from lanewise._devices.cpu.scheduling.traversal import Traversal
+from lanewise._devices.cpu.summed_outputs import SummedOutput
+from lanewise._devices.cpu.target import Target
+from lanewise._devices.job import Job
+
+_MAX_LAYOUTS = 64
+# Ctrl-C can wait this long.
+_SHORT_SECONDS = 0.2
+_WORTH_A_MEMBER = 12e-6
+# A call that takes this many times its best, and is not tiny, has met costlier data.
+_SURPRISE, _NOTICED_SECONDS = 16, 2e-3
+# See `entry.py`. Declared arguments would double the cost of a call, so callers wrap the ends.
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)
+
+
+class Compiled(NamedTuple):
+    module: Module
+    code: jit.LoadedCode
+    call: Callable[..., int]
+
+
+_compiled: WeakKeyDictionary[Program, dict[CodeConfig, Compiled]] = WeakKeyDictionary()
+
+
+class Dispatch:
+    """A call runs in one of three ways, and its measured pace picks which.
+
+    A tiny one is a single call into the machine code. A short one is shared by a team of threads,
+    also in machine code. A first or long one is shared in Python, where Ctrl-C can reach it.
+
+    In `job.layouts`, the `sums` have their copies' layouts. `parts` is the last input of a split
+    grid. `recover` is given the addresses and floating options of a call that failed.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        traversal: Traversal,
+        sums: Sequence[SummedOutput],
+        target: Target,
+        lend: Lender | None,
+        recover: Callable[[Sequence[int], Sequence[float]], None],
+        parts: np.ndarray | None = None,
+    ) -> None:
+        program = self.program = job.program
+        self.offsets, self.sums, self.parts = traversal.offsets, sums, parts
+        self.lend, self.recover = lend, recover
+        self.private = [traversal.axes[0].strides[total.number] == 0 for total in sums]
+        self.config = choose_config(
+            program, job.sizes, job.layouts, traversal.axes[-1], target, job.schedule
+        )
+        self.cuts = traversal.cuts(self.config.lanes)
+        self.slices = len(self.cuts) - 1
+        self.pace = Pace(is_steady=job.is_bounded)
+        sizes = [job.sizes[name] for name in program.sizes]
+        self.plan = pack_plan(sizes, [layout.core for layout in job.layouts], traversal.axes)
+        self.pack = struct.Struct(f"{len(program.arrays)}Q{len(program.floats)}d").pack
+        self._orders: dict[Any, bytes] = {}
+        self._tiny: tuple[Any, ...] | None = None
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        known = _compiled.setdefault(self.program, {})
+        found = known.get(self.config)
+        if found is None:
+            module = lower(self.program, self.config)
+            code = jit.load(module.text, self.config.target, vectorize=not self.config.lanes)
+            call = _ENTRY(code.address("entry"))
+            found = Compiled(Module("", module.failures, module.polls), code, call)
+            remember(known, self.config, found, _MAX_LAYOUTS)
+        return found
+
+    def run(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
+        """Gives something true if it had to recover, which does the whole job again."""
+        if self._tiny is None:
+            failed = self.attempt(addresses, floats)
+        else:
+            call, pack, plan, first, stop, status = self._tiny
+            started = perf_counter()
+            failed = call(pack(*addresses, *floats), plan, first, stop, status or new_status(True))
+            if perf_counter() - started > _NOTICED_SECONDS:
+                self._note(perf_counter() - started, 1)
+        if failed:
+            self.recover(addresses, floats)
+        return failed
+
+    def attempt(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
+        """Gives something true if a slice failed: on a first run, the lowest one's status."""
+        starts = list(addresses)
+        if self.parts is not None:
+            starts.insert(len(self.program.inputs) - 1, self.parts.ctypes.data)
+        if any(self.offsets):
+            starts = [at + offset for at, offset in zip(starts, self.offsets, strict=True)]
+        if self.sums:
+            return self._share_with_sums(starts, floats)
+        failed = self._share([self.pack(*starts, *floats)])
+        is_brief = self.pace.is_steady and self.slices * self.pace.seconds < 2 * _WORTH_A_MEMBER
+        if (self.slices == 1 or is_brief) and starts == list(addresses):
+            (module, _, call), ends = self.compiled, map(ctypes.c_int64, (0, self.cuts[-1]))
+            # Nothing reads this status back, so threads may share it.
+            status = None if module.polls else new_status(False)
+            self._tiny = call, self.pack, self.plan, *ends, status
+        return failed
+
+    def _note(self, taken: float, members: int) -> None:
+        """After a call in machine code. One that met costlier data is next measured afresh."""
+        if taken > _NOTICED_SECONDS and taken > _SURPRISE * self.slices * self.pace.seconds:
+            self._tiny, self.pace.seconds = None, math.inf
+        else:
+            self.pace.note(taken * members / self.slices)
+
+    def _share_with_sums(self, addresses: list[int], floats: Sequence[float]) -> Any:
+        starts, arguments = list(addresses), []
+        copies = [
+            np.zeros((self.slices if private else 1, *total.shape), total.dtype)
+            for total, private in zip(self.sums, self.private, strict=True)
+        ]
+        bases = [copy.ctypes.data for copy in copies]
+        for number in range(self.slices):
+            for total, base, private in zip(self.sums, bases, self.private, strict=True):
+                starts[total.number] = base + private * number * total.bytes
+            arguments.append(self.pack(*starts, *floats))
+        failed = self._share(arguments)
+        for total, copy in zip(self.sums, copies, strict=True):
+            if total.bytes:
+                with np.errstate(all="ignore"):
+                    out = total.target(addresses[total.number])
+                    out += copy.sum(axis=0) if len(copy) > 1 else copy[0]
+        return failed
+
+    def _share(self, arguments: list[bytes]) -> Any:
+        """`arguments` are those of each slice, or the same for all."""
+        seconds = self.slices * self.pace.seconds
+        if not self.pace.is_steady or seconds > _SHORT_SECONDS or self.slices == 1:
+            return self._share_in_python(arguments)
+        worthy = int(seconds / _WORTH_A_MEMBER) or 1
+        members = min(threads.allowed(), self.slices, worthy, MAX_MEMBERS)
+        loan = self.lend(members) if self.lend and members > 1 else NO_LOAN
+        module, code, _ = self.compiled
+        order = self._orders.get((members, loan))
+        if order is None:
+            stride = len(arguments[0]) if len(arguments) > 1 else 0
+            order = pack_order(code.address("entry"), members, loan, stride, self.cuts)
+            self._orders[members, loan] = order
+        lead = team.lead
+        if members > 1 and loan is NO_LOAN:
+            team.wake(members - 1)
+        started = perf_counter()
+        failed = lead(order, b"".join(arguments), self.plan, watcher() if module.polls else 0)
+        if not failed:
+            self._note(perf_counter() - started, members)
+        return failed
+
+    def _share_in_python(self, arguments: list[bytes]) -> Any:
+        (module, _, call), cuts, plan = self.compiled, self.cuts, self.plan
+        joinable = len(arguments) == 1
+
+        def task(first: int, stop: int, status: Any) -> int:
+            ends = ctypes.c_int64(cuts[first]), ctypes.c_int64(cuts[stop])
+            return call(arguments[0 if joinable else first], plan, *ends, status)
+
+        return run_slices(task, self.slices, module.polls, self.pace, joinable)
