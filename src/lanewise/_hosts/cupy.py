@@ -15,9 +15,8 @@ from lanewise._devices.cuda.driver import load
 from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._devices.job import Job
 from lanewise._hosts.base import SCALARS, Host
-from lanewise._hosts.library import Runner
 from lanewise._hosts.numpy import NUMPY, as_numpy
-from lanewise._operator import Operator, Options, Summed
+from lanewise._operator import Operator, Options, Runner, Summed
 
 
 class CupyHost(Host):

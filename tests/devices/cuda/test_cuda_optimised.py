@@ -87,6 +87,11 @@ def test_vector_loads_are_aligned(interpreter, skew, width):
     assert_array_equal(lw.vecdot(x, x), np.vecdot(x, x))
 
 
+def test_a_vector_load_stops_at_the_end_of_its_array(interpreter):
+    x, shared = noise(5, 4)[:, :3], noise(3)
+    assert_allclose(lw.vecdot(x, shared), np.vecdot(x, shared), 1e-6)
+
+
 def test_integers_are_pythons_and_wrap(interpreter):
     a = np.array([7, -7, 0, -(2**63), 2**63 - 1])[:, None]
     b = np.array([2, -2, -1, 2**62])

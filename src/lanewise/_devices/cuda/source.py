@@ -164,8 +164,9 @@ class _Writer:
             for axis, stride in enumerate(layout.core)
         ]
         if self.alignment is Alignment.VECTOR and shape and all(is_dense) and not array.summed:
-            # The compiler can then move several cells of a small item at once.
-            multiple = math.gcd(VECTOR_BYTES, *layout.batch)
+            # The compiler can then move several cells of a small item at once. It would load four
+            # cells for three, past the array's end, unless the item is a multiple of this too.
+            multiple = math.gcd(VECTOR_BYTES, size * math.prod(shape), *layout.batch)
             if multiple > size and array.fixed_size():
                 start = f"({pointer})__builtin_assume_aligned({start}, {multiple})"
         f.line(f"{pointer} const {name} = {start};")

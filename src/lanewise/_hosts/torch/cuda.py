@@ -9,7 +9,7 @@ import torch
 
 from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._devices.job import Job
-from lanewise._hosts.library import Runner
+from lanewise._operator import Runner
 
 
 def is_capturing(like: Any) -> bool:
