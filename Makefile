@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test soak bench gpu
+.PHONY: demo test soak bench public gpu
 
 # Each target has its own environment, named for its extra.
 .venv-%/ready: pyproject.toml
@@ -23,9 +23,17 @@ soak: .venv-soak/ready
 	.venv-soak/bin/python -m soak.programs
 	.venv-soak/bin/python -m soak.planted
 	.venv-soak/bin/python -m soak.mutants
+	LANEWISE_CUDA_FULL=1 LANEWISE_FUZZ_PROGRAMS=600 .venv-soak/bin/pytest -q tests/devices/cuda/test_cuda_optimised.py
 
-bench: .venv-bench/ready
+# ISPC, and the LLVM that Dr.Jit needs, are not on PyPI. Without them the report says what is missing.
+.venv-ispc:
+	-micromamba create --quiet --yes --prefix ./$@ --channel conda-forge ispc libllvm19
+
+bench: .venv-bench/ready .venv-ispc
 	.venv-bench/bin/python -m benchmarks
+
+public: .venv-public/ready
+	.venv-public/bin/python -m benchmarks.public
 
 # For a machine that already has NumPy, CuPy, PyTorch and pytest.
 gpu:

@@ -1,9 +1,11 @@
 """Plants subtle faults, one at a time, and counts the random programs that find each."""
 
 import importlib
+import itertools
 from contextlib import closing
 
 from soak import workspace
+from soak.isolation import reports_of
 from soak.programs import outcomes
 
 _MAX_PROGRAMS = 5000
@@ -33,35 +35,43 @@ FAULTS = {
 }
 
 
-def _first_failure(numbers):
-    with closing(outcomes(numbers)) as rows:
+def _first_failure(programs):
+    with closing(outcomes(programs)) as rows:
         return next((row for row in rows if row["outcome"] == "failed"), None)
 
 
-def _search(path, text):
-    """The first program that fails with the fault and passes without it."""
-    numbers = range(_MAX_PROGRAMS)
+def _search(programs, path, text):
+    """How many programs it takes to reach one that fails with the fault and passes without it."""
+    count = 0
     while True:
         with workspace.edited(path, text):
-            found = _first_failure(numbers)
-        if found is None or not _first_failure([found["number"]]):
-            return found
-        numbers = range(found["number"] + 1, _MAX_PROGRAMS)
+            found = _first_failure(programs[count:])
+        if found is None:
+            return None
+        count = programs.index((found["family"], found["seed"])) + 1
+        if not _first_failure([programs[count - 1]]):
+            return f"found after {count} programs\n{found['detail']}"
+
+
+def _programs():
+    from fuzzing.families import in_order
+
+    yield list(itertools.islice(in_order(), _MAX_PROGRAMS))
 
 
 def main():
     tree = workspace.use_copy("planted")
     importlib.import_module("torch")
+    # Only forked processes may import lanewise, since each must read it afresh.
+    (programs,) = reports_of(_programs, patience=60)
     for name, (file, old, new) in FAULTS.items():
         path = tree / "src" / "lanewise" / file
         if path.read_text().count(old) != 1:
             raise SystemExit(f"{name}: expected {old!r} once in {file}; update soak/planted.py")
-        found = _search(path, path.read_text().replace(old, new))
+        found = _search(programs, path, path.read_text().replace(old, new))
         if found is None:
             raise SystemExit(f"{name}: not found in {_MAX_PROGRAMS} programs")
-        print(
-            f"{name}: found after {found['number'] + 1} programs\n{found['detail']}\n", flush=True
-        )
+        print(f"{name}: {found}\n", flush=True)
 
 
 if __name__ == "__main__":

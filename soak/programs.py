@@ -1,7 +1,8 @@
-"""Checks random programs until enough have been compared. Each has a number that reproduces it."""
+"""Checks random programs until enough have been compared. A family and a seed reproduce each."""
 
 import argparse
 import importlib
+import itertools
 import time
 from collections import Counter
 
@@ -12,72 +13,74 @@ from soak.isolation import Death, reports_of
 _PER_PROCESS = 500
 
 
-def _outcomes(numbers):
-    from fuzzing.families import numbered
+def _outcomes(programs):
+    from fuzzing.families import trial
 
-    for number in numbers:
-        start, trial = time.process_time(), numbered(number)
-        row = {"family": trial.family, "mode": trial.mode, "schedule": trial.schedule}
+    for family, seed in programs:
+        start, one = time.process_time(), trial(family, seed)
+        row = {"mode": one.mode, "schedule": one.schedule}
         try:
-            row["outcome"] = "agreed" if trial.run() else "nothing to compare"
+            row["outcome"] = "agreed" if one.run() else "nothing to compare"
         except Exception as error:
-            row |= {"outcome": "failed", "detail": f"{trial}\n{type(error).__name__}: {error}"}
+            row |= {"outcome": "failed", "detail": f"{one}\n{type(error).__name__}: {error}"}
         yield {**row, "seconds": round(time.process_time() - start, 3)}
 
 
-def outcomes(numbers):
-    """A row for each of the numbered programs, whatever they do to the process that runs them."""
-    while numbers:
-        for row in reports_of(_outcomes, numbers[:_PER_PROCESS], patience=60):
+def outcomes(programs):
+    """A row for each family and seed, whatever its program does to the process that runs it."""
+    while programs:
+        for row in reports_of(_outcomes, programs[:_PER_PROCESS], patience=60):
             if isinstance(row, Death):
                 row = {"outcome": "failed", "detail": row.cause}
-            yield {"number": numbers[0], **row}
-            numbers = numbers[1:]
+            (family, seed), *programs = programs
+            yield {"family": family, "seed": seed, **row}
 
 
-def summarize(rows):
-    for column in ("outcome", "family", "mode", "schedule"):
-        counted = [row for row in rows if column == "outcome" or row["outcome"] == "agreed"]
-        print(f"{column}: {dict(Counter(row[column] for row in counted).most_common())}")
-    print(f"{sum(row.get('seconds', 0) for row in rows) / 60:.0f} minutes of CPU")
-    return [row["number"] for row in rows if row["outcome"] == "failed"]
+def soak(count):
+    """Programs that failed in an earlier run are tried again. Gives the last row of each."""
+    from fuzzing.families import in_order
+
+    importlib.import_module("torch")
+    journal, commit = workspace.Journal("programs"), workspace.commit()
+    rows = {(row["family"], row["seed"]): row for row in journal.rows}
+    pending = [program for program, row in rows.items() if row["outcome"] == "failed"]
+    while True:
+        for row in outcomes(pending):
+            rows[row["family"], row["seed"]] = row
+            journal.add(commit=commit, **row)
+            if row["outcome"] == "failed":
+                print(f"{row['family']} {row['seed']}: {row['detail']}\n", flush=True)
+        missing = count - sum(row["outcome"] != "nothing to compare" for row in rows.values())
+        if missing <= 0:
+            return list(rows.values())
+        pending = list(itertools.islice((p for p in in_order() if p not in rows), missing))
+
+
+def show(family, seed):
+    from fuzzing.families import trial
+    from fuzzing.shrinking import shrunk
+
+    print(smallest := shrunk(trial(family, int(seed))))
+    smallest.run()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=20_000, help="how many to compare")
     parser.add_argument(
-        "--show", type=int, help="shrink and print the failing program of this number"
+        "--show", nargs=2, metavar=("FAMILY", "SEED"), help="shrink and print a failing program"
     )
     arguments = parser.parse_args()
     workspace.use(workspace.ROOT)
-    if arguments.show is not None:
-        from fuzzing.families import numbered
-        from fuzzing.shrinking import shrunk
-
-        print(trial := shrunk(numbered(arguments.show)))
-        trial.run()
+    if arguments.show:
+        show(*arguments.show)
         return
-    importlib.import_module("torch")
-    journal, commit = workspace.Journal("programs"), workspace.commit()
-
-    def latest():
-        return {row["number"]: row for row in journal.rows}
-
-    def check(numbers):
-        for row in outcomes(numbers):
-            journal.add(commit=commit, **row)
-            if row["outcome"] == "failed":
-                print(f"program {row['number']}: {row['detail']}\n", flush=True)
-
-    check([number for number, row in latest().items() if row["outcome"] == "failed"])
-    while True:
-        rows = latest().values()
-        missing = arguments.count - sum(row["outcome"] != "nothing to compare" for row in rows)
-        if missing <= 0:
-            break
-        check(range(len(rows), len(rows) + missing))
-    if failed := summarize(rows):
+    rows = soak(arguments.count)
+    for column in ("outcome", "family", "mode", "schedule"):
+        counted = [row for row in rows if column == "outcome" or row["outcome"] == "agreed"]
+        print(f"{column}: {dict(Counter(row[column] for row in counted).most_common())}")
+    print(f"{sum(row.get('seconds', 0) for row in rows) / 60:.0f} minutes of CPU")
+    if failed := [(row["family"], row["seed"]) for row in rows if row["outcome"] == "failed"]:
         raise SystemExit(f"these programs failed: {failed}")
 
 

@@ -1,9 +1,11 @@
 """Every kind of random program. A family and a seed decide a program and how it is checked."""
 
+import itertools
 import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.long_sums import check_long_slopes, write_long_sum
 from fuzzing.nests import write_nest
@@ -29,12 +31,13 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "stores": Family(write_stores, 12),
+    "stores": Family(write_stores, 10),
     "rows": Family(
-        write_rows, 6, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
+        write_rows, 5, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
     ),
+    "edges": Family(write_edges, 3, (VALUES,)),
     "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
-    "mixed": Family(write_program, 3),
+    "mixed": Family(write_program, 2),
     "nests": Family(lambda seed, _: write_nest(seed), 1, (VALUES,)),
     "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
 }
@@ -63,7 +66,9 @@ def trial(family, seed):
     return Trial(family, kind.write(seed, mode != VALUES), mode, chooser.choice(kind.schedules))
 
 
-def numbered(number):
-    """The trials of all families in one endless sequence."""
-    names, shares = list(FAMILIES), [family.share for family in FAMILIES.values()]
-    return trial(random.Random(f"family {number}").choices(names, shares)[0], number)
+def in_order():
+    """Families and seeds without end, each family by its share."""
+    for turn in itertools.count():
+        for name, family in FAMILIES.items():
+            for seed in range(turn * family.share, (turn + 1) * family.share):
+                yield name, seed

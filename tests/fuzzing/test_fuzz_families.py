@@ -7,7 +7,7 @@ import pytest
 from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
-COUNTS = {"stores": 100, "rows": 80, "formulas": 60}
+COUNTS = {"stores": 100, "rows": 80, "edges": 50, "formulas": 60, "long sums": 30}
 AT_ONCE = 10
 
 
