@@ -12,6 +12,11 @@ _MAX_PROGRAMS = 5000
 
 # For each, a file, a piece of its text, and what takes its place.
 FAULTS = {
+    "an output is not zeroed though two sides of a branch order its indices differently": (
+        "_compiler/passes/outputs.py",
+        "return then if then == orelse else None",
+        "return None if orelse is None else then",
+    ),
     "overwrites are swept in forward order": (
         "_compiler/derivatives/reverse.py",
         "any_order = replays and not any(",

@@ -9,7 +9,7 @@ from fuzzing.layouts import dirty
 from fuzzing.programs import assert_same_outcome
 
 from lanewise._devices.cpu.launch import Launch
-from lanewise._devices.cpu.scheduling import split, walk
+from lanewise._devices.cpu.scheduling import split, traversal
 
 SCHEDULES = ("within", "across", "wide")
 # The compiler's own choice, with work shared between threads as if it were large.
@@ -21,7 +21,7 @@ def running(schedule, target=None, may_fail=False):
     with ExitStack() as stack:
         if schedule == THREADED:
             stack.enter_context(forcing(target=target, threads=3))
-            for module in (split, walk):
+            for module in (split, traversal):
                 stack.enter_context(mock.patch.object(module, "MIN_SLICE_STEPS", 4))
         else:
             stack.enter_context(forcing(schedule=schedule, target=target))
