@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise._dtypes import FLOATS
-from lanewise._hosts.base import Host
-from lanewise._operator import Call, Operator, Options, Summed, broadcast_axes
+from lanewise._operator import Call, HostProtocol, Operator, Options, Summed, broadcast_axes
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class BoundOperator:
 
 
 def backward(
-    host: Host,
+    host: HostProtocol,
     bound: BoundOperator,
     inputs: Sequence[Any],
     outputs: Sequence[Any],
@@ -43,14 +42,14 @@ def backward(
         return results
     found: Any = NotImplemented
     own, batch = _batches(operator, inputs)
-    if operator.traits.backward is not None:
+    if operator.rules.backward is not None:
         if bound.summed:
             gradients = [
                 host.xp.broadcast_to(g, (*batch, *g.shape[g.ndim - len(core) :]))
                 for g, core in zip(gradients, signature.outputs, strict=True)
             ]
         call = Call(host, inputs, bound.options, bound.dtype)
-        found = operator.traits.backward(call, outputs, gradients, wanted)
+        found = operator.rules.backward(call, outputs, gradients, wanted)
     if found is NotImplemented:
         summed = tuple([() if own[k] == batch else broadcast_axes(own[k], batch) for k in places])
         operands = [*inputs, *[gradients[k] for k in given]]
@@ -58,8 +57,8 @@ def backward(
         found = {k: each.reshape(inputs[k].shape) for k, each in zip(places, made, strict=True)}
     for k in places:
         if (gradient := found[k]) is not None:
-            x, is_array = inputs[k], isinstance(gradient, host.array_type)
-            if not is_array or gradient.shape != x.shape:
+            x = inputs[k]
+            if not isinstance(gradient, host.array_type) or gradient.shape != x.shape:
                 gradient = _summed_to_input(host, operator, k, gradient, x, batch)
             is_same = gradient.dtype == x.dtype
             results[k] = gradient if is_same else host.astype(gradient, host.dtype_of(x))
@@ -67,7 +66,7 @@ def backward(
 
 
 def forward(
-    host: Host,
+    host: HostProtocol,
     bound: BoundOperator,
     inputs: Sequence[Any],
     outputs: Sequence[Any],
@@ -84,9 +83,9 @@ def forward(
     if not moving or not floating:
         return results
     found: Any = NotImplemented
-    if operator.traits.forward is not None and not bound.summed:
+    if operator.rules.forward is not None and not bound.summed:
         call = Call(host, inputs, bound.options, bound.dtype)
-        found = operator.traits.forward(call, outputs, tangents)
+        found = operator.rules.forward(call, outputs, tangents)
     if found is NotImplemented:
         summed = tuple(bound.summed[k] for k in floating) if bound.summed else ()
         operands = [*inputs, *(tangents[k] for k in moving)]
@@ -98,7 +97,7 @@ def forward(
 
 
 def mapped(
-    host: Host, bound: BoundOperator, inputs: Sequence[Any], axes: Sequence[int | None]
+    host: HostProtocol, bound: BoundOperator, inputs: Sequence[Any], axes: Sequence[int | None]
 ) -> list[Any]:
     """For `vmap`: inputs on which the same call has the mapped axis as its first batch axis."""
     operator, signature = bound.operator, bound.operator.signature
@@ -115,7 +114,11 @@ def mapped(
 
 
 def _invoke(
-    host: Host, bound: BoundOperator, derivative: Operator, operands: Sequence[Any], summed: Summed
+    host: HostProtocol,
+    bound: BoundOperator,
+    derivative: Operator,
+    operands: Sequence[Any],
+    summed: Summed,
 ) -> tuple[Any, ...]:
     summed = summed if any(summed) else ()
     results = host.invoke(derivative, operands, bound.options, bound.dtype, summed)
@@ -136,19 +139,27 @@ def _batches(operator: Operator, inputs: Sequence[Any]) -> tuple[list[list[int]]
 
 
 def _summed_to_input(
-    host: Host, operator: Operator, position: int, gradient: Any, x: Any, batch: Sequence[int]
+    host: HostProtocol,
+    operator: Operator,
+    position: int,
+    gradient: Any,
+    x: Any,
+    batch: Sequence[int],
 ) -> Any:
     """A rule may leave a gradient with the batch axes that its input was broadcast along."""
     subject = f"{operator.name}: expected the gradient of {operator.parameters.inputs[position]}"
     if not isinstance(gradient, host.array_type):
         kind = host.array_type.__name__.lower()
         raise TypeError(f"{subject} to be a {kind} or None, got {type(gradient).__name__}")
-    array: Any = gradient
     whole = (*batch, *x.shape[x.ndim - len(operator.signature.inputs[position]) :])
     padded = (*[1] * len(whole), *x.shape)
-    axes = tuple(k for k in range(-min(array.ndim, len(whole)), 0) if array.shape[k] != padded[k])
-    if not x.ndim <= array.ndim <= len(whole) or any(array.shape[k] != whole[k] for k in axes):
+    axes = tuple(
+        k for k in range(-min(gradient.ndim, len(whole)), 0) if gradient.shape[k] != padded[k]
+    )
+    if not x.ndim <= gradient.ndim <= len(whole) or any(
+        gradient.shape[k] != whole[k] for k in axes
+    ):
         raise ValueError(
-            f"{subject} to have shape {tuple(x.shape)}, got shape {tuple(array.shape)}"
+            f"{subject} to have shape {tuple(x.shape)}, got shape {tuple(gradient.shape)}"
         )
-    return (array.sum(axes, keepdims=True) if axes else array).reshape(x.shape)
+    return (gradient.sum(axes, keepdims=True) if axes else gradient).reshape(x.shape)

@@ -15,8 +15,7 @@ from lanewise._devices.job import Job
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import as_numpy as as_numpy
 from lanewise._hosts.labels import Cores, check_labels
-from lanewise._hosts.library import Runner
-from lanewise._operator import Callee, Operator, Options
+from lanewise._operator import Callee, Operator, Options, Runner
 
 # An array's first field is its data pointer; NumPy's C interface fixes that. Reading it there is
 # several times faster than `array.ctypes.data`, and a call's overhead is mostly such reads.

@@ -166,8 +166,8 @@ def _is_builtin(op: Any) -> bool:
 def _loop_of(op: Any) -> Any:
     """What runs as Python: itself, or the `reference` that a Taichi kernel may have."""
     if isinstance(op, Kernel):
-        foreign: Any = op._callee.traits.foreign
-        return foreign.reference if foreign else op
+        kernel: Any = op
+        return kernel._wrapped.reference if op._callee.routes.external else op
     return op if _is_builtin(op) else None
 
 

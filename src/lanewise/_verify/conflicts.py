@@ -19,8 +19,8 @@ from lanewise._compiler.primitives import grid
 from lanewise._compiler.reference import interpret
 from lanewise._compiler.source import Source
 from lanewise._dtypes import value_type
-from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
+from lanewise._operator.abstract import AbstractCall
 from lanewise._verify.slow import marked, on_sample
 from lanewise._verify.watching import READS, WRITES, addresses, position, watched
 
@@ -76,8 +76,8 @@ class _Tracer:
 
     def run(self, operator: Operator, call: Call) -> Sequence[Any]:
         function = interpret(self.instrumented(operator.source), np.float64)
-        outline = Outline(operator, call)
-        loaded = operator.types(outline.input_dtypes, call.dtype).loaded
+        abstract = AbstractCall(operator, call)
+        loaded = operator.types(abstract.input_dtypes, call.dtype).loaded
         inputs = [
             watched(array.astype(dtype), self.touch)
             for array, dtype in zip(call.inputs, loaded, strict=True)
@@ -87,7 +87,7 @@ class _Tracer:
             for item in range(len(inputs[0]) if self.is_needed else 0):
                 outputs = [
                     self.make(np.zeros, shape[1:], value_type(dtype))
-                    for shape, dtype in zip(outline.shapes, outline.dtypes, strict=True)
+                    for shape, dtype in zip(abstract.shapes, abstract.dtypes, strict=True)
                     if shape[1:]
                 ]
                 function(*(array[item] for array in inputs), *outputs, **options)

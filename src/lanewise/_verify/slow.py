@@ -16,8 +16,8 @@ import numpy as np
 from lanewise._dtypes import FLOATS
 from lanewise._hosts.base import SCALARS
 from lanewise._hosts.numpy import NUMPY, NumpyHost
-from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Callee, Operator, Options
+from lanewise._operator.abstract import AbstractCall
 from lanewise._reference import run_reference
 from lanewise._signature import Core
 
@@ -73,23 +73,23 @@ class SamplingHost(NumpyHost):
         operator = _in_float64(callee.current())
         arrays = [np.asarray(array) for array in self.arrays_for(operator, inputs)]
         call = Call(NUMPY, arrays, operator.bind(options), self.dtype_for(operator, arrays))
-        outline = Outline(operator, call)
-        if not outline.compiles:
+        abstract = AbstractCall(operator, call)
+        if not abstract.compiles:
             raise TypeError(
                 f"verify: expected types that {operator.name} has a loop for, got {call.dtype}, "
                 "which the array library computes; pass reference="
             )
         rng, signature = np.random.default_rng(self.seed), operator.signature
         separate = (
-            _SEPARATE_AXES.get(operator.name, "") if operator.traits.promotes != "floats" else ""
+            _SEPARATE_AXES.get(operator.name, "") if operator.typing.promotes != "floats" else ""
         )
         rows = {
             name: spread(rng, size, _MAX_ROWS if name in tuple(separate) else size)
-            for name, size in outline.sizes.items()
+            for name, size in abstract.sizes.items()
         }
-        steps = outline.specializer.steps({name: len(kept) for name, kept in rows.items()})
+        steps = abstract.specializer.steps({name: len(kept) for name, kept in rows.items()})
         count = min(max(_MAX_STEPS // steps, _MIN_ITEMS), self.limit)
-        batch = (1, *outline.batch)
+        batch = (1, *abstract.batch)
         items = np.unravel_index(spread(rng, math.prod(batch), count), [n or 1 for n in batch])
         picked = []
         for array, core in zip(arrays, signature.inputs, strict=True):
@@ -97,7 +97,7 @@ class SamplingHost(NumpyHost):
             picked.append(widened(whole[_cells(items, core, rows)]))
         parts = self.work(operator, call._replace(inputs=picked))
         results = []
-        for part, shape, core in zip(parts, outline.shapes, signature.outputs, strict=True):
+        for part, shape, core in zip(parts, abstract.shapes, signature.outputs, strict=True):
             results.append(np.zeros(shape, part.dtype))
             results[-1][None][_cells(items, core, rows)] = part
         return results[0] if len(results) == 1 else tuple(results)
@@ -125,12 +125,12 @@ def _cells(items: Sequence[Any], core: Core, rows: Mapping[str, Any]) -> tuple[A
 
 
 def _in_float64(operator: Operator) -> Operator:
-    told = operator.traits.out_dtypes
+    told = operator.typing.out_dtypes
     if not told or not set(told) & {*FLOATS}:
         return operator
     wide = tuple("float64" if dtype in FLOATS else dtype for dtype in told)
-    traits, key = replace(operator.traits, out_dtypes=wide), f"{operator.key} in float64"
-    return Operator(operator.name, key, operator.signature, traits, lambda: operator.source)
+    typing, key = replace(operator.typing, out_dtypes=wide), f"{operator.key} in float64"
+    return Operator(operator.name, key, operator.signature, typing, lambda: operator.source)
 
 
 def as_outputs(result: Any) -> list[Any]:
@@ -162,4 +162,4 @@ def _loop(operator: Operator, call: Call) -> Sequence[Any]:
 
 
 def marked(operator: Operator, call: Call) -> Sequence[Any]:
-    return [np.ones(shape, bool) for shape in Outline(operator, call).shapes]
+    return [np.ones(shape, bool) for shape in AbstractCall(operator, call).shapes]

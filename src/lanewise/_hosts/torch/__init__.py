@@ -28,13 +28,13 @@ class TorchHost(Differentiating):
             return compiled.call(callee.key, tensors, out, dict(options))
         operator = callee.current()
         tensors = self.arrays_for(operator, inputs)
-        if operator.traits.autocast and torch._C._is_any_autocast_enabled():
+        if operator.typing.autocast and torch._C._is_any_autocast_enabled():
             tensors = _autocast(operator, tensors)
         if out is not None:
             return self._into(operator, tensors, out, options)
         if not is_watched(tensors):
             return TENSORS.execute(operator, tensors, None, options)
-        return self.record(
+        return self.invoke(
             operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
         )
 
@@ -78,7 +78,7 @@ def _autocast(operator: Operator, tensors: list[Any]) -> list[Any]:
     device = tensors[0].device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return tensors
-    lower = operator.traits.autocast == "lower"
+    lower = operator.typing.autocast == "lower"
     dtype = torch.get_autocast_dtype(device) if lower else torch.float32
     return [
         t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors

@@ -11,11 +11,11 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from lanewise._hosts import derivatives
-from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.graph import Spec
 from lanewise._hosts.torch.tensors import TENSORS, Tensors, dtype_name
 from lanewise._operator import Call, Operator, Options, Summed
+from lanewise._operator.abstract import AbstractCall
 
 
 class Differentiating(Tensors):
@@ -34,22 +34,12 @@ class Differentiating(Tensors):
     ) -> Any:
         if not is_watched(inputs):
             return TENSORS.execute(operator, inputs, None, options, dtype, summed)
-        return self.record(operator, inputs, options, dtype, summed)
-
-    def record(
-        self,
-        operator: Operator,
-        inputs: Sequence[Any],
-        options: Options,
-        dtype: str,
-        summed: Summed = (),
-    ) -> Any:
         if dtype.startswith("complex") or any(map(torch.is_complex, inputs)):
             # PyTorch's own functions compute these, and so differentiate them too.
             call = Call(self, inputs, options, dtype)
-            Outline(operator, call)
-            assert operator.traits.fallback is not None
-            return operator.traits.fallback(call)
+            AbstractCall(operator, call)
+            assert operator.routes.fallback is not None
+            return operator.routes.fallback(call)
         spec = Spec(operator, options, dtype, summed, torch.compiler.is_compiling())
         results = _apply(spec, self.stamp, inputs)
         return results[0] if len(results) == 2 else results[:-1]
@@ -96,7 +86,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         ctx.count, ctx.dtypes = len(inputs), [output.dtype for output in outputs]
         ctx.mark_non_differentiable(*filterfalse(torch.is_floating_point, outputs))
         ctx.set_materialize_grads(False)
-        kept = [stamp, *inputs, *(outputs if ctx.spec.operator.traits.reads_outputs else ())]
+        kept = [stamp, *inputs, *(outputs if ctx.spec.operator.rules.reads_outputs else ())]
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
 

@@ -13,9 +13,9 @@ import torch
 
 from lanewise._hosts.derivatives import BoundOperator
 from lanewise._hosts.lookup import find, pin
-from lanewise._hosts.outline import Outline
 from lanewise._hosts.torch.tensors import TENSORS
 from lanewise._operator import Call, Operator
+from lanewise._operator.abstract import AbstractCall
 
 # Saved graphs hold specs. docs/pytorch.md describes the format; raise this when it changes.
 _VERSION = 1
@@ -38,12 +38,14 @@ class Spec(BoundOperator):
         dtypes = []
         if self.latest:
             pin(self.operator.key)
-            dtypes = self.outline(tensors).dtypes
+            dtypes = self.abstract(tensors).dtypes
         fields = self.operator.key, self.options, self.dtype, self.summed, self.latest, dtypes
         return json.dumps({"version": _VERSION, **dict(zip(_FIELDS, fields, strict=True))})
 
-    def outline(self, tensors: Sequence[Any]) -> Outline:
-        return Outline(self.operator, Call(TENSORS, tensors, self.options, self.dtype), self.summed)
+    def abstract(self, tensors: Sequence[Any]) -> AbstractCall:
+        return AbstractCall(
+            self.operator, Call(TENSORS, tensors, self.options, self.dtype), self.summed
+        )
 
     def execute(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         results = TENSORS.execute(
@@ -99,8 +101,8 @@ def _run_stamped(text: str, inputs: list[Any], stamp: Any) -> list[Any]:
     return [*_checked(spec, text, inputs), torch.tensor(spec.operator.serial, device="cpu")]
 
 
-def _outline_stamped(text: str, inputs: list[Any], _: Any) -> list[Any]:
-    return [*_outline(text, inputs), torch.empty((), dtype=torch.int64, device="cpu")]
+def _fake_stamped(text: str, inputs: list[Any], _: Any) -> list[Any]:
+    return [*_fake(text, inputs), torch.empty((), dtype=torch.int64, device="cpu")]
 
 
 def _run(text: str, inputs: list[Any]) -> list[Any]:
@@ -120,15 +122,15 @@ def _checked(spec: Spec, text: str, inputs: list[Any]) -> list[Any]:
     return results
 
 
-def _outline(text: str, inputs: list[Any]) -> list[Any]:
-    outline = Spec.parse(text).outline(inputs)
+def _fake(text: str, inputs: list[Any]) -> list[Any]:
+    abstract = Spec.parse(text).abstract(inputs)
     return [
         inputs[0].new_empty(shape, dtype=getattr(torch, dtype))
-        for shape, dtype in zip(outline.shapes, outline.dtypes, strict=True)
+        for shape, dtype in zip(abstract.shapes, abstract.dtypes, strict=True)
     ]
 
 
 torch.library.impl("lanewise::call", "default", _run)
-torch.library.register_fake("lanewise::call", _outline)
+torch.library.register_fake("lanewise::call", _fake)
 torch.library.impl("lanewise::stamped", "default", _run_stamped)
-torch.library.register_fake("lanewise::stamped", _outline_stamped)
+torch.library.register_fake("lanewise::stamped", _fake_stamped)

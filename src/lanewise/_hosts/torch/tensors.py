@@ -17,10 +17,9 @@ from lanewise._devices.cpu.launch import Launch
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts.base import Host
-from lanewise._hosts.library import Runner
 from lanewise._hosts.torch import conversion, namespace
 from lanewise._hosts.torch.openmp import lend
-from lanewise._operator import Operator, Options, Summed
+from lanewise._operator import Operator, Options, Runner, Summed
 
 _HUGE_RESULT = 4 * 2**20
 
