@@ -145,13 +145,26 @@ def squared_if_few(x, k):
     return x
 
 
-@pytest.mark.parametrize("kernel", [halved, squared_if_few])
+@lw.kernel("(),()->()")
+def loops_on_both_sides(x, k):
+    if k % 2:
+        for _ in range(k // 4):
+            x = x * x * 0.9
+    else:
+        for _ in range(k // 3):
+            x = x * x * 0.5 + 0.25
+    return x
+
+
+@pytest.mark.parametrize("kernel", [halved, squared_if_few, loops_on_both_sides])
 def test_gradients_of_loops_whose_counts_differ_between_lanes(kernel):
     x, k = torch.full((16,), 1.05, dtype=torch.float64, requires_grad=True), np.arange(16)
     with forcing(schedule="across"):
-        kernel(x, torch.tensor(k)).sum().backward()
-    expected = (kernel.reference(1.05 + 1e-7, k) - kernel.reference(1.05 - 1e-7, k)) / 2e-7
-    np.testing.assert_allclose(x.grad, expected, rtol=1e-6)
+        (slope,) = torch.autograd.grad(kernel(x, torch.tensor(k)).sum(), x, create_graph=True)
+        (curvature,) = torch.autograd.grad(slope.sum(), x)
+    below, at, above = (kernel.reference(1.05 + step, k) for step in (-1e-5, 0, 1e-5))
+    np.testing.assert_allclose(slope.detach(), (above - below) / 2e-5, rtol=1e-5)
+    np.testing.assert_allclose(curvature, (above - 2 * at + below) / 1e-10, rtol=1e-3, atol=1e-4)
 
 
 @lw.kernel("(n)->(n)")

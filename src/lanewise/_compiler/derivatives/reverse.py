@@ -5,6 +5,7 @@ The result is a program like any other, so it can be differentiated in its turn.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -69,7 +70,8 @@ class _Sweep:
         self.active = find_active(program, sources)
         nodes = ir.walk(*program.body.statements)
         self.tapes = 1 + max((n.slot.tape for n in nodes if isinstance(n, ir.Push)), default=-1)
-        self.record = Record(self.builder, tape=2 * self.tapes)
+        self.new_tapes = itertools.count(2 * self.tapes)
+        self.record = Record(self.builder, tape=next(self.new_tapes))
         self.adjoints: dict[Value, Value] = {}
         self.shadows: dict[Array, Array] = {}
         self.slots: dict[ir.Slot, ir.Slot] = {}
@@ -147,7 +149,11 @@ class _Sweep:
             for result, value in zip(node.results, blocks[k].yields, strict=True):
                 if result in outer:
                     self.add(value, outer[result])
+            # Lanes run both sides, in the same order each way, so they cannot share a stack.
+            tape = self.record.tape
+            self.record.tape = next(self.new_tapes) if k else tape
             forward[k] = self.block(blocks[k], scopes[k])
+            self.record.tape = tape
             return [self.adjoint(value) for value in free]
 
         ends = self.builder.branch(
@@ -191,6 +197,8 @@ class _Sweep:
             scope.index[node.index] = index
             forward = self.block(node.body, scope, node.index, *node.carried)
             pops = [pop for pop in reversed(scope.saved.values()) if isinstance(pop, ir.Pop)]
+            for pop in pops:
+                pop.slot.tape = self.record.tape
             builder.block.statements[:0] = forward if replays else pops
             if replays:
                 unused = {value: ir.Undefined(value.type) for value in node.carried}
