@@ -22,8 +22,11 @@ CASES = {
     "nearby": ["operators", "kernels"],
     "loops": ["loops.cases"],
     "math": ["functions"],
+    "arrays": ["arrays.cases"],
+    "own": ["own_loops"],
 }
-GROUPS = [*CASES, "cost", "sweep"]
+COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
+GROUPS = [*CASES, *COSTS, "sweep"]
 
 
 def share_threads() -> None:
@@ -62,10 +65,9 @@ def run(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
     """Each case's rows."""
     if group in (*THOROUGH, "cost", "sweep"):
         share_threads()
-    if group == "cost":
-        from benchmarks.costs import COSTS
-
-        yield from ([row] for cost in COSTS if is_wanted(cost.__name__) for row in cost())
+    if group in COSTS:
+        costs = importlib.import_module(f"benchmarks.{COSTS[group]}").COSTS
+        yield from ([row] for cost in costs if is_wanted(cost.__name__) for row in cost())
     elif group == "sweep" and is_wanted("sweep"):
         from benchmarks.sweep import sweep
 

@@ -1,9 +1,6 @@
 """What lanewise costs besides its loops. Each is a figure with a limit, not a race."""
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -17,18 +14,11 @@ from distributed import Client, LocalCluster, wait
 import lanewise as lw
 from benchmarks.data import normal, solvable
 from benchmarks.measure import Row, peak_extra_mb, race, seconds
+from benchmarks.processes import in_new_process
 from examples.moving_average import moving_average
 from examples.soft_time_warping import soft_time_warping
 from examples.time_warping import time_warping
 
-_SCRIPT = """
-import time
-import numpy as np
-{setup}
-start = time.perf_counter()
-{timed}
-print(time.perf_counter() - start)
-"""
 _ARRAYS = "import lanewise as lw\na = np.random.default_rng(0).random((1000, 8, 8), 'f')\n"
 _TENSORS = (
     _ARRAYS + "import torch\nt = torch.tensor(a[:, 0, :3], requires_grad=True)\n"
@@ -47,19 +37,12 @@ def _cost(case: str, value: float | None, target: float | None) -> Row:
     return Row("cost", case, "lanewise", "cost", value=value, target=target)
 
 
-def _in_new_process(setup: str, timed: str, cache: str) -> float:
-    script = _SCRIPT.format(setup=setup, timed=timed)
-    environment = {**os.environ, "LANEWISE_CACHE_DIR": cache}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
-
-
 def start_up() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         scripts = {"import": ("", "import lanewise")}
         scripts |= {name: (setup, timed) for name, (setup, timed, _) in _FIRST_CALLS.items()}
         rounds = [
-            {name: _in_new_process(*script, cache) for name, script in scripts.items()}
+            {name: in_new_process(*script, cache) for name, script in scripts.items()}
             for _ in range(6)
         ]
     warm = {name: min(times[name] for times in rounds[1:]) for name in scripts}

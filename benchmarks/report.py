@@ -27,6 +27,8 @@ NEAR_COPY = 1.25
 GOALS = {
     "loops": [("the fastest peer", "peer", 1.2, 0.7)],
     "math": [("the fastest peer", "peer", 1.1, 0.6)],
+    "arrays": [("Numba", "peer", 8, 1), ("the scalar loop", "kernel", 0.9, 0.7)],
+    "own": [("the built-in", "peer", None, 1 / 1.1)],
 }
 
 
@@ -124,13 +126,18 @@ def summary(rows: list[Row], group: str) -> str:
                 f"{_judged(mean, mean_goal)}, and the least is "
                 f"{_judged(ratios[worst], least_goal)}, for {worst}."
             )
-    if group == "loops" and not any(row.peer == "ISPC" for row in rows):
-        sentences.append("ISPC was not installed or not asked for, so this is without it.")
+    for peer in ("ISPC", "Dr.Jit") if group == "loops" else ():
+        if not any(row.peer == peer for row in rows):
+            sentences.append(f"This is without {peer}, which was not installed or not asked for.")
     return "\n".join(sentences)
 
 
+def _unmeasured(group: str) -> str:
+    return f"`python -m benchmarks --groups {group}` measures this table."
+
+
 def _judged(ratio: float, goal: float | None) -> str:
-    verdict = f" (target {goal:g}x: {'met' if ratio >= goal else '**missed**'})" if goal else ""
+    verdict = f" (target {goal:.2g}x: {'met' if ratio >= goal else '**missed**'})" if goal else ""
     return f"{ratio:.2f}x{verdict}"
 
 
@@ -138,7 +145,7 @@ def peers_table(rows: list[Row], group: str) -> str:
     """Every peer's time, with its error in brackets."""
     rows = [row for row in rows if row.group == group]
     if not rows:
-        return f"`python -m benchmarks --groups {group}` measures this table."
+        return _unmeasured(group)
     names, lines = list(dict.fromkeys(row.peer for row in rows)), []
     for outcome in outcomes(rows, group):
         cells = {row.peer: _time_and_error(row) for row in outcome.rows}
@@ -174,13 +181,13 @@ def named_peer_table(rows: list[Row]) -> str:
     return table("case|peer|speed-up|target", lines)
 
 
-def cost_table(rows: list[Row]) -> str:
+def cost_table(rows: list[Row], group: str) -> str:
     lines = [
         [r.case, f"{r.value or 0:.3g}", f"{r.target:.3g}: {_cost_verdict(r)}" if r.target else ""]
         for r in rows
-        if r.group == "cost"
+        if r.group == group
     ]
-    return table("cost|measured|at most", lines)
+    return table("cost|measured|at most", lines) if lines else _unmeasured(group)
 
 
 def sweep_table(rows: list[Row]) -> str:
@@ -258,10 +265,13 @@ def tables() -> dict[str, str]:
         "named": named_peer_table(rows),
         "kernels": kernel_table(rows),
         "nearby": speed_table(rows, "nearby"),
-        "costs": cost_table(rows),
+        "costs": cost_table(rows, "cost"),
         "sweep": sweep_table(rows),
         "loops": peers_table(rows, "loops"),
         "math": peers_table(rows, "math"),
+        "arrays": peers_table(rows, "arrays"),
+        "own": peers_table(rows, "own"),
+        "compile": cost_table(rows, "compile"),
     }
 
 

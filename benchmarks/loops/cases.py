@@ -1,6 +1,7 @@
 """Each loop's inputs, and the peers that run it."""
 
 import importlib
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +13,7 @@ from benchmarks.loops.constants import SERIES, WINDOW
 from benchmarks.measure import Case, Trial, options
 
 PEERS = {"ISPC": "by_ispc", "Dr.Jit": "by_drjit", "JAX": "by_jax", "Numba": "by_numba"}
+IS_INSTALLED = {"ISPC": bool(by_ispc.COMPILER), "Dr.Jit": "DRJIT_LIBLLVM_PATH" in os.environ}
 MILLION = 1_000_000
 
 
@@ -29,7 +31,7 @@ def race(name: str, make_inputs: Callable[[], list[np.ndarray]], shared: int) ->
     peers = {
         peer: importlib.import_module(f"benchmarks.loops.{module}").prepare(name, inputs, like, n)
         for peer, module in PEERS.items()
-        if options.wants(peer) and (peer != "ISPC" or by_ispc.COMPILER)
+        if options.wants(peer) and IS_INSTALLED.get(peer, True)
     }
     traffic = sum(array.nbytes for array in [*inputs, like])
     return Trial(partial(kernel, *inputs), peers, against_sample(expected, chosen), traffic)
