@@ -7,7 +7,10 @@ import signal
 from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
+
 _MAX_BYTES = 8 * 2**30
+_QUIET_SECONDS = 30
 
 
 class Death(NamedTuple):
@@ -24,9 +27,9 @@ def reports_of(generate, *arguments, patience):
     )
     process.start()
     sender.close()
+    watched = psutil.Process(process.pid)
     try:
-        # A deadlock uses no CPU, so the clock on the wall is watched too.
-        while receiver.poll(10 * patience):
+        while _arrives(receiver, watched, 2 * patience):
             yield receiver.recv()
         yield Death("hang")
     except EOFError:
@@ -40,10 +43,33 @@ def reports_of(generate, *arguments, patience):
         receiver.close()
 
 
+def _arrives(receiver, process, most_seconds):
+    """False for a deadlock, a spinning subprocess, or memory that grows without end.
+
+    It goes by CPU time, so that a busy machine does not look like any of them.
+    """
+    history = []
+    while not receiver.poll(1):
+        seconds, size = _usage(process)
+        history.append(seconds)
+        is_stuck = len(history) > _QUIET_SECONDS and seconds == history[-_QUIET_SECONDS]
+        if is_stuck or seconds - history[0] > most_seconds or size > _MAX_BYTES:
+            return False
+    return True
+
+
+def _usage(process):
+    seconds = size = 0
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(member.cpu_times()[:4])
+            size += member.memory_info().rss
+    return seconds, size
+
+
 def _child(generate, arguments, sender, patience):
     os.setpgid(0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
     signal.setitimer(signal.ITIMER_PROF, patience)
     for report in generate(*arguments):
         sender.send(report)
