@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise._devices.job import Job, Layout
+from lanewise._devices.lifting import Lift, choose_lift
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._operator import Call, HostProtocol, Operator, Summed
 
@@ -48,24 +49,35 @@ class AbstractCall:
             options = {**options, **dict(zip(self.float_names, floats, strict=True))}
         return Call(self.host, inputs, options, self.dtype)
 
+    def lift(self, inputs: Sequence[Any]) -> Lift | None:
+        """The loop that runs as one more batch axis, if any does."""
+        if self.operator.derivatives or any(self.summed) or 0 in self.sizes.values():
+            return None
+        on_cpu = not self.host.on_gpu(inputs[0])
+        return choose_lift(self.specializer, self.sizes, self._layouts(inputs), on_cpu)
+
     def job(self, arrays: Sequence[Any]) -> Job:
         """What a device runs for these arrays: the inputs, then the outputs."""
-        operator, specializer, sizes = self.operator, self.specializer, self.sizes
-        cores = operator.signature.inputs + operator.signature.outputs
+        specializer, batch, layouts = self.specializer, self.batch, self._layouts(arrays)
+        if lift := self.lift(arrays[: len(self.input_dtypes)]):
+            specializer, layouts = lift.specializer, lift.layouts(layouts)
+            batch = (*batch, lift.count)
         return Job(
-            operator.name,
-            specializer.program(sizes, math.prod(self.batch)),
-            self.batch,
-            sizes,
-            tuple(
-                _layout(self.host, array, len(core), len(self.batch))
-                for array, core in zip(arrays, cores, strict=True)
-            ),
+            self.operator.name,
+            specializer.program(self.sizes, math.prod(batch)),
+            batch,
+            self.sizes,
+            layouts,
             self.summed,
-            specializer.steps(sizes),
-            operator.hints.schedule,
+            specializer.steps(self.sizes),
+            self.operator.hints.schedule,
             specializer,
         )
+
+    def _layouts(self, arrays: Sequence[Any]) -> tuple[Layout, ...]:
+        cores = self.operator.signature.inputs + self.operator.signature.outputs
+        pairs = zip(arrays, cores, strict=False)
+        return tuple(_layout(self.host, x, len(core), len(self.batch)) for x, core in pairs)
 
 
 def _layout(host: HostProtocol, array: Any, core_rank: int, batch_rank: int) -> Layout:

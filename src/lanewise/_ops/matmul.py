@@ -6,9 +6,9 @@ from typing import Any
 
 from lanewise._compiler.primitives import grid
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
-from lanewise._dtypes import ITEMSIZE
+from lanewise._devices.lifting import MIN_TILE_WIDTH, SMALL_MATRIX, TILED_SIDES
 from lanewise._hosts import apply
-from lanewise._hosts.routes import by_function, by_operator
+from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, HostProtocol, Route, Routes, Rules, Typing, broadcast_axes
 from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import (
@@ -21,15 +21,9 @@ from lanewise._ops.builtin import (
     transposed,
     with_rows,
 )
-from lanewise._ops.norms import dot
 
-# The crossovers to BLAS, in multiplications for each product and in cells of a shared matrix.
+# The crossover to BLAS, in multiplications for each product.
 _BLAS_PRODUCT = 15**3
-SMALL_MATRIX = 16**2
-# On a CPU, lanes keep up with BLAS for as long as the matrix that they share stays in the cache.
-TILED_SIDES = range(4, 161)
-_MIN_LANES = 8
-_SHORT_SUM = 16
 _BLAS_TYPES = ("float32", "float64")
 
 
@@ -39,15 +33,6 @@ def _matrix_product(a: Any, b: Any, out: Any) -> None:
         for k in range(a.shape[1]):
             total += a[i, k] * b[k, j]
         out[i, j] = total
-
-
-def times_vector(matrix: Any, vectors: Any, out: Any) -> None:
-    for i in grid(len(matrix)):
-        out[i] = dot(matrix[i], vectors)
-
-
-def _vector_times(row: Any, columns: Any, out: Any) -> None:
-    times_vector(columns, row, out)
 
 
 def blas_product(call: Call, a: Any, b: Any, out: Any) -> Any:
@@ -69,38 +54,14 @@ def _by_blas(call: Call, out: Any) -> None:
     store(call, blas_product(call, a, b, out), out)
 
 
-_BY_ROWS = by_operator(
-    builtin("matmul", "(n),(m,n)->(m)", _vector_times),
-    lambda a, b, out: (a, transposed(b)[..., None, :, :], out),
-)
-_BY_COLUMNS = by_operator(
-    builtin("matmul", "(m,n),(n)->(m)", times_vector),
-    lambda a, b, out: (a[..., None, :, :], transposed(b), transposed(out)),
-)
-
-
 def _choose(call: Call, abstract: AbstractCall) -> Route | None:
-    (n, k, m), b, host = (abstract.sizes[name] for name in "nkm"), call.inputs[1], call.host
-    is_float, on_cpu = "float" in call.dtype, not host.on_gpu(b)
-    # One long sum is most accurate along the last axis, where its blocks suit its stride.
-    if n * m == 1 and k > MAX_SHORT_SIZE:
-        return _BY_ROWS
-    if is_float and pays(False):
-        return _by_blas
-    # A long stack of rows through one small matrix is a batch in all but name.
-    if n > max(4 * m, 32) and k * m < SMALL_MATRIX:
-        return _BY_ROWS
-    is_tile = on_cpu and is_float and all(side in TILED_SIDES for side in (n, k, m))
-    # Short rows of b suit lanes only where they are whole vectors as they lie.
-    is_whole = not m % 4 and host.strides(b)[-1] == ITEMSIZE[call.dtype]
-    if (is_tile and (m > _MIN_LANES or is_whole)) or (m > max(2 * n, 32) and n * k < SMALL_MATRIX):
-        return _BY_COLUMNS
-    if n > max(m, 32) and k * m < SMALL_MATRIX:
-        return _BY_ROWS
-    if is_float and pays(n * k * m >= _BLAS_PRODUCT and n * m > 1):
-        return _by_blas
-    # Taken as a vector, a single column is summed along its last axis.
-    return _BY_COLUMNS if on_cpu and is_float and m == 1 and k > _SHORT_SUM else None
+    (n, k, m), lift = (abstract.sizes[name] for name in "nkm"), abstract.lift(call.inputs)
+    # One long sum is more accurate in the loop, which makes it in blocks.
+    if "float" not in call.dtype or (n * m == 1 and k > MAX_SHORT_SIZE):
+        return None
+    is_tile = m >= MIN_TILE_WIDTH and all(side in TILED_SIDES for side in (n, k, m))
+    suits_loop = (lift and lift.count > 1) or (is_tile and not call.host.on_gpu(call.inputs[0]))
+    return _by_blas if pays(not suits_loop and n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
 
 
 def _library_product(call: Call) -> Any:

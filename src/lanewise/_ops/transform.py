@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise._compiler.primitives import grid
+from lanewise._devices.lifting import SMALL_MATRIX, TILED_SIDES
 from lanewise._hosts import apply
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing, broadcast_axes
@@ -20,17 +21,15 @@ from lanewise._ops.builtin import (
     transposed,
 )
 from lanewise._ops.elementwise import ADD
-from lanewise._ops.matmul import (
-    SMALL_MATRIX,
-    TILED_SIDES,
-    blas_product,
-    store,
-    summed_product,
-    times_vector,
-)
+from lanewise._ops.matmul import blas_product, store, summed_product
 from lanewise._ops.norms import dot
 
 _FEW_VECTORS = 4
+
+
+def times_vector(matrix: Any, vectors: Any, out: Any) -> None:
+    for i in grid(len(matrix)):
+        out[i] = dot(matrix[i], vectors)
 
 
 def _affine(matrix: Any, vectors: Any, offset: Any, out: Any) -> None:
