@@ -89,6 +89,9 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(screens, "_ANSWER_BYTES", 4_000)
     monkeypatch.setattr(screens, "_MAX_QUERIES", 70)
     monkeypatch.setattr(nearest, "_SYMMETRY_ROWS_PER_PLACE", 8)
+    monkeypatch.setattr(nearest, "_MIN_SCREENED_STEPS", 0)
+    with forcing():
+        yield
 
 
 SHAPES = [(3, "float32"), (67, "float32"), (40, "float64")]
@@ -365,3 +368,14 @@ def test_the_plain_loop_agrees():
         heap.every_row(x, x, indices, itself=True, progress=False)
     scores = np.take_along_axis(brute_force(x, x), indices, 1)
     np.testing.assert_allclose(lw.cosine_topk(x, k=3).scores, scores, rtol=0, atol=4e-15)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_small_search_needs_no_screen_and_gives_the_same_bits(shape, monkeypatch):
+    x, y = (awkward_rows(np.random.default_rng(n), n, *shape) for n in (9, 37))
+    calls = [(x, y, 5), (y, None, 40), (x[:1], y, 1)]
+    with forcing(paths=True):
+        screened = [lw.cosine_topk(queries, corpus, k=k) for queries, corpus, k in calls]
+    monkeypatch.setattr(nearest, "Search", None)
+    for (queries, corpus, k), expected in zip(calls, screened, strict=True):
+        np.testing.assert_array_equal(lw.cosine_topk(queries, corpus, k=k), expected)

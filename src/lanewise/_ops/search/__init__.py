@@ -6,7 +6,6 @@ one routine, so the answer does not depend on the screen, the tiles or the threa
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,7 @@ import numpy as np
 from lanewise._devices.cuda.graphs import capture_error
 from lanewise._hosts import apply
 from lanewise._ops.builtin import Array, as_arrays, differ, flag
-from lanewise._ops.search import blocks, rescoring
-from lanewise._ops.search.nearest import NEAREST
+from lanewise._ops.search import blocks, nearest, rescoring
 from lanewise._ops.search.threshold import find_pairs
 
 
@@ -48,10 +46,7 @@ def cosine_topk(queries: Array, corpus: Array = None, *, k: int, progress: bool 
     _check_rows(name, "queries" if itself else "corpus", rows, "queries", queries)
     if host.is_lazy:
         return TopK(*blocks.top_k(host, queries, None if itself else rows, k, progress))
-    k = max(min(k, rows.shape[0] - itself), 0)
-    flat = queries.reshape(math.prod(queries.shape[:-1]), queries.shape[-1])
-    options = {"k": k, "itself": itself, "progress": progress}
-    indices = apply(NEAREST, (flat, rows), None, options).reshape(*queries.shape[:-1], k)
+    indices = nearest.nearest(queries, rows, k, itself, progress)
     return TopK(apply(rescoring.CHOSEN, (queries[..., None, :], rows, indices), None, {}), indices)
 
 
@@ -89,8 +84,7 @@ def cosine_pairs(
         return Pairs(*blocks.pairs(host, x, None if itself else other, level, max_pairs, progress))
     if host.is_capturing(x):
         raise capture_error(name, "count the pairs that it found")
-    after = 0 if itself else None
-    rows, cols = host.off_record(find_pairs, x, other, level, max_pairs, after, progress)
+    rows, cols = host.off_record(find_pairs, x, other, level, max_pairs, itself, progress)
     return Pairs(rows, cols, apply(rescoring.PAIR, (x, other, rows, cols), None, {}))
 
 

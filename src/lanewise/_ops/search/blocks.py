@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 from lanewise._dtypes import ITEMSIZE
-from lanewise._hosts import host_of
-from lanewise._ops.search import local
-from lanewise._ops.search.nearest import NEAREST
+from lanewise._hosts import apply, host_of
+from lanewise._ops.search.heap import MERGED
+from lanewise._ops.search.nearest import NEAREST, nearest
+from lanewise._ops.search.rescoring import WIDE_CHOSEN, WIDE_PAIR
+from lanewise._ops.search.threshold import find_pairs, too_many_pairs
 
 # A score and an index take at most 16 bytes, so this is 32 MB.
 _MAX_ANSWERS = 2**21
@@ -68,7 +70,9 @@ def _one_pass(
     for block, start, stop in searched:
         if start < stop:
             own = [
-                graph.add("search", partial(_best_in_block, k, own_start, start), key, block)
+                graph.add(
+                    "search", partial(_best_in_block, k, own_start == start, start), key, block
+                )
                 for key, own_start in group
             ]
             parts.append(graph.tree("gather", _gathered, own) if len(own) > 1 else own[0])
@@ -120,22 +124,10 @@ def _score_type(host: Any, function: str, **operands: Any) -> str:
     return str(host.dtype_for(NEAREST, list(arrays.values())))
 
 
-def _as_rows(array: Any) -> Any:
-    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
-
-
-def _as_batch(found: Found, like: Any) -> Found:
-    return tuple(array.reshape(*like.shape[:-1], array.shape[-1]) for array in found)
-
-
-def _best_in_block(
-    k: int, own_start: int | None, start: int, queries: Any, corpus: Any
-) -> list[Found]:
-    """`own_start` is the place of the first query in the whole corpus, if they are part of it."""
-    overlaps = own_start is not None and -len(queries) < own_start - start < len(corpus)
-    skip = own_start - start if own_start is not None and overlaps else None
-    scores, indices = local.top_k(_as_rows(queries), corpus, min(k, len(corpus)), skip)
-    return [_as_batch((scores, indices + start * (indices >= 0)), queries)]
+def _best_in_block(k: int, itself: bool, start: int, queries: Any, corpus: Any) -> list[Found]:
+    indices = nearest(queries, corpus, k, itself)
+    scores = apply(WIDE_CHOSEN, (queries[..., None, :], corpus, indices), None, {})
+    return [(scores, indices + start)]
 
 
 def _gathered(*parts: list[Found]) -> list[Found]:
@@ -147,9 +139,10 @@ def _best_of_each(k: int, *parts: list[Found]) -> list[Found]:
 
 
 def _best_of(k: int, parts: Sequence[Found]) -> Found:
-    width = sum(scores.shape[-1] for scores, _ in parts)
-    flat = [(_as_rows(scores), _as_rows(indices)) for scores, indices in parts]
-    return _as_batch(local.merge_top_k(flat, min(k, width)), parts[0][0])
+    xp = host_of("cosine_topk", parts[0]).xp
+    scores, indices = (xp.concatenate(side, -1) for side in zip(*parts, strict=True))
+    best: Found = apply(MERGED, (scores, indices), None, {"k": min(k, scores.shape[-1])})
+    return best
 
 
 def _rounded(dtype: str, number: int, group: list[Found]) -> Found:
@@ -165,9 +158,10 @@ def _none_found(dtype: str, queries: Any) -> Found:
 def _pairs_in_block(
     threshold: float, max_pairs: int, once: bool, top: int, left: int, x: Any, y: Any
 ) -> Found:
-    after = top - left if once and left < top + len(x) else None
-    rows, cols, scores = local.pairs(x, y, threshold, max_pairs, after)
-    return rows + top, cols + left, scores
+    host = host_of("cosine_pairs", (x, y))
+    x, y = host.adopt("cosine_pairs", ("x", "y"), (x, y))
+    rows, cols = find_pairs(host, x, y, threshold, max_pairs, once and left == top, progress=False)
+    return rows + top, cols + left, apply(WIDE_PAIR, (x, y, rows, cols), None, {})
 
 
 def _side_by_side(max_pairs: int, *parts: Found) -> Found:
@@ -182,7 +176,7 @@ def _count(found: Found) -> int:
 
 def _total(max_pairs: int, *counts: int) -> int:
     if sum(counts) > max_pairs:
-        raise local.too_many_pairs(max_pairs)
+        raise too_many_pairs(max_pairs)
     return sum(counts)
 
 

@@ -63,12 +63,12 @@ def _sorted(old_keys: Any, old_indices: Any, keys: Any, indices: Any) -> None:
 
 
 def _merged(scores: Any, found: Any, keys: Any, indices: Any) -> None:
-    """The best of some scores, in which an index of -1 marks an empty place."""
+    """The best of some scores, which are those of the rows `found`."""
     for i in range(len(keys)):
         keys[i], indices[i] = EMPTY_KEY, -1
     for j in range(len(scores) if len(keys) else 0):
         key = NAN_KEY if math.isnan(scores[j]) else scores[j]
-        if found[j] >= 0 and _is_worse(keys[0], indices[0], key, found[j]):
+        if _is_worse(keys[0], indices[0], key, found[j]):
             _replace_worst(keys, indices, len(keys), key, found[j])
     _sort(keys, indices)
     for i in range(len(keys)):

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from lanewise._dtypes import value_type
+from lanewise._hosts import apply
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, HostProtocol, Route, Routes, Typing
 from lanewise._operator.abstract import AbstractCall
-from lanewise._ops.builtin import builtin
+from lanewise._ops.builtin import builtin, pays
 from lanewise._ops.search import heap
 from lanewise._ops.search.heap import WORD_BITS
 from lanewise._ops.search.progress import progress_bar
@@ -23,22 +22,25 @@ from lanewise._ops.search.screens import ScoreScreen, WordScreen, queries_at_onc
 # Below this many rows for each place in the answer, scoring survivors outweighs the products saved.
 _SYMMETRY_ROWS_PER_PLACE = 1024
 _MAX_SYMMETRY_K = 32
+# Below this many steps, the plain loop is done before the screens would have been set up.
+_MIN_SCREENED_STEPS = 150_000
+_STEPS_BESIDES_TERMS = 32
 
 
 @dataclass
 class Search:
-    """Query i never finds row `i + skip`. `keys` and `indices` hold the heaps of all queries."""
+    """In a search of `itself`, query i never finds row i. `keys` and `indices` are the heaps."""
 
     host: HostProtocol
     queries: Any
     corpus: Any
     dtype: str
-    skip: int | None
+    itself: bool
     keys: Any
     indices: Any
-    advance: Callable[[int], object] = lambda _: None
+    advance: Callable[[int], object]
 
-    def run(self, symmetric: bool = False) -> None:
+    def run(self, symmetric: bool) -> None:
         """If `symmetric`, the queries are the corpus, and each pair is multiplied only once."""
         count, k = self.keys.shape
         self.keys[...] = heap.EMPTY_KEY
@@ -71,8 +73,9 @@ class Search:
         screen = screen_for(self.host, queries, self.dtype)
         if symmetric and not isinstance(screen, WordScreen):
             screen = WordScreen(self.host, queries, self.dtype)
-        skip = -len(self.queries) if self.skip is None else self.skip
-        own = self.host.from_numpy(np.arange(block.start, block.stop) + skip, queries)
+        # Each query's own row, or a negative one. It is counted on the device, to need no copy.
+        before = block.start - 1 if self.itself else -1 - len(queries)
+        own = self.host.xp.ones_like(self.indices[block, 0]).cumsum(0) + before
         first = block.start if symmetric else 0
         while first < len(self.corpus):
             size = screen.tile_rows
@@ -151,14 +154,23 @@ def _by_tiles(call: Call, out: Any) -> None:
     with progress_bar(
         "cosine_topk", call.options["progress"], len(queries) * len(corpus)
     ) as advance:
-        search = Search(
-            host, queries, corpus, call.dtype, 0 if itself else None, keys, out, advance
-        )
+        search = Search(host, queries, corpus, call.dtype, itself, keys, out, advance)
         search.run(symmetric and not host.on_gpu(corpus))
 
 
 def _choose(call: Call, abstract: AbstractCall) -> Route | None:
-    return None if abstract.batch else _by_tiles
+    n, m, d = (abstract.sizes[name] for name in "nmd")
+    is_large = n * m * (d + _STEPS_BESIDES_TERMS) >= _MIN_SCREENED_STEPS
+    needs_tiles = call.options["progress"] or call.host.on_gpu(call.inputs[0])
+    return _by_tiles if not abstract.batch and (needs_tiles or is_large or pays(False)) else None
+
+
+def nearest(queries: Any, corpus: Any, k: int, itself: bool, progress: bool = False) -> Any:
+    """The indices of each query's best rows: `k` of them, or as many as there are."""
+    k = max(min(k, corpus.shape[0] - itself), 0)
+    flat = queries.reshape(math.prod(queries.shape[:-1]), queries.shape[-1])
+    options = {"k": k, "itself": itself, "progress": progress}
+    return apply(NEAREST, (flat, corpus), None, options).reshape(*queries.shape[:-1], k)
 
 
 NEAREST = builtin(

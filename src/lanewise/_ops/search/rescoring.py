@@ -28,6 +28,10 @@ def _chosen(queries: Any, corpus: Any, index: Any) -> Any:
     return exact_score(queries, corpus[index])
 
 
+def _chosen_in_full(queries: Any, corpus: Any, index: Any) -> Any:
+    return _chosen(queries, corpus, index)
+
+
 def _pair(x: Any, y: Any, row: Any, col: Any) -> Any:
     return exact_score(x[row], y[col])
 
@@ -48,5 +52,6 @@ def scoring(
 
 
 CHOSEN = scoring("cosine_topk", "(d),(m,d),()->()", _chosen, (2,))
+WIDE_CHOSEN = scoring("cosine_topk", "(d),(m,d),()->()", _chosen_in_full, (2,), "wide")
 PAIR = scoring("cosine_pairs", "(n,d),(m,d),(),()->()", _pair, (2, 3))
 WIDE_PAIR = scoring("cosine_pairs", "(n,d),(m,d),(),()->()", _pair_in_full, (2, 3), "wide")

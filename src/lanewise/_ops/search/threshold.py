@@ -35,16 +35,14 @@ def too_many_pairs(max_pairs: int) -> ValueError:
 
 
 def find_pairs(
-    host: Host, x: Any, y: Any, threshold: float, max_pairs: int, after: int | None, progress: bool
+    host: Host, x: Any, y: Any, threshold: float, max_pairs: int, itself: bool, progress: bool
 ) -> tuple[Any, Any]:
-    """The rows and columns, sorted. With `after`, only where column > row + after."""
+    """The rows and columns, sorted. In a search of `itself`, only where column > row."""
     none = host.from_numpy(np.zeros(0, np.int64), x)
     dtype = host.dtype_for(WIDE_PAIR, [x, y, none, none])
     AbstractCall(WIDE_PAIR, Call(host, [x, y, none, none], {}, dtype))
     step, total = queries_at_once(x.shape[1]), 0
-    starts = {
-        top: 0 if after is None else max(top + after + 1, 0) for top in range(0, len(x), step)
-    }
+    starts = {top: top + 1 if itself else 0 for top in range(0, len(x), step)}
     work = sum(min(step, len(x) - top) * max(len(y) - left, 0) for top, left in starts.items())
     blocks: list[list[_Found]] = []
     with progress_bar("cosine_pairs", progress, work) as advance:
@@ -53,7 +51,7 @@ def find_pairs(
             blocks.append([])
             while left < len(y):
                 tile = y[left : left + screen.tile_rows]
-                lowest = None if after is None else top + after + 1 - left
+                lowest = top + 1 - left if itself else None
                 for places in _hits(screen, tile, threshold, lowest):
                     blocks[-1].append(_Found(top, left, len(tile), places))
                     total += len(places)
