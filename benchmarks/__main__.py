@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 
 import lanewise as lw
 from benchmarks import report
-from benchmarks.measure import THOROUGH, Row, measure, options
+from benchmarks.measure import OURS, THOROUGH, Row, measure, options
 
 # The modules that hold each group's cases. They are imported on demand, as their peers load slowly.
 CASES = {
@@ -75,7 +75,11 @@ def run(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
     for module in CASES.get(group, ()):
         for case in importlib.import_module(f"benchmarks.{module}").CASES:
             if case.group == group and is_wanted(case.name):
-                yield measure(case)
+                try:
+                    yield measure(case)
+                except lw.KernelError as error:
+                    print(error)
+                    yield [Row(group, case.name, OURS, "refused")]
 
 
 def parse() -> argparse.Namespace:
@@ -118,8 +122,7 @@ def main() -> None:
                 print(report.summary(rows, group), flush=True)
             if is_whole:
                 report.save(rows)
-    if is_whole:
-        report.publish()
+                report.publish()
 
 
 if __name__ == "__main__":

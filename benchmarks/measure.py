@@ -69,7 +69,7 @@ class Case:
 
 @dataclass
 class Row:
-    """One line of the results file. `role` is ours, peer, kernel, limit or cost."""
+    """One line of the results file. `role` is ours, peer, kernel, limit, cost or refused."""
 
     group: str
     case: str

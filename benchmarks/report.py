@@ -62,7 +62,7 @@ class Outcome:
 def outcomes(rows: list[Row], group: str) -> list[Outcome]:
     cases = defaultdict(list)
     for row in rows:
-        if row.group == group:
+        if row.group == group and row.role != "refused":
             cases[row.case].append(row)
     return [Outcome(found) for found in cases.values()]
 
@@ -88,6 +88,8 @@ def _time_and_error(row: Row) -> str:
 
 
 def line(rows: list[Row]) -> str:
+    if rows[0].role == "refused":
+        return f"{rows[0].case}: **refused**"
     if rows[0].role == "cost":
         return f"{rows[0].case}: {rows[0].value or 0:.3g} {_cost_verdict(rows[0])}"
     outcome, times = Outcome(rows), ", ".join(f"{r.peer} {_time_and_error(r)}" for r in rows)
@@ -129,6 +131,7 @@ def summary(rows: list[Row], group: str) -> str:
     for peer in ("ISPC", "Dr.Jit") if group == "loops" else ():
         if not any(row.peer == peer for row in rows):
             sentences.append(f"This is without {peer}, which was not installed or not asked for.")
+    sentences += [f"{line([r])}." for r in rows if (r.group, r.role) == (group, "refused")]
     return "\n".join(sentences)
 
 

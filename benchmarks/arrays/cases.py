@@ -12,6 +12,10 @@ from benchmarks.measure import Case, Run, Trial, options
 
 # Each batch has about this many values.
 VALUES = 1_000_000
+# The further inputs that a scalar loop takes.
+TABLES = {
+    "perceptron": (",(h,n),(h),(h)", [numpy_style.HIDDEN, numpy_style.BIAS, numpy_style.READOUT])
+}
 
 gaussian = partial(normal, dtype=np.float64)
 
@@ -41,13 +45,14 @@ def race(name: str, signature: str, shapes: list[tuple[int, ...]], draw: Callabl
     inputs, chosen = [draw(count, *shape) for shape in shapes], sample(count)
     expected = np.array([function(*(array[item] for array in inputs)) for item in chosen])
     like = np.empty((count, *expected.shape[1:]), expected.dtype)
-    ours, loop = (lw.kernel(signature)(f) for f in (function, getattr(scalar_loops, name)))
+    shapes_of_tables, tables = TABLES.get(name, ("", []))
+    loop = lw.kernel(signature.replace("->", f"{shapes_of_tables}->"))(getattr(scalar_loops, name))
     return Trial(
-        partial(ours, *inputs),
+        partial(lw.kernel(signature)(function), *inputs),
         {"Numba": by_numba(function, inputs, like)} if options.wants("Numba") else {},
         against_sample(expected, chosen),
         sum(array.nbytes for array in [*inputs, like]),
-        {"loop": partial(loop, *inputs)},
+        {"loop": partial(loop, *inputs, *tables)},
     )
 
 

@@ -6,10 +6,7 @@ import numpy as np
 
 from benchmarks.arrays import numpy_style
 
-TAPS, BIAS, READOUT = (
-    tuple(table.tolist()) for table in (numpy_style.TAPS, numpy_style.BIAS, numpy_style.READOUT)
-)
-HIDDEN, STEP = (tuple(table.ravel().tolist()) for table in (numpy_style.HIDDEN, numpy_style.STEP))
+TAPS, STEP = (tuple(table.ravel().tolist()) for table in (numpy_style.TAPS, numpy_style.STEP))
 
 
 def cross(ax, ay, az, bx, by, bz):
@@ -78,13 +75,14 @@ def log_softmax(x, out):
         out[i] = x[i] - largest - shift
 
 
-def perceptron(x):
+def perceptron(x, hidden, bias, readout):
+    """The weights are inputs, which a loop reads faster than it does long tuples."""
     total = 0.0
-    for i in range(len(BIAS)):
-        unit = BIAS[i]
+    for i in range(len(bias)):
+        unit = bias[i]
         for j in range(len(x)):
-            unit += HIDDEN[i * len(x) + j] * x[j]
-        total += READOUT[i] * math.tanh(unit)
+            unit += hidden[i, j] * x[j]
+        total += readout[i] * math.tanh(unit)
     return total
 
 

@@ -208,7 +208,7 @@ LOOP(pair_potential) {
         for (uniform int j = 0; j < n; ++j) {
             float dx = x - others[3 * j], dy = y - others[3 * j + 1], dz = z - others[3 * j + 2];
             float r2 = dx * dx + dy * dy + dz * dz;
-            float inverse = 1.0f / r2;
+            float inverse = rcp(r2);
             float s = inverse * inverse * inverse;
             energy += select(r2 > 0, s * s - s, 0.0f);
         }
