@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, Literal
 
 import numpy as np
@@ -243,11 +243,6 @@ class _Following:
         self._state: tuple[list[Watch], Operator] | None = None
         self._operators: dict[Any, Operator] = {}
         self.take_new_key()
-
-    @property
-    def traits(self) -> Any:
-        external = self.routes.external
-        return SimpleNamespace(foreign=external and external.prepare)
 
     def use_backward(self, function: Backward) -> None:
         own = _OwnBackward(self.name, function)

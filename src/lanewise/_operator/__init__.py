@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -40,17 +39,6 @@ __all__ = [
 ]  # fmt: skip
 
 _MAX_SPECIALIZERS = 128
-
-
-@dataclass(frozen=True)
-class _Traits(Typing):
-    """An earlier view of a definition."""
-
-    backward: Any = None
-    forward: Any = None
-    reads_outputs: bool = False
-    fallback: Any = None
-    foreign: Any = None
 
 
 class Callee(Protocol):
@@ -91,12 +79,6 @@ class Operator:
         self._specializers: dict[Any, Specializer] = {}
         self._derived: dict[str, Operator] = {}
         registry[key] = self
-
-    @property
-    def traits(self) -> _Traits:
-        return _Traits(
-            **{**vars(self.typing), **self.rules._asdict(), "fallback": self.routes.fallback}
-        )
 
     def current(self) -> Operator:
         return self
