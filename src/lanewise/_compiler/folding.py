@@ -41,6 +41,10 @@ def select(condition: Value, a: Value, b: Value) -> Value | None:
     return condition if a.type == BOOL and is_constant(a, True) and is_constant(b, False) else None
 
 
+def patch(is_rare: Value, usual: Value, *_: Value) -> Value | None:
+    return usual if is_constant(is_rare, False) else None
+
+
 def convert(a: Value, type_: str) -> Value | None:
     if a.type == type_:
         return a

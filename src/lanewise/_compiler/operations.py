@@ -30,8 +30,8 @@ class Operation:
     operands: str
     result: str
     kinds: str
-    # An instruction, `llvm.intrinsic`, `libm`, `.method` of `Arithmetic`, or a function that takes
-    # an `llvm_text.Function` and the operands.
+    # An instruction, `llvm.intrinsic`, `.method` of `Arithmetic`, or a function that takes an
+    # `llvm_text.Function` and the operands. Without one, `elementary` has a function of its name.
     llvm: str | Rule | tuple[str | Rule, ...] | None = None
     # An infix sign, a function's name or a template, in which {0} is an operand and {a} is the
     # same without its parentheses. {f} is the suffix of C's float functions.
@@ -122,13 +122,7 @@ def _over_length(t: Any, side: Any, length: Any, twice: bool = False) -> Any:
     return is_tiny.select(1, t).scale(length.eq(0).select(0, ratio))
 
 
-def _no_derivative(name: str, *_: Any) -> Any:
-    raise NotImplementedError(
-        f"math.{name} has no automatic derivative; supply the kernel's own with register_backward"
-    )
-
-
-def _math(name: str, *partials: Rule | None, llvm: str = "libm", **more: Any) -> Operation:
+def _math(name: str, *partials: Rule | None, llvm: str | None = None, **more: Any) -> Operation:
     fields: dict[str, Any] = {"steps": 8, "is_taped": True, "is_slow": True, "is_math": True}
     operands = "T" * max(len(partials), 1)
     return Operation(operands, "T", "f", llvm, name + "{f}", partials=partials, **fields | more)
@@ -138,6 +132,20 @@ def _comparison(sign: str, on_floats: str, on_integers: str, exact: Rule) -> Ope
     llvm = f"fcmp {on_floats}", f"icmp {on_integers}"
     simplify = partial(folding.comparison, exact)
     return Operation("TT", "B", "fi", llvm, sign, exact, simplify, commutes=sign in ("==", "!="))
+
+
+def _on_bits(instruction: str, operands: str) -> Operation:
+    """An integer instruction on a float's own bits. An integer operand is cut to their width."""
+
+    def llvm(f: Any, x: Any, other: Any) -> Any:
+        return f.cast("bitcast", f.binary(instruction, f.bits(x), f.bits(other, x)), x.element)
+
+    return Operation(operands, "T", "f", llvm)
+
+
+def _patched(operands: str) -> Operation:
+    """(is_rare, usual, *operands): libm's function of the operands where that holds, or `usual`."""
+    return Operation("BT" + operands, "T", "f", ".patch", simplify=folding.patch, is_slow=True)
 
 
 def _extreme(predicate: str, f: Any, a: Any, b: Any) -> Any:
@@ -250,11 +258,11 @@ OPERATIONS: dict[str, Operation] = {
         partials=(lambda t, y, a, b: t.unscale(b), lambda t, y, a, b: -y.scale(t).unscale(b))),
 
     "ldexp": Operation(
-        "TI", "T", "f", ".ldexp", "ldexp{f}({a}, power_of_two({b}))", is_taped=True, is_slow=True,
+        "TI", "T", "f", None, "ldexp{f}({a}, power_of_two({b}))", is_taped=True, is_slow=True,
         partials=(lambda t, y, x, power: t.ldexp(power), None)),
     # The exponent that frexp gives.
     "exponent": Operation(
-        "T", "I", "f", ".exponent", "exponent", interval=lambda x: (-1100, 1100), is_taped=True,
+        "T", "I", "f", None, "exponent", interval=lambda x: (-1100, 1100), is_taped=True,
         is_slow=True),
     "floor": _math("floor", llvm="llvm.floor"),
     "ceil": _math("ceil", llvm="llvm.ceil"),
@@ -272,10 +280,10 @@ OPERATIONS: dict[str, Operation] = {
         "hypot", lambda t, y, a, b: _over_length(t, a, y),
         lambda t, y, a, b: _over_length(t, b, y)),
     "pow": _math("pow", lambda t, y, a, b: t.scale(b.scale(a.pow(b - 1))), _by_exponent),
-    "exp": _math("exp", lambda t, y, x: t.scale(y), llvm=".elementary"),
+    "exp": _math("exp", lambda t, y, x: t.scale(y)),
     "exp2": _math("exp2", lambda t, y, x: t.scale(y) * math.log(2)),
     "expm1": _math("expm1", lambda t, y, x: t.scale(x.exp())),
-    "log": _math("log", lambda t, y, x: t.unscale(x), llvm=".elementary"),
+    "log": _math("log", lambda t, y, x: t.unscale(x)),
     "log2": _math("log2", lambda t, y, x: t.unscale(x * math.log(2))),
     "log10": _math("log10", lambda t, y, x: t.unscale(x * math.log(10))),
     "log1p": _math("log1p", lambda t, y, x: t.unscale(x + 1)),
@@ -296,8 +304,25 @@ OPERATIONS: dict[str, Operation] = {
     "atanh": _math("atanh", lambda t, y, x: t.scale(1 / ((1 - x) * (1 + x)))),
     "erf": _math("erf", lambda t, y, x: t.scale((-(x * x)).exp() * (2 / math.sqrt(math.pi)))),
     "erfc": _math("erfc", lambda t, y, x: t.scale((-(x * x)).exp() * (-2 / math.sqrt(math.pi)))),
-    "tgamma": _math("tgamma", partial(_no_derivative, "gamma")),
-    "lgamma": _math("lgamma", partial(_no_derivative, "lgamma")),
+    "tgamma": _math("tgamma", lambda t, y, x: t.scale(y * x.digamma())),
+    "lgamma": _math("lgamma", lambda t, y, x: t.scale(x.digamma())),
+
+    # `elementary` is written with these, for a CPU. Both are a * b + c. The first rounds once only
+    # where that costs nothing, and the second always does, or very nearly, for finite operands.
+    "multiply_add": Operation("TTT", "T", "f", "llvm.fma"),
+    "fused": Operation("TTT", "T", "f", "llvm.fma"),
+    "bits_and": _on_bits("and", "TI"),
+    "bits_or": _on_bits("or", "TI"),
+    "bits_add": _on_bits("add", "TI"),
+    "bits_shl": _on_bits("shl", "TI"),
+    "bits_shr": _on_bits("lshr", "TI"),
+    "bits_xor": _on_bits("xor", "TT"),
+    "bits_sub": _on_bits("sub", "TT"),
+    "has_bits": Operation(
+        "TI", "B", "f",
+        lambda f, x, mask: f.compare("ne", f.binary("and", f.bits(x), f.bits(mask, x)), 0)),
+    **{f"{name}_if": _patched("T") for name in ("sin", "cos", "tan", "lgamma")},
+    **{f"{name}_if": _patched("TT") for name in ("fmod", "remainder")},
 
     # See `primitives`. The search uses these, on a CPU only.
     "pack_pair": Operation("TT", "T", "f", ".pack_pair"),

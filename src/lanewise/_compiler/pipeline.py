@@ -9,6 +9,7 @@ from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS, mark_accumulators, sum_in_blocks
 from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers, widen_cell_sums
 from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.expand import Definitions, expand_operations
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
 from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.outputs import settle
@@ -39,7 +40,12 @@ def for_device(program: Program, summed: Sequence[bool]) -> Program:
 
 
 def for_cpu(
-    program: Program, block: int, cell_sums: Sequence[CellSum], lanes: bool, sums: int
+    program: Program,
+    block: int,
+    cell_sums: Sequence[CellSum],
+    lanes: bool,
+    sums: int,
+    math: Definitions,
 ) -> Program:
     """With `lanes`, each lane has an item. The registers have room for `sums` running totals."""
     within = [] if lanes else [narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds]
@@ -49,6 +55,7 @@ def for_cpu(
         *within,
         partial(jam_loops, sums=sums, lanes=lanes),
         partial(sum_in_blocks, block=block, past=MAX_PLAIN_TERMS),
+        partial(expand_operations, definitions=math),
         remove_dead_code,
     )
 

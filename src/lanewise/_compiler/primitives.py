@@ -1,7 +1,7 @@
-"""Functions that mean something special in a kernel, and also run as ordinary Python."""
+"""Functions that mean something special in a kernel, and most of which also run as Python."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -49,4 +49,33 @@ def pack_pair(a: Any, b: Any) -> Any:
     return np.rint([a, b]).astype(np.int16).view(np.float32)[0]
 
 
-PRIMITIVES = (grid, detach, significand_bits, pack_pair, add_pair_products, from_int_bits)
+# The functions that `elementary` is written with, and the operation that each one names.
+OPERATION_NAMES: dict[Any, str] = {}
+
+
+def _operation(name: str) -> Callable[..., float]:
+    def function(*operands: Any) -> float:
+        raise TypeError(f"{name}: expected to be compiled, got a call from Python")
+
+    OPERATION_NAMES[function] = name
+    return function
+
+
+where, multiply_add, fused = map(_operation, ("select", "multiply_add", "fused"))
+bits_and, bits_or, bits_xor = map(_operation, ("bits_and", "bits_or", "bits_xor"))
+bits_add, bits_sub = map(_operation, ("bits_add", "bits_sub"))
+bits_shl, bits_shr = map(_operation, ("bits_shl", "bits_shr"))
+has_bits: Callable[..., Any] = _operation("has_bits")
+sin_if, cos_if, tan_if = map(_operation, ("sin_if", "cos_if", "tan_if"))
+fmod_if, remainder_if, lgamma_if = map(_operation, ("fmod_if", "remainder_if", "lgamma_if"))
+
+
+def polynomial(x: float, coefficients: tuple[float, ...]) -> float:
+    """The constant term comes first."""
+    return sum(c * x**k for k, c in enumerate(coefficients))
+
+
+PRIMITIVES = (
+    *(grid, detach, significand_bits, polynomial, pack_pair, add_pair_products, from_int_bits),
+    *OPERATION_NAMES,
+)

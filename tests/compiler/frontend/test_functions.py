@@ -219,9 +219,3 @@ def test_derivatives_of_functions_are_pytorchs():
     expected = torch.autograd.functional.jacobian(in_torch, inputs)
     torch.testing.assert_close(torch.autograd.functional.jacobian(kernel, inputs), expected)
     torch.testing.assert_close(torch.func.jacfwd(kernel, (0, 1))(*inputs), expected)
-
-
-def test_a_function_with_no_derivative_refuses_one():
-    x = torch.ones(2, requires_grad=True)
-    with pytest.raises(NotImplementedError, match=r"math\.gamma .*register_backward"):
-        all_in_one(["math.gamma(a)"], [x])(x).sum().backward()

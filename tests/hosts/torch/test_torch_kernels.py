@@ -245,13 +245,11 @@ def test_the_gradient_is_that_of_the_globals_at_the_call():
     assert [torch.autograd.grad(y, x)[0].item() for y in (before, scaled(x))] == [2, 3]
 
 
-def test_a_function_with_no_derivative_is_refused_until_one_is_given():
+def test_a_given_backward_is_itself_differentiated():
     @lw.kernel("()->()")
     def log_gamma(x):
         return math.lgamma(x)
 
-    with pytest.raises(NotImplementedError, match=r"log_gamma: math\.lgamma .*register_backward"):
-        gradient(log_gamma, [2.5])
     log_gamma.register_backward(lambda inputs, _, seeds: (seeds[0] * inputs[0].digamma(),))
     x = (leaf(3).detach().abs() + 1).requires_grad_()
     assert gradcheck(log_gamma, x) and gradgradcheck(log_gamma, x)

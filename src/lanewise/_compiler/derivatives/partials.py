@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from lanewise._compiler import elementary
 from lanewise._compiler.builder import Builder
 from lanewise._compiler.ir import Compute, Const, Value
 from lanewise._compiler.operations import OPERATIONS
+from lanewise._compiler.passes.expand import inline
 
 
 def times_partial(
@@ -53,6 +55,11 @@ class Term:
     def apply(self, op: str, *operands: Term | float) -> Term:
         args = (x.fetch() if isinstance(x, Term) else x for x in operands)
         return Term(self.builder, self.builder.op(op, *args))
+
+    def digamma(self) -> Term:
+        """Written out, so that every device has it, and every derivative of it."""
+        callee = elementary.digamma(self.type)
+        return Term(self.builder, inline(self.builder, callee, [self.fetch()], lambda *_: None))
 
     def __getattr__(self, op: str) -> Callable[..., Term]:
         return partial(self.apply, op, self)

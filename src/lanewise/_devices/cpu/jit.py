@@ -14,7 +14,7 @@ from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
 # Part of the cache key: change it with the way that `_optimized` works.
-_PIPELINE = "4"
+_PIPELINE = "5"
 
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
@@ -109,6 +109,8 @@ def _optimized(text: str, target: Target, vectorize: bool) -> Any:
             module.verify()
             with llvm.create_pass_builder(machine, options) as builder:
                 passes = builder.getModulePassManager()
+                # For the functions that the vectoriser has just put in; see `patches`.
+                passes.add_always_inliner_pass()
                 passes.run(module, builder)
                 # The manager's own `close` frees nothing: a base class hides this method.
                 llvm.NewPassManager._dispose(passes)

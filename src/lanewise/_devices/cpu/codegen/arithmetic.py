@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import cast
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import BOOL, INT, Compute, is_float
 from lanewise._compiler.operations import OPERATIONS
-from lanewise._devices.cpu.codegen.elementary import Elementary
-from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant
-
-# Windows has no float version of these.
-_DOUBLE_ONLY = {"hypot", "ldexp"}
-_MAX_POWER = 5000
+from lanewise._devices.cpu.codegen import patches
+from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, Variable, constant
+from lanewise._devices.cpu.target import Target
 
 
-class Arithmetic(Elementary):
+class Arithmetic:
+    def __init__(self, function: Function, target: Target) -> None:
+        self.f, self.target = function, target
+
     def compute(self, node: Compute, args: Sequence[Operand], flags: str = "") -> Operand:
         f, row = self.f, OPERATIONS[node.op]
         spelling = row.spelling(row.llvm, node)
@@ -26,8 +25,6 @@ class Arithmetic(Elementary):
             return cast(Operand, spelling(f, *args))
         if spelling.startswith("."):
             return cast(Operand, getattr(self, spelling[1:])(node, *args))
-        if spelling == "libm":
-            return self.libm(node.op, args[0].element, args)
         if spelling.startswith("llvm."):
             return f.intrinsic(spelling.removeprefix("llvm."), *args)
         if row.result == "B":
@@ -36,8 +33,14 @@ class Arithmetic(Elementary):
             return f.unary(spelling, args[0])
         return f.binary(f"{spelling} {flags}" if args[0].is_float else spelling, *args)
 
-    def elementary(self, node: Compute, a: Operand) -> Operand:
-        return self.exp(a) if node.op == "exp" else self.log(a)
+    def multiply_add(self, a: Operand, b: Operand, c: Operand, flags: str = "") -> Operand:
+        if self.target.fuses:
+            # LLVM's vectoriser knows only fmuladd as a reduction.
+            return self.f.intrinsic("fmuladd" if flags else "fma", a, b, c, flags=flags)
+        return self.f.binary(f"fadd {flags}", self.f.mul(a, b), c)
+
+    def patch(self, node: Compute, *args: Operand) -> Operand:
+        return patches.patch(self.f, node.op.removesuffix("_if"), self.target.vector_bytes, args)
 
     def pack_pair(self, node: Compute, *args: Operand) -> Operand:
         f = self.f
@@ -45,17 +48,6 @@ class Arithmetic(Elementary):
         low, high = (f.cast("bitcast", f.add(x, 1.5 * 2**23), "i32") for x in args)
         packed = f.binary("or", f.binary("and", low, 0xFFFF), f.binary("shl", high, 16))
         return f.cast("bitcast", packed, "float")
-
-    def ldexp(self, node: Compute, a: Operand, b: Operand) -> Operand:
-        f = self.f
-        power = f.intrinsic("smin", f.intrinsic("smax", b, -_MAX_POWER), _MAX_POWER)
-        return self.libm("ldexp", a.element, [a, f.cast("trunc", power, "i32")])
-
-    def exponent(self, node: Compute, a: Operand) -> Operand:
-        f = self.f
-        power = f.add(f.cast("sext", self.libm("ilogb", "i32", [a]), "i64"), 1)
-        finite = f.compare("olt", f.intrinsic("fabs", a), math.inf)
-        return f.select(f.binary("and", finite, f.compare("one", a, 0.0)), power, 0)
 
     def add_pair_products(self, node: Compute, total: Operand, a: Operand, b: Operand) -> Operand:
         """In the form that LLVM turns into one multiply-add of 16-bit pairs, such as pmaddwd."""
@@ -66,17 +58,6 @@ class Arithmetic(Elementary):
         even, odd = (f.shuffle(products, products, range(first, count, 2)) for first in range(2))
         pairs = f.cast("bitcast", f.add(even, odd), "i32", lanes)
         return f.cast("bitcast", f.add(f.cast("bitcast", total, "i32"), pairs), "float")
-
-    def libm(self, name: str, element: str, args: Sequence[Operand]) -> Operand:
-        f, lanes = self.f, max(arg.lanes for arg in args)
-        if lanes:
-            each = ([f.extract(arg, lane) for arg in args] for lane in range(lanes))
-            return f.gather([self.libm(name, element, scalars) for scalars in each])
-        if name in _DOUBLE_ONLY and element == "float":
-            wide = [f.cast("fpext", arg, "double") if arg.is_float else arg for arg in args]
-            return f.cast("fptrunc", self.libm(name, "double", wide), "float")
-        name += "f" if args[0].element == "float" else ""
-        return f.call(name, element, args, declare="nounwind willreturn memory(none)")
 
     def wrapping(self, node: Compute, a: Operand, b: Operand) -> Operand:
         # An idle lane may hold anything, so only scalars are promised not to wrap.

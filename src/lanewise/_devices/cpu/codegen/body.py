@@ -37,7 +37,7 @@ class Body:
     ) -> None:
         self.f = runtime.f
         self.runtime = runtime
-        self.arithmetic = Arithmetic(self.f, target.fuses)
+        self.arithmetic = Arithmetic(self.f, target)
         self.vector_bytes = target.vector_bytes
         self.lanes = lanes
         self.varying = varying

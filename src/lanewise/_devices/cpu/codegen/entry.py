@@ -12,8 +12,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from lanewise._compiler import pipeline
+from lanewise._compiler import elementary, pipeline
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
 from lanewise._devices.cpu.codegen import runtime
@@ -61,7 +62,10 @@ def lower(program: Program, config: CodeConfig) -> Module:
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in config.accesses)
     block = _LANE_SUM_BLOCK if config.lanes or is_strided else _VECTOR_SUM_BLOCK
-    program = pipeline.for_cpu(program, block, config.cell_sums, bool(config.lanes), config.sums)
+    math = partial(elementary.definition, fuses=config.target.fuses)
+    program = pipeline.for_cpu(
+        program, block, config.cell_sums, bool(config.lanes), config.sums, math
+    )
     items = ItemLoop(program, config)
     functions = [_entry(items), items.f, *runtime.helper_functions()]
     return Module(module_text(functions), items.runtime.failures, items.runtime.polls)

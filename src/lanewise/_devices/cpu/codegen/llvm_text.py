@@ -127,6 +127,10 @@ class Function:
             return a
         return self._value(element, lanes, f"{instruction} {a} to {type_of(element, lanes)}")
 
+    def bits(self, a: Operand, like: Operand | None = None) -> Operand:
+        """A float's bits, or an integer cut to the width of the float `like`."""
+        return self.cast("bitcast" if a.is_float else "trunc", a, f"i{BITS[(like or a).element]}")
+
     def call(
         self,
         name: str | Operand,
