@@ -54,7 +54,7 @@ def cbrt(x: float) -> float:
     inverse = polynomial(f - 1, own(x, INVERSE_CBRT)) * polynomial(left, _THIRDS)
     if fraction_bits(x) > 23:
         error = multiply_add(-a * inverse, inverse * inverse, 1.0)
-        inverse = multiply_add(inverse * (1 / 3), error, inverse)
+        inverse = multiply_add(inverse * error, multiply_add(error, 2 / 9, 1 / 3), inverse)
     slope = inverse * inverse
     root = a * slope
     square, lost = two_product(root, root)
