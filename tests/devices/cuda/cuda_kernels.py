@@ -155,6 +155,27 @@ def sign_of_total(x, out):
         out[i] = math.copysign(1.0, total)
 
 
+@lw.kernel("(n,m)->(m)")
+def channel_sums(x, out):
+    for i in range(x.shape[0]):
+        for c in range(x.shape[1]):
+            out[c] += x[i, c]
+
+
+@lw.kernel("(n,m),(m)->(n,m)")
+def scaled_channels(x, scales, out):
+    for i, c in lw.grid(x.shape[0], x.shape[1]):
+        out[i, c] = x[i, c] * scales[c]
+
+
+@lw.kernel("(n)->(n)")
+def interleaved(x, out):
+    for i in range(len(x) // 2):
+        out[2 * i] = x[i]
+    for i in range(len(x)):
+        out[len(x) - 1 - i] += x[i]
+
+
 @lw.kernel("(n)->(n)")
 def mirrored(x, out):
     held = np.empty(len(x))
@@ -240,6 +261,6 @@ def restarted_sum(x):
 
 
 # The lanes of a warp share loops of these kernels, and meet in memory between them.
-BY_WARPS = [floored, centred, mirrored, overwritten, relaxed, scaled_rows, column_sums]
+BY_WARPS = [floored, centred, mirrored, overwritten, relaxed, scaled_rows, column_sums, interleaved]
 # The loops of these look much the same, but one pass touches what another does.
 NOT_BY_WARPS = [shifted, halved_places, diagonals, crossed, restarted_sum]

@@ -1,5 +1,7 @@
 """What a user sees. Each test runs in the emulator, and with `-m gpu` on real devices."""
 
+import math
+
 import cuda_kernels as kernels
 import numpy as np
 import pytest
@@ -139,6 +141,21 @@ def test_a_grid_adds_to_shared_cells(device):
         run(device, kernels.histogram, places, np.ones(1500, np.float32), bins=40)
 
 
+def test_a_shared_cell_counts_past_what_float32_can(device):
+    # In float32, 2**24 + 1 is 2**24, so one of the two orders of addition would lose the ones.
+    weights = np.float32([2**24, *[1] * 5000, 2**24])
+    places = np.repeat([[0], [2]], len(weights), 1)
+    out = device.put(np.full((3, 2), 7, np.float32))
+    kernels.histogram(device.put(places), device.put(weights), bins=3, out=out.T)
+    assert_array_equal(device.get(out).T, np.array([[1, 0, 0], [0, 0, 1]]) * (2**25 + 5000))
+
+
+@pytest.mark.parametrize("channels", [20, 40])
+def test_long_sums_in_cells_are_accurate(device, channels):
+    x = np.full((20_000, channels), 0.1, np.float32)
+    assert_allclose(run(device, kernels.channel_sums, x), np.full(channels, 2000), 1e-6)
+
+
 def test_scratch_of_any_size(device):
     x = noise(50, 700, dtype=np.float64)
     assert_array_equal(run(device, kernels.backwards, x), np.cumsum(x[:, ::-1], -1))
@@ -219,6 +236,14 @@ def test_a_broadcast_inputs_gradient_is_summed_accurately(leaf, shape):
     x, y = leaf(np.ones(shape, np.float32)), leaf(np.full((200_000, 3), 0.1, np.float32))
     lw.multiply(x, y.detach()).sum().backward()
     assert_allclose(gradient(x), np.full(shape, 0.1 * y.numel() / x.numel()), 1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (40,)])
+def test_a_gradient_that_a_grid_adds_up_is_accurate(leaf, batch):
+    rows = 100_000 // math.prod(batch)
+    x, scales = leaf(np.full((*batch, rows, 3), 0.1, np.float32)), leaf(np.ones(3, np.float32))
+    kernels.scaled_channels(x.detach(), scales).sum().backward()
+    assert_allclose(gradient(scales), np.full(3, 10_000), 1e-6)
 
 
 def test_the_gradient_of_an_empty_batch_is_zero(leaf):

@@ -17,6 +17,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from table import TABLE
 
 import lanewise as lw
+from lanewise._compiler import ir
+from lanewise._compiler.builder import Builder
+from lanewise._devices.job import Job, Layout
+from lanewise._hosts.numpy import NUMPY
 
 FULL = bool(os.environ.get("LANEWISE_CUDA_FULL"))
 SIZES = (40, 3, 9)
@@ -107,6 +111,24 @@ def test_every_math_function(interpreter, dtype):
     assert_allclose(kernels.functions(x, y), expected, 50 * np.finfo(dtype).eps)
     large = np.array([1e6, -3e12, 1e30], dtype)
     assert_allclose(kernels.sine(large), np.sin(large), 4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("stand_in", ["interpreter", "emulator"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool"])
+def test_a_constant_table(request, stand_in, dtype):
+    values = (
+        [0, -1.5, np.inf, np.nan, -0.0, 1e-40] if "float" in dtype else [0, -(2**63), -1, 0, 5, 7]
+    )
+    data = np.array(values).astype(dtype).reshape(2, 3)
+    builder, shape = Builder(), (ir.integer(2), ir.integer(3))
+    table, out = (ir.Array(role, role, dtype, dtype, shape) for role in ("input", "output"))
+    table.data = data
+    builder.copy(table, out)
+    program = ir.Program("lookup", [], [out], {}, {}, builder.block)
+    result = np.ones_like(data)
+    job = Job("lookup", program, (), {}, (Layout(dtype, (), result.strides),), (False,), 6)
+    request.getfixturevalue(stand_in).prepare(job, NUMPY)([result], ())
+    assert result.tobytes() == data.tobytes()
 
 
 def test_gradients_with_a_tape_and_with_a_shared_input(interpreter):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
 
+import numpy as np
+
 from lanewise._compiler import ir
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import F32, F64, INT, Array, Block, Compute, Const, Loop, Value
@@ -22,6 +24,7 @@ _MAX_INLINE_TEXT = 60
 # Larger scratch goes in global memory: the driver reserves local memory for every possible thread.
 _MAX_LOCAL_BYTES = 2048
 _AS_WORD = {F32: "__float_as_uint", F64: "__double_as_longlong"}
+_FROM_WORD = {F32: "__uint_as_float", F64: "__longlong_as_double"}
 
 # A way for a kernel to end early: a failed check, or the number of a region that is too small.
 # The strings are the types of the values that it sends back to the host.
@@ -49,7 +52,20 @@ class Body:
                 region = self._reserve(name, node.slot.type, self._bounds.tape(node.slot))
                 self._stacks[stack_of(node.slot)] = name, region
                 self.f.line(f"i64 {name}_top = 0;")
+            elif isinstance(node, ir.Load) and node.array.data is not None:
+                self._embed(node.array, node.array.data)
         self.block(self.schedule.program.body)
+
+    def _embed(self, table: Array, data: np.ndarray) -> None:
+        """Declares a constant table by its bits, since C++ has no literal for a NaN."""
+        if table in self.memory:
+            return
+        name, word = self.f.name(table.name), f"uint{8 * data.itemsize}"
+        cells = ", ".join(map(hex, data.reshape(-1).view(word).tolist()))
+        self.f.line(f"static const {ELEMENT_TYPES[word]} {name}[] = {{{cells or 0}}};")
+        from_bits = _FROM_WORD.get(table.type, VALUE_TYPES[table.type])
+        strides = dense_strides(self.each(table.shape))
+        self.memory[table] = Memory(name, table.type, strides, from_bits=from_bits)
 
     def get(self, value: Value) -> str:
         return expressions.literal(value) if isinstance(value, Const) else self.texts[value]

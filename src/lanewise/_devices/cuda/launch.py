@@ -21,6 +21,7 @@ from lanewise._devices.cuda.source import (
     Kernel,
     write_kernel,
 )
+from lanewise._devices.cuda.widening import widen
 from lanewise._devices.job import MAX_SCRATCH_BYTES, Job, item_error, scratch_error
 from lanewise._dtypes import ITEMSIZE
 
@@ -68,6 +69,7 @@ def kernels_of(job: Job, alignment: Alignment) -> list[Kernel]:
 
 def source_of(job: Job) -> str:
     """The text of all the job's kernels, as it is for arrays whose addresses are well aligned."""
+    job, _ = widen(job)
     kernels = kernels_of(job, Alignment.VECTOR if _has_whole_strides(job) else Alignment.BYTE)
     return with_prelude("\n\n".join(kernel.text for kernel in kernels))
 
@@ -86,7 +88,9 @@ def _has_whole_strides(job: Job) -> bool:
 
 class Launch:
     def __init__(self, job: Job, device: Device) -> None:
+        job, roundings = widen(job)
         self.job, self.device = job, device
+        self._roundings = {k: Launch(rounding, device) for k, rounding in roundings.items()}
         self._items, self._whole_strides = job.items, _has_whole_strides(job)
         self._sizes = [ITEMSIZE[layout.dtype] for layout in job.layouts]
         self._loaded: dict[Alignment, list[_LoadedKernel]] = {}
@@ -94,6 +98,18 @@ class Launch:
         self._summed = [_SummedOutput(job, k, copies.get(k), device) for k in _summed(job)]
 
     def __call__(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
+        if not self._roundings:
+            self._compute(addresses, floats)
+            return
+        stand_ins = {k: self.device.allocate(each.job.items) for k, each in self._roundings.items()}
+        places = list(addresses)
+        for k, stand_in in stand_ins.items():
+            places[k] = self.device.address(stand_in)
+        self._compute(places, floats)
+        for k, rounding in self._roundings.items():
+            rounding([places[k], addresses[k]], ())
+
+    def _compute(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         kernels = self._kernels_for(self._alignment(addresses)) if self._items else []
         if self.device.is_capturing():
             for kernel in kernels:

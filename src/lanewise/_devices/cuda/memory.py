@@ -32,12 +32,16 @@ def dense_strides(shape: Sequence[str]) -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Memory:
-    """Strides count elements, or bytes if it is `unaligned`."""
+    """Strides count elements, or bytes if it is `unaligned`.
+
+    If the cells hold bit patterns, `from_bits` names the function that gives their values.
+    """
 
     name: str
     dtype: str
     strides: list[list[str]]
     unaligned: bool = False
+    from_bits: str = ""
 
     def cell(self, indices: Sequence[str]) -> str:
         return f"{self.name}[{bare(offset(indices, self.strides))}]"
@@ -45,7 +49,7 @@ class Memory:
     def load(self, indices: Sequence[str]) -> str:
         if self.unaligned:
             return call(f"load_bytes<{ELEMENT_TYPES[self.dtype]}>", f"&{self.cell(indices)}")
-        return self.cell(indices)
+        return call(self.from_bits, self.cell(indices)) if self.from_bits else self.cell(indices)
 
     def store(self, indices: Sequence[str], raw: str) -> str:
         if self.unaligned:

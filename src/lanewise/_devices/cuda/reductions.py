@@ -62,6 +62,13 @@ def copies_of(job: Job, number: int) -> Copies | None:
     return Copies(count, step, layout, term_steps, adding_up)
 
 
+def items_per_copy(job: Job, number: int) -> int:
+    """How many items add to the same cells of one copy, or of the output if it has no copies."""
+    shared = (n for n, step in zip(job.batch, job.layouts[number].batch, strict=True) if not step)
+    copies = copies_of(job, number)
+    return math.prod(shared) // (copies.count if copies else 1)
+
+
 def zeroing(cells: int, type_: str) -> Job:
     builder, out = Builder(), Array("out", "output", type_, type_, ())
     builder.store(out, (), Const(0, type_))

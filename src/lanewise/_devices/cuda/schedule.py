@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
+from lanewise._compiler.passes.cell_sums import long_cell_sums
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.cuda import warp
@@ -89,7 +90,9 @@ def _schedule(job: Job, stage: Stage, allow_atomics: bool) -> Schedule:
     atomic = frozenset([*summed, *(stage.contested(grid) or () if grid else ())])
     by_warp = _suits_a_warp(job, Schedule(program, grid, extents, atomic, frozenset()), known)
     block = _SUM_BLOCK * (warp.WARP if by_warp else 1)
-    program = pipeline.for_cuda(program, block)
+    # Long sums in `atomic` outputs are not one worker's own; `widening` keeps those accurate.
+    sums = [each for each in long_cell_sums(program, known, grid) if each.array not in atomic]
+    program = pipeline.for_cuda(program, block, sums)
     grid = _last_nest(program, len(extents))
     shared = warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ()
     return Schedule(program, grid, extents[: len(grid)], atomic, frozenset(shared))

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
-from lanewise._compiler.ir import Array, Compute, Loop, Statement, Value
+from lanewise._compiler.ir import Array, Loop, Statement, Value
 from lanewise._compiler.passes.accumulators import accumulators
+from lanewise._compiler.passes.induction import Induction
 
 WARP = 32
 
@@ -28,44 +29,30 @@ def shared_loops(
 def _can_share(loop: Loop, atomic: Collection[Array]) -> bool:
     if loop.index.count is None or loop.alive is not None or loop.index.high < WARP - 1:
         return False
-    nodes = list(ir.walk(loop))
+    induction = Induction(loop)
     # A lane that failed would leave the others waiting for it.
-    if any(isinstance(n, ir.Check | ir.Bound | ir.Alloc | ir.Push | ir.Pop) for n in nodes):
+    if any(
+        isinstance(n, ir.Check | ir.Bound | ir.Alloc | ir.Push | ir.Pop) for n in induction.nodes
+    ):
         return False
     if len(accumulators(loop)) != len(loop.carried):
         return False
-    inner = {value for node in nodes for value in ir.definitions(node)}
-    for array in {node.array for node in nodes if isinstance(node, ir.Store)}:
-        accesses = [n for n in nodes if isinstance(n, ir.Load | ir.Store) and n.array is array]
-        modes = {n.mode if isinstance(n, ir.Store) else "load" for n in accesses}
-        if array in atomic and modes <= {"add", "sum"}:
-            continue
-        is_owned = any(
-            len(set(indices)) == 1 and _steps_with(indices[0], loop, inner)
-            for indices in zip(*(access.indices for access in accesses), strict=True)
-        )
-        if not is_owned and not (loop.parallel and modes == {"set"}):
+    for array in induction.changed:
+        modes = {n.mode if isinstance(n, ir.Store) else "load" for n in induction.accesses[array]}
+        adds_atomically = array in atomic and modes <= {"add", "sum"}
+        if not (adds_atomically or induction.owning(array) or (loop.parallel and modes == {"set"})):
             return False
     return True
 
 
-def _steps_with(index: Value, loop: Loop, inner: Collection[Value]) -> bool:
-    """Whether it is the loop's counter, plus something that the loop does not change."""
-    if isinstance(index, Compute) and index.op == "add":
-        moving = [arg for arg in index.args if arg in inner]
-        return len(moving) == 1 and _steps_with(moving[0], loop, inner)
-    return index is loop.index
-
-
 def coalesced_axes(loop: Loop) -> Iterator[tuple[Array, int]]:
     """The axes along which neighbouring lanes would touch neighbouring cells."""
-    nodes = list(ir.walk(loop))
-    inner = {value for node in nodes for value in ir.definitions(node)}
-    for node in nodes:
-        if isinstance(node, ir.Load | ir.Store):
-            for axis, index in enumerate(node.indices):
-                if _steps_with(index, loop, inner):
-                    yield node.array, axis
+    induction = Induction(loop)
+    for array, accesses in induction.accesses.items():
+        for access in accesses:
+            for axis, index in enumerate(access.indices):
+                if induction.step(index) in (1, -1):
+                    yield array, axis
 
 
 def gain(
