@@ -59,6 +59,8 @@ def nested_return(x, y):
         lambda: nested_return(ones(3), ones(3)),
         lambda: lw.paired_cosine(ones(3, 768), ones(3, 768)),
         lambda: lw.cosine_similarity(ones(300, 64), ones(200, 64)),
+        lambda: lw.cosine_topk(ones(5, 40), ones(300, 40), k=3),
+        lambda: lw.cosine_topk(ones(500, 64), ones(20_000, 64), k=3),
         lambda: lw.solve_vectors(ones(3, 2, 2), ones(3, 2), singular="nan"),
         lambda: kernels.product(torch.ones(2, 50, requires_grad=True)).sum().backward(),
     ],
