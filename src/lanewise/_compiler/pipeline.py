@@ -12,9 +12,12 @@ from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.expand import Definitions, expand_operations
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
 from lanewise._compiler.passes.jam import jam_loops
+from lanewise._compiler.passes.lift import Liftable, lift
 from lanewise._compiler.passes.outputs import settle
 from lanewise._compiler.passes.promote import promote_arrays
+from lanewise._compiler.passes.tapes import index_tapes
 from lanewise._compiler.passes.unroll import SizeRanges, specialize, unroll_triangles
+from lanewise._compiler.passes.winners import isolate_winners
 
 # Each is called with a pass's name and its result. The tests check the IR here.
 after_each_pass: list[Callable[[str, Program], None]] = []
@@ -22,6 +25,10 @@ after_each_pass: list[Callable[[str, Program], None]] = []
 
 def after_translation(program: Program) -> Program:
     return _run(program, remove_dead_code, mark_accumulators)
+
+
+def before_reverse_mode(program: Program) -> Program:
+    return _run(program, isolate_winners, remove_dead_code)
 
 
 def after_differentiation(program: Program) -> Program:
@@ -34,9 +41,13 @@ def for_sizes(program: Program, sizes: SizeRanges) -> Program:
     return _run(program, baked, promote_arrays, remove_dead_code, accumulate_in_registers)
 
 
+def lifted(program: Program, liftable: Liftable) -> Program:
+    return _run(program, partial(lift, liftable=liftable))
+
+
 def for_device(program: Program, summed: Sequence[bool]) -> Program:
     """`summed` says which outputs the items share. Each device schedules the result."""
-    return _run(program, partial(settle, summed=summed))
+    return _run(program, index_tapes, partial(settle, summed=summed))
 
 
 def for_cpu(

@@ -94,11 +94,18 @@ class Rewriter:
         self.bind(old.results, results)
 
     def loop(self, old: ir.Loop) -> None:
+        inits = self.each(old.inits)
+
+        def unless_constant(values: list[Value]) -> list[Value]:
+            """A value that no pass changes need not be carried."""
+            given = zip(values, inits, old.carried, old.body.yields, strict=True)
+            return [init if end is start else value for value, init, start, end in given]
+
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *carried])
+            self.bind([old.index, *old.carried], [index, *unless_constant(carried)])
             return self.block(old.body)
 
-        self.bind(old.results, self.loop_like(old, self.each(old.inits), body))
+        self.bind(old.results, unless_constant(self.loop_like(old, inits, body)))
 
     def loop_like(
         self, old: ir.Loop, inits: Sequence[Value], body: LoopBody, count: Value | None = None

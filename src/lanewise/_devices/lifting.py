@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lanewise._compiler import ir
-from lanewise._compiler.passes.lift import Liftable, find_liftable, lift
+from lanewise._compiler import ir, pipeline
+from lanewise._compiler.passes.lift import Liftable, find_liftable
 from lanewise._compiler.specializer import MAX_BAKED_SIZE, MAX_SHORT_SIZE, Specializer
 from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
 from lanewise._devices.cpu.target import host_target
@@ -48,7 +48,7 @@ def choose_lift(
     program = specializer.generic
     if specializer not in _known:
         found = find_liftable(program)
-        _known[specializer] = [(f, Specializer(lift(program, f))) for f in found]
+        _known[specializer] = [(f, Specializer(pipeline.lifted(program, f))) for f in found]
     known, best, chosen = program.known(sizes), 0, None
 
     def size(value: ir.Value | None) -> int:

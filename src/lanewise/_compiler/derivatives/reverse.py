@@ -17,14 +17,15 @@ from lanewise._compiler.derivatives.partials import times_partial
 from lanewise._compiler.derivatives.record import Record, Scope
 from lanewise._compiler.derivatives.replay import Replayer
 from lanewise._compiler.ir import INT, Array, Block, Const, Loop, Program, Statement, Value
-from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.outputs import is_complete, uses_of
+from lanewise._compiler.passes.reductions import find_reductions
 
 
 def pull_back(
     program: Program, wanted: Sequence[int], given: Sequence[int], dtypes: Sequence[str]
 ) -> Program:
     """(inputs, gradients of the `given` outputs, as `dtypes`) -> gradients of `wanted` inputs"""
+    program = pipeline.before_reverse_mode(program)
     sweep = _Sweep(program, [program.inputs[k] for k in wanted])
     builder, seeds = sweep.builder, {}
     for k, dtype in zip(given, dtypes, strict=True):
@@ -180,7 +181,7 @@ class _Sweep:
         read = self.outer_values(node.body, known=[node.index, *node.carried])
         free = [value for value in read if value in self.active]
         moving = [k for k, value in enumerate(node.carried) if value in self.active]
-        replays = _can_replay(node)
+        replays = _can_replay(node, moving)
         scope = Scope(parent, direct=replays, is_loop=True)
         aliases = {value: get(value) for value in read} if replays else {}
         passes = node.index.count
@@ -251,10 +252,12 @@ def _on_outer_arrays(loop: Loop) -> list[ir.Load | ir.Store]:
     ]
 
 
-def _can_replay(loop: Loop) -> bool:
+def _can_replay(loop: Loop, moving: Sequence[int]) -> bool:
     """Whether a pass can be run again by itself, so that it needs no tape to outlast it."""
+    reductions = find_reductions(loop)
     return (
-        len(accumulators(loop)) == len(loop.carried)
+        reductions is not None
+        and all(reductions.operations.get(k) == "add" for k in moving)
         and not any(isinstance(node, ir.Push | ir.Pop) for node in ir.walk(loop))
         and all(isinstance(n, ir.Store) or n.array.role == "input" for n in _on_outer_arrays(loop))
     )

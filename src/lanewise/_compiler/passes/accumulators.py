@@ -29,13 +29,14 @@ def lone_product(term: Value, uses: Counter[Value]) -> tuple[Value, Value, bool]
     return None
 
 
-def accumulators(loop: Loop) -> dict[int, dict[Compute, int]]:
-    """The carried floats that the loop only adds to and never reads, by position.
+def accumulators(loop: Loop, integers: bool = False) -> dict[int, dict[Compute, int]]:
+    """The carried floats, or numbers, that the loop only adds to and never reads, by position.
 
     Each comes with its additions, and which operand of each is the running total.
     """
-    floats = [k for k, value in enumerate(loop.carried) if ir.is_float(value.type)]
-    if not floats:
+    types = (ir.F32, ir.F64, ir.INT) if integers else (ir.F32, ir.F64)
+    numbers = [k for k, value in enumerate(loop.carried) if value.type in types]
+    if not numbers:
         return {}
     nodes = list(ir.walk(loop))
     uses = count_uses(loop)
@@ -82,7 +83,7 @@ def accumulators(loop: Loop) -> dict[int, dict[Compute, int]]:
                 return None
         return found
 
-    chains = {k: additions(loop.carried[k]) for k in floats}
+    chains = {k: additions(loop.carried[k]) for k in numbers}
     return {k: chain for k, chain in chains.items() if chain}
 
 

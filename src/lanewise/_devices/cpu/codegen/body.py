@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from lanewise._compiler import ir
@@ -16,14 +15,13 @@ from lanewise._compiler.cost import evaluate
 from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
-from lanewise._devices.cpu.codegen import prefetch, reductions
+from lanewise._devices.cpu.codegen import prefetch
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
 from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
-from lanewise._dtypes import ITEMSIZE
 
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNPOLLED_STEPS = 2**20
@@ -38,7 +36,6 @@ class Body:
         self.f = runtime.f
         self.runtime = runtime
         self.arithmetic = Arithmetic(self.f, target)
-        self.vector_bytes = target.vector_bytes
         self.lanes = lanes
         self.varying = varying
         self.values: dict[Value, Operand] = {}
@@ -105,11 +102,15 @@ class Body:
             self.f.unary("fneg", a) if negated else a, b, total, flags
         )
 
+    def place(self, access: ir.Load | ir.Store) -> tuple[Memory, list[Operand]]:
+        return self.memory[access.array], self.each(access.indices)
+
     def on_Load(self, node: ir.Load) -> None:
-        self.values[node] = self.memory[node.array].load(self.each(node.indices), self.mask)
+        memory, indices = self.place(node)
+        self.values[node] = memory.load(indices, self.mask)
 
     def on_Store(self, node: ir.Store) -> None:
-        f, memory, indices = self.f, self.memory[node.array], self.each(node.indices)
+        f, (memory, indices) = self.f, self.place(node)
         value = self.get(node.value)
         if node.mode != "set":
             old = memory.load(indices, self.mask)
@@ -166,7 +167,7 @@ class Body:
         else:
             results = self.variables(node.results)
             for taken in f.either(condition):
-                _assign(results, self.block(node.then if taken else node.orelse))
+                assign(results, self.block(node.then if taken else node.orelse))
             ends = [result.get() for result in results]
         self.values.update(zip(node.results, ends, strict=True))
 
@@ -176,52 +177,12 @@ class Body:
         if _needs_a_lane(block):
             variables = self.variables(results)
             with self.f.when(self.f.reduce("or", self.mask)):
-                _assign(variables, self.block(block))
+                assign(variables, self.block(block))
             ends = [variable.get() for variable in variables]
         else:
             ends = self.block(block)
         self.mask = outer
         return ends
-
-    def on_Loop(self, node: ir.Loop) -> None:
-        reads = [] if self.lanes else reductions.row_reads(node)
-        if (
-            reads
-            and (node.index.high < 2048 or not self.work(node))
-            and all(self.memory[x.array].has_dense_rows for x in reads)
-        ):
-            self.reduction(node, reads)
-            return
-        if not self.lanes:
-            self.reorderable.update(add for adds in accumulators(node).values() for add in adds)
-        self.plain_loop(node)
-
-    def reduction(self, node: ir.Loop, reads: list[ir.Load]) -> None:
-        f, count, results = self.f, node.index.count, self.variables(node.results)
-        lanes = self.vector_bytes // max(ITEMSIZE[total.type] for total in node.carried)
-        lanes = max(lanes, 4) if any(total.type == ir.F32 for total in node.carried) else lanes
-        assert count is not None
-
-        def passes(start: Operand, totals: list[Operand]) -> list[Operand]:
-            self.values.update(zip([node.index, *node.carried], [start, *totals], strict=True))
-            for step in node.body.statements:
-                if isinstance(step, ir.Load) and step in reads:
-                    row = replace(self.memory[step.array], lanes=lanes)
-                    self.values[step] = row.load(self.each(step.indices))
-                else:
-                    self.block(Block([step]))
-            return self.each(node.body.yields)
-
-        length, inits = self.get(count), self.each(node.inits)
-        is_certain = count.low >= lanes or count.high < lanes
-        sides = [count.low >= lanes] if is_certain else f.either(f.compare("sge", length, lanes))
-        for fills_a_vector in sides:
-            if fills_a_vector:
-                _assign(results, reductions.sum_in_vectors(f, length, inits, lanes, passes))
-            else:
-                self.plain_loop(node)
-                _assign(results, self.each(node.results))
-        self.values.update(zip(node.results, (result.get() for result in results), strict=True))
 
     def work(self, loop: ir.Loop) -> int:
         """The steps of a pass, if the loop may run so long that it must look for Ctrl-C, else 0."""
@@ -244,14 +205,16 @@ class Body:
             total += 1 + steps
         return total
 
-    def plain_loop(self, node: ir.Loop) -> None:
+    def on_Loop(self, node: ir.Loop) -> None:
+        if not self.lanes:
+            self.reorderable.update(add for adds in accumulators(node).values() for add in adds)
         f, outer, diverges = self.f, self.mask, node in self.varying
         count = i64(ir.INT_MAX) if node.index.count is None else self.get(node.index.count)
         passes = self.largest(count)
         carried = self.variables(node.carried)
         results = self.variables(node.results) if diverges else carried
-        _assign(carried, self.each(node.inits))
-        _assign(results, self.each(node.inits))
+        assign(carried, self.each(node.inits))
+        assign(results, self.each(node.inits))
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
         with self.runtime.loop(passes, 1, self.work(node)) as (number, done):
@@ -272,14 +235,14 @@ class Body:
             ends = self.block(node.body)
             if diverges and self.mask is not None:
                 kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]
-                _assign(results, kept)
+                assign(results, kept)
                 ends = [k if c.lanes else e for k, e, c in zip(kept, ends, carried, strict=True)]
-            _assign(carried, ends)
+            assign(carried, ends)
         self.mask = outer
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
 
 
-def _assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:
+def assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.set(value)
 

@@ -19,6 +19,7 @@ from lanewise._devices.cpu.codegen.llvm_text import (
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
 from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
 from lanewise._devices.cpu.codegen.storage import Storage
+from lanewise._devices.cpu.codegen.vector_loops import VectorBody
 from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
 
 _MIN_PREFETCH_LEAD = 4096
@@ -46,8 +47,11 @@ class ItemLoop:
         self.runtime = runtime.Runtime(f, heap, status)
         self.accesses = dict(zip(arrays, config.accesses, strict=True))
         shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
-        varying = find_varying(program, shared) if self.lanes else set()
-        self.body = Body(program, self.runtime, config.target, self.lanes, varying)
+        if self.lanes:
+            varying = find_varying(program.body, lambda array: array not in shared)
+            self.body = Body(program, self.runtime, config.target, self.lanes, varying)
+        else:
+            self.body = VectorBody(program, self.runtime, config.target, config.exact_failures)
         for position, value in enumerate(program.sizes.values()):
             self.body.values[value] = f.word("i64", plan, position)
         for position, value in enumerate(program.floats.values(), len(arrays)):

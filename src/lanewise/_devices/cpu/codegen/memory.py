@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
+from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, constant, i64, vector
 from lanewise._devices.cpu.codegen.storage import Storage
 
 
@@ -49,9 +49,8 @@ class Memory:
     lanes: int = 0
     apart: Operand | None = None
 
-    @property
-    def has_dense_rows(self) -> bool:
-        return self.strides[-1].text == str(self.storage.size)
+    def is_dense(self, axis: int) -> bool:
+        return self.strides[axis].text == str(self.storage.size)
 
     def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
         return self.storage.decode(self.f, self._read(self._places(indices, mask)))
@@ -61,6 +60,12 @@ class Memory:
     ) -> None:
         f, places = self.f, self._places(indices, mask)
         raw = f.spread(self.storage.encode(f, value), self.lanes)
+        if mask is not None and not self.lanes:
+            # These lanes are passes over one array, parts of which other threads may be writing.
+            for lane, place in enumerate(places):
+                with f.when(f.extract(mask, lane)):
+                    f.store(f.extract(raw, lane), place)
+            return
         if mask is not None:
             # An idle lane rewrites a cell of its own item, which no other thread touches.
             raw = f.select(mask, raw, self._read(places))
@@ -91,3 +96,55 @@ class Memory:
         if scattered is None:
             return [base]
         return [f.offset(base, f.extract(scattered, lane)) for lane in range(scattered.lanes)]
+
+
+@dataclass
+class RowMemory(Memory):
+    """The lanes take neighbouring cells of one array, starting at the cell that the indices name.
+
+    The cells of idle lanes may lie outside the array, unless it `may_load_all`.
+    """
+
+    is_reversed: bool = False
+    may_load_all: bool = False
+
+    def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
+        f, raw, start = self.f, self.storage.raw, self._start(indices)
+        if mask is None or self.may_load_all:
+            cells = f.load(raw, start, self.lanes)
+        else:
+            given = [
+                start,
+                constant("i32", 1),
+                self._turn(mask),
+                f.spread(constant(raw, 0), self.lanes),
+            ]
+            cells = f.call(self._masked("load"), raw, given, self.lanes)
+        return self.storage.decode(f, self._turn(cells))
+
+    def store(
+        self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
+    ) -> None:
+        f, start = self.f, self._start(indices)
+        cells = self._turn(self.storage.encode(f, value))
+        if mask is None:
+            f.store(cells, start)
+        else:
+            f.call(
+                self._masked("store"), "void", [cells, start, constant("i32", 1), self._turn(mask)]
+            )
+
+    def _masked(self, action: str) -> str:
+        element = {"float": "f32", "double": "f64"}.get(self.storage.raw, self.storage.raw)
+        return f"llvm.masked.{action}.v{self.lanes}{element}.p0"
+
+    def _turn(self, x: Operand) -> Operand:
+        x = self.f.spread(x, self.lanes)
+        return self.f.shuffle(x, x, range(self.lanes)[::-1]) if self.is_reversed else x
+
+    def _start(self, indices: Sequence[Operand]) -> Operand:
+        f = self.f
+        distance = i64((1 - self.lanes) * self.storage.size * self.is_reversed)
+        for index, stride in zip(indices, self.strides, strict=True):
+            distance = f.add(distance, f.mul(index, stride))
+        return f._value("ptr", 0, f"getelementptr i8, {self.base}, {distance}")

@@ -8,14 +8,13 @@ from typing import Literal, NamedTuple
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
-from lanewise._compiler.ir import Array, Program, Value
+from lanewise._compiler.ir import Array, Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS
 from lanewise._compiler.passes.cell_sums import CellSum, long_cell_sums, most_terms
 from lanewise._devices.axes import Axis
-from lanewise._devices.cpu.codegen.divergence import find_varying
+from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
 from lanewise._devices.cpu.scheduling.schedule import choose_vectors
-from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
-from lanewise._devices.cpu.target import Target
+from lanewise._devices.cpu.target import NARROWEST_VECTOR, Target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
@@ -46,6 +45,7 @@ class CodeConfig(NamedTuple):
     `sums` is how many running totals a loop should keep at once. With `one_group`, every row
     of the batch is exactly as long as the lanes. Lanes add to a summed output in the kernel's own
     type, and hand over to float64 after `items_between_flushes`; if that is 0 they add in float64.
+    With `exact_failures`, the code says which check failed first, and with what values.
     """
 
     accesses: tuple[Access, ...]
@@ -55,6 +55,7 @@ class CodeConfig(NamedTuple):
     target: Target
     cell_sums: tuple[CellSum, ...]
     items_between_flushes: int
+    exact_failures: bool
 
 
 def choose_config(
@@ -69,7 +70,8 @@ def choose_config(
     known = program.known(sizes)
     shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
     cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
-    steps, vector = Cost(program.body.statements)(known), _vector_lanes(program, target)
+    steps, exact_failures = Cost(program.body.statements)(known), schedule == "scalar"
+    vector = lanes_for(find_varying(program.body, lambda _: True), target)
     if any(array.summed and cells[array] > _MAX_STAGED_CELLS for array in program.outputs):
         schedule = "within"
     vectors = choose_vectors(program, known, row, vector, schedule)
@@ -90,7 +92,14 @@ def choose_config(
     flush = min(groups * lanes, _MAX_ITEMS_BETWEEN_FLUSHES)
     cell_sums = long_cell_sums(program, known)
     return CodeConfig(
-        tuple(accesses), lanes, _SUMS_AT_ONCE[vectors], one_group, target, cell_sums, flush
+        tuple(accesses),
+        lanes,
+        _SUMS_AT_ONCE[vectors],
+        one_group,
+        target,
+        cell_sums,
+        flush,
+        exact_failures,
     )
 
 
@@ -110,10 +119,3 @@ def _access(
     if access.core == "dense" and array.fixed_size() is not None and (step == whole or row == 1):
         return access._replace(step="adjacent" if whole == size else "packed")
     return access._replace(step="adjacent") if step == size and lanes else access
-
-
-def _vector_lanes(program: Program, target: Target) -> int:
-    """Options and constants are the same in every lane, so their type does not count."""
-    varying = find_varying(program, ())
-    doubles = any(isinstance(value, Value) and value.type == ir.F64 for value in varying)
-    return max(target.vector_bytes // (8 if doubles else 4), NARROWEST_VECTOR)

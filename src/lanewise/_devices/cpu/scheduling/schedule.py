@@ -11,12 +11,14 @@ from collections.abc import Mapping, Sequence
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Loop, Program, Value
+from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.jam import find_jams
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
-from lanewise._devices.cpu.codegen.reductions import row_reads
-from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
+from lanewise._devices.cpu.codegen.vector_loops import independent_passes
+from lanewise._devices.cpu.target import NARROWEST_VECTOR
 from lanewise._dtypes import ITEMSIZE
 
 _MIN_ROW_FOR_TWO_VECTORS = 32
@@ -27,6 +29,8 @@ _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
 _MIN_PLAIN_LOOP, _LIGHT_STEPS = 17, 8
 # Each sum of a tile ends by adding up its lanes, so it needs this many vectors to pay for that.
 _SUMS_IN_A_TILE, _MIN_TILE_VECTORS = 6, 12
+# A maximum ends by merging its lanes in order, which takes longer than for a sum.
+_MIN_SELECTION_VECTORS, _MINOR_SHARE = 10, 16
 # Lanes would push larger items out of the cache.
 _MAX_PREFERRED_CELLS = 4096
 _MAX_LANE_SCRATCH_CELLS = 2**19
@@ -49,12 +53,21 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     if _multiplies_shared(program, row):
         # Each shared number then serves twice, unless the second vector would mostly be idle.
         return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
-    # A loop that waits on its own last pass leaves room to run a second vector beside the first.
-    waits = length >= _MIN_ROW_FOR_TWO_VECTORS and any(
-        len(accumulators(loop)) < len(loop.carried) <= _MAX_CARRIED_TWICE or _reads_back(loop)
-        for loop in _innermost(list(ir.walk(*program.body.statements)))
+    nodes = list(ir.walk(*program.body.statements))
+    # A polynomial, or a loop that waits on its own last pass, leaves room for a second vector.
+    is_formula = _calls_math(nodes) and not any(array.shape for array in program.arrays)
+    waits = is_formula or any(
+        len(accumulators(loop)) < len(loop.carried) <= _MAX_CARRIED_TWICE
+        or _reads_back(Induction(loop))
+        for loop in _innermost(nodes)
     )
-    return 2 if waits else 1
+    return 2 if waits and length >= _MIN_ROW_FOR_TWO_VECTORS else 1
+
+
+def _calls_math(nodes: Sequence[ir.Statement]) -> bool:
+    """Such a function becomes a polynomial, with a branch for rare arguments."""
+    rows = (OPERATIONS[node.op] for node in nodes if isinstance(node, ir.Compute))
+    return any(row.is_math and row.is_slow for row in rows)
 
 
 def _multiplies_shared(program: Program, row: Axis) -> bool:
@@ -83,13 +96,17 @@ def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: in
         return False
     if not any(array.shape for array in program.arrays):
         # With nothing to branch on, LLVM vectorises the loop over items by itself.
-        return not all(isinstance(node, ir.Compute | ir.Load | ir.Store) for node in nodes)
+        return _calls_math(nodes) or not all(
+            isinstance(node, ir.Compute | ir.Load | ir.Store) for node in nodes
+        )
     if _prefers_lanes(program, known, row, lanes):
         return True
-    easy = {loop: _least_passes(loop, lanes) for loop in _innermost(nodes) if _vectorises(loop)}
-    return 2 * _steps_in(easy, program.body.statements, known) < Cost(program.body.statements)(
-        known
-    )
+    easy = {loop: n for loop in _innermost(nodes) if (n := _least_passes(loop, lanes))}
+    statements, total = program.body.statements, Cost(program.body.statements)(known)
+    searches = {loop: n for loop, n in easy.items() if n == _MIN_SELECTION_VECTORS * lanes}
+    short = _steps_in(dict.fromkeys(searches, 0), statements, known)
+    short -= _steps_in(searches, statements, known)
+    return 2 * _steps_in(easy, statements, known) < total or _MINOR_SHARE * short > total
 
 
 def _prefers_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
@@ -139,32 +156,38 @@ def _steps_in(
     return total
 
 
-def _least_passes(loop: Loop, lanes: int) -> int:
+def _least_passes(loop: Loop, lanes: int) -> int | None:
     """How long the loop has to be for vectors inside an item to beat an item in each lane."""
+    induction = Induction(loop)
+    reductions = independent_passes(loop, induction)
+    accesses = (node for nodes in induction.accesses.values() for node in nodes)
+    if any(induction.rate(index) for node in accesses for index in node.indices[:-1]):
+        return None
+    if reductions is None:
+        return _MIN_VECTOR_LOOP if _llvm_vectorises(loop, induction) else None
+    if reductions.selections:
+        return _MIN_SELECTION_VECTORS * lanes
     if len(loop.carried) >= _SUMS_IN_A_TILE:
         return _MIN_TILE_VECTORS * lanes
-    steps = loop.body.statements
-    is_light = isinstance(loop.index.count, ir.Const) and Cost(steps)({}) <= _LIGHT_STEPS
-    is_plain = row_reads(loop) or (is_light and not loop.carried)
-    return _MIN_PLAIN_LOOP if is_plain else _MIN_VECTOR_LOOP
+    is_light = isinstance(loop.index.count, ir.Const) and Cost(induction.nodes)({}) <= _LIGHT_STEPS
+    only_sums = loop.carried and all(isinstance(n, ir.Compute | ir.Load) for n in induction.nodes)
+    return _MIN_PLAIN_LOOP if only_sums or is_light else _MIN_VECTOR_LOOP
 
 
-def _vectorises(loop: Loop) -> bool:
-    """Whether LLVM can be expected to run several passes of the loop at once."""
+def _llvm_vectorises(loop: Loop, induction: Induction) -> bool:
+    """It also takes counters, and stores that it tests for overlap as it runs."""
     sums = accumulators(loop)
-    if loop.alive is not None or _reads_back(loop):
-        return False
-    if any(k not in sums and value.type != ir.INT for k, value in enumerate(loop.carried)):
-        return False
-    return not any(
-        isinstance(node, ir.Push | ir.Pop | ir.Check)
-        or (isinstance(node, ir.Load | ir.Store) and loop.index in node.indices[:-1])
-        for node in ir.walk(*loop.body.statements)
+    return (
+        loop.alive is None
+        and not _reads_back(induction)
+        and all(k in sums or value.type == ir.INT for k, value in enumerate(loop.carried))
+        and not any(isinstance(node, ir.Push | ir.Pop | ir.Check) for node in induction.nodes)
     )
 
 
-def _reads_back(loop: Loop) -> bool:
+def _reads_back(induction: Induction) -> bool:
     """Whether a pass seems to read what an earlier pass wrote along the same row."""
-    accesses = [n for n in ir.walk(*loop.body.statements) if isinstance(n, ir.Load | ir.Store)]
-    written = {node.array: node.indices[-1:] for node in accesses if isinstance(node, ir.Store)}
-    return any(node.indices[-1:] != written.get(node.array, node.indices[-1:]) for node in accesses)
+    return any(
+        len({access.indices[-1:] for access in induction.accesses[array]}) > 1
+        for array in induction.changed
+    )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise._devices.axes import Axis, merge
+from lanewise._devices.cpu.target import NARROWEST_VECTOR
 
 # In vector code a step takes a tenth of a nanosecond or so, and a second thread a few microseconds.
 MIN_SLICE_STEPS = 50_000
@@ -15,7 +16,7 @@ _WANTED_SLICES = 32
 _MAX_SLICES = 2**16
 _SHORT_ROW = 8
 # A row that is one small vector is kept whole, if its items share an input and do some work.
-NARROWEST_VECTOR, _STEPS_WORTH_A_ROW = 4, 64
+_STEPS_WORTH_A_ROW = 64
 _TILE = 256
 _MAX_PRIVATE_BYTES = 16 * 2**20
 

@@ -1,0 +1,117 @@
+"""Merges the lanes of a vectorised loop's sums and selections into the plain loop's results.
+
+A state has a vector for each carried value, and then for each selection the passes that won.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
+
+from lanewise._compiler.passes.reductions import Reductions
+from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, constant
+
+
+def starts(reductions: Reductions, inits: Sequence[Operand]) -> list[Operand]:
+    """What each lane starts from. It does no harm to repeat the first value of a maximum."""
+    return [
+        constant(init.element, -0.0) if reductions.operations.get(k) in ("add", "xor") else init
+        for k, init in enumerate(inits)
+    ]
+
+
+def narrow(f: Function, reductions: Reductions, state: list[Operand], lanes: int) -> list[Operand]:
+    """Merge the halves of the state until it has only `lanes`."""
+    while state and state[0].lanes > lanes:
+        half = state[0].lanes // 2
+        low, high = ([f.shuffle(x, x, range(k, k + half)) for x in state] for k in (0, half))
+        state = list(low)
+        for k, operation in reductions.operations.items():
+            state[k] = _merge(f, operation, low[k], high[k])
+        for place, selection in enumerate(reductions.selections, -len(reductions.selections)):
+            wins = is_later = f.compare("sgt", high[place], low[place])
+            if selection.key is not None:
+                a, b = low[selection.key], high[selection.key]
+                stands = f.binary("xor", takes(f, selection.cases, a, b), 1)
+                wins = f.select(is_later, takes(f, selection.cases, b, a), stands)
+            for k in (*selection.members, place):
+                state[k] = f.select(wins, high[k], low[k])
+    return state
+
+
+def finish(
+    f: Function, reductions: Reductions, state: list[Operand], inits: Sequence[Operand]
+) -> list[Operand]:
+    sums = [k for k in reductions.operations if state[k].is_float]
+    ends = (
+        [f.extract(x, 0) for x in narrow(f, reductions, state, 1)]
+        if len(sums) < len(state)
+        else list(state)
+    )
+    for k, total in zip(sums, _across(f, [state[k] for k in sums]), strict=True):
+        ends[k] = total
+    for k, operation in reductions.operations.items():
+        ends[k] = _merge(f, operation, inits[k], ends[k])
+    return ends[: len(inits)]
+
+
+def takes(f: Function, cases: Collection[str], new: Operand, best: Operand) -> Operand:
+    """Whether `new` stands to `best` in one of these ways."""
+    orders = {"less": "lt", "equal": "eq", "greater": "gt"}
+    found = [
+        f.compare(("o" if new.is_float else "" if order == "eq" else "s") + order, new, best)
+        for case, order in orders.items()
+        if case in cases
+    ]
+    nans = {
+        "new is NaN": ("uno", "ord"),
+        "best is NaN": ("ord", "uno"),
+        "both are NaN": ("uno",) * 2,
+    }
+    for case, (first, second) in nans.items():
+        if case in cases and new.is_float:
+            found.append(f.binary("and", f.compare(first, new, 0), f.compare(second, best, 0)))
+    return reduce(partial(f.binary, "or"), found)
+
+
+def _merge(f: Function, operation: str, a: Operand, b: Operand) -> Operand:
+    if operation in ("min", "max"):
+        return f.intrinsic(f"s{operation}", a, b)
+    return f.add(a, b) if operation == "add" else f.binary(operation, a, b)
+
+
+def _added(f: Function, terms: Sequence[Operand]) -> Operand:
+    half = len(terms) // 2
+    return f.add(_added(f, terms[:half]), _added(f, terms[half:])) if half else terms[0]
+
+
+def _across(f: Function, vectors: Sequence[Operand]) -> list[Operand]:
+    """Each one's lanes added up, all in one order. Those of a type share their shuffles."""
+    found: dict[int, Operand] = {}
+    for element in dict.fromkeys(x.element for x in vectors):
+        numbers = [k for k, x in enumerate(vectors) if x.element == element]
+        block = 4 if element == "float" else 2
+        for first in range(0, len(numbers), block):
+            own = numbers[first : first + block]
+            sums = _block_of_sums(f, [vectors[k] for k in own], block)
+            found.update((k, f.extract(sums, place)) for place, k in enumerate(own))
+    return [found[k] for k in range(len(vectors))]
+
+
+def _block_of_sums(f: Function, vectors: list[Operand], block: int) -> Operand:
+    """Neighbours are added within each 16 bytes, as pairs of vectors merge, and then the blocks."""
+    lanes = vectors[0].lanes
+    evens = [
+        start + side + k
+        for start in range(0, lanes, block)
+        for side in (0, lanes)
+        for k in range(0, block, 2)
+    ]
+    for _ in range(block // 2):
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [
+            f.add(f.shuffle(a, b, evens), f.shuffle(a, b, [k + 1 for k in evens])) for a, b in pairs
+        ]
+    (sums,) = vectors
+    starts = range(0, lanes, block)
+    return _added(f, [f.shuffle(sums, sums, range(start, start + block)) for start in starts])

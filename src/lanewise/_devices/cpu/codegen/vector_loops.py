@@ -1,0 +1,211 @@
+"""Vectors within one item: a loop runs with a pass in each lane.
+
+LLVM's own vectoriser takes no argmax, leaves up to 31 passes to slower loops, and always runs both
+sides of a branch. It is left the loops that only copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from lanewise._compiler import ir
+from lanewise._compiler.cost import Cost
+from lanewise._compiler.ir import Compute, Loop, Program, Value
+from lanewise._compiler.passes.induction import Induction
+from lanewise._compiler.passes.reductions import (
+    Reductions,
+    Selection,
+    condition_of,
+    find_reductions,
+)
+from lanewise._devices.cpu.codegen import merging
+from lanewise._devices.cpu.codegen.body import Body, assign
+from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
+from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, vector
+from lanewise._devices.cpu.codegen.memory import Memory, RowMemory
+from lanewise._devices.cpu.codegen.runtime import Runtime
+from lanewise._devices.cpu.target import Target
+
+_MIN_PASSES = 8
+# Cells that do not lie side by side are moved one by one, which needs this much work to pay.
+_STEPS_PER_GATHER = 6
+_MAX_LANE_SCRATCH_CELLS = 256
+# Enough running totals to hide the wait for a multiply-add.
+_CHAINS = 8
+# A longer pass has no registers for four vectors at a time, or for two.
+_STEPS_FOR_FOUR, _STEPS_FOR_TWO = 24, 400
+
+
+def independent_passes(loop: Loop, induction: Induction) -> Reductions | None:
+    """What the loop carries, if its passes may run side by side."""
+    own = [node.array for node in induction.nodes if isinstance(node, ir.Alloc)]
+    if any(isinstance(node, ir.Push | ir.Pop) for node in induction.nodes):
+        return None
+    if not all(0 < (array.fixed_size() or 0) <= _MAX_LANE_SCRATCH_CELLS for array in own):
+        return None
+    if not all(array in own or induction.owning(array) for array in induction.changed):
+        return None
+    return find_reductions(loop)
+
+
+class VectorBody(Body):
+    """With `exact_failures`, a loop that can fail stays scalar: lanes do not say which did."""
+
+    def __init__(
+        self, program: Program, runtime: Runtime, target: Target, exact_failures: bool
+    ) -> None:
+        super().__init__(program, runtime, target, 0, set())
+        self.target, self.exact_failures = target, exact_failures
+        self.chosen: dict[Loop, tuple[Induction, Reductions] | None] = {}
+        self.induction: Induction | None = None
+        # For an integer that moves in a line, its value in the first lane.
+        self.firsts: dict[Value, Operand] = {}
+        # For a selection's decision, the pass in which it last took in each lane.
+        self.winners: dict[ir.Statement, tuple[Callable[[], Operand], Variable]] = {}
+        self.passes = constant("i32", 0)
+        # A mask whose idle lanes repeat earlier passes, and so may load.
+        self.repeats: Operand | None = None
+
+    def on_Loop(self, node: Loop) -> None:
+        choice = None if self.lanes else self.choose(node)
+        if choice is None:
+            super().on_Loop(node)
+            return
+        self.induction, reductions = choice
+        own = {n.array for n in self.induction.nodes if isinstance(n, ir.Alloc)}
+        self.varying = find_varying(node.body, own.__contains__, [node.index, *node.carried])
+        self.vector_loop(node, reductions)
+        self.lanes, self.varying, self.induction = 0, set(), None
+
+    def choose(self, loop: Loop) -> tuple[Induction, Reductions] | None:
+        """Of a nest, the innermost loop that can be vectorised."""
+        if loop not in self.chosen:
+            induction, self.chosen[loop] = Induction(loop), None
+            inner = [node for node in induction.nodes if isinstance(node, Loop)]
+            if self.pays(loop, induction) and not any(map(self.choose, inner)):
+                reductions = independent_passes(loop, induction)
+                self.chosen[loop] = reductions and (induction, reductions)
+        return self.chosen[loop]
+
+    def pays(self, loop: Loop, induction: Induction) -> bool:
+        nodes = induction.nodes
+        if self.exact_failures and any(isinstance(n, ir.Check | ir.Bound) for n in nodes):
+            return False
+        accesses = [node for node in nodes if isinstance(node, ir.Load | ir.Store)]
+        moving = [n for n in accesses if any(induction.rate(index) != 0 for index in n.indices)]
+        gathers = sum(not self.direction(node, induction) for node in moving)
+        loaded = {node for node in moving if isinstance(node, ir.Load)}
+        computes = loop.carried or any(
+            isinstance(node, Compute) and (ir.is_float(node.type) or loaded & set(node.args))
+            for node in nodes
+        )
+        # An inner loop is as likely to be the copy as the work.
+        steps = Cost(loop.body.statements)({}, unknown=1) + 3 * len(loop.carried)
+        inner = [n for n in nodes if isinstance(n, Loop) and not n.carried and n.index.high > 16]
+        is_worth = steps >= _STEPS_PER_GATHER * gathers and loop.index.high + 1 >= _MIN_PASSES
+        return bool(computes) and is_worth and not inner
+
+    def direction(self, access: ir.Load | ir.Store, induction: Induction) -> int:
+        """1 or -1 if the passes touch neighbouring cells, and otherwise 0."""
+        rates = [induction.rate(index) for index in access.indices]
+        moving = [axis for axis, rate in enumerate(rates) if rate != 0]
+        if len(moving) != 1 or rates[moving[0]] not in (1, -1):
+            return 0
+        memory = self.memory.get(access.array)
+        # Scratch that is not made yet will be dense.
+        is_dense = memory.is_dense(moving[0]) if memory else moving[0] == len(rates) - 1
+        return rates[moving[0]] or 0 if is_dense else 0
+
+    def place(self, access: ir.Load | ir.Store) -> tuple[Memory, list[Operand]]:
+        memory = self.memory[access.array]
+        step = self.direction(access, self.induction) if self.induction else 0
+        if not step or memory.lanes:
+            return super().place(access)
+        is_safe = self.mask is self.repeats
+        row = RowMemory(self.f, memory.base, memory.strides, memory.storage, self.lanes)
+        row.is_reversed, row.may_load_all = step < 0, is_safe
+        return row, [self.first(index) for index in access.indices]
+
+    def first(self, value: Value) -> Operand:
+        return self.firsts.get(value) or self.f.extract(self.get(value), 0)
+
+    def on_Bound(self, node: ir.Bound) -> None:
+        super().on_Bound(node)
+        if self.induction and self.induction.rate(node):
+            self.firsts[node] = self.first(node.index)
+
+    def on_Compute(self, node: Compute) -> None:
+        super().on_Compute(node)
+        if self.induction and self.induction.rate(node):
+            self.firsts[node] = self.arithmetic.compute(node, list(map(self.first, node.args)))
+        self.note_winner(node)
+
+    def on_If(self, node: ir.If) -> None:
+        super().on_If(node)
+        self.note_winner(node)
+
+    def note_winner(self, node: ir.If | Compute) -> None:
+        if node not in self.winners:
+            return
+        f, (takes, winner) = self.f, self.winners[node]
+        winner.set(f.select(self.masked(takes()), self.passes, winner.get()))
+
+    def vector_loop(self, loop: Loop, reductions: Reductions) -> None:
+        f, count = self.f, loop.index.count
+        assert count is not None
+        lanes, steps = lanes_for(self.varying, self.target), Cost(loop.body.statements)({}, 1)
+        carried = max(len(loop.carried) + len(reductions.selections), 1)
+        most = 4 if steps <= _STEPS_FOR_FOUR else 2 if steps <= _STEPS_FOR_TWO else 1
+        copies = max(min(most, _CHAINS // carried, count.high // (2 * lanes)), 1)
+        wide = lanes << (copies.bit_length() - 1)
+        length, inits = f.intrinsic("smax", self.get(count), 0), self.each(loop.inits)
+        never = constant("i32" if count.high < 2**30 else "i64", -1)
+        starts = merging.starts(reductions, inits) + [never] * len(reductions.selections)
+        state = [Variable(f, start, wide) for start in starts]
+        whole, self.lanes = f.binary("and", length, -wide), wide
+        with self.runtime.loop(whole, wide, self.work(loop)) as (start, _):
+            self.vector_pass(loop, reductions, start, state)
+        ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)
+        state, self.lanes = [Variable(f, end) for end in ends], lanes
+        with f.count(f.sub(length, whole), lanes) as past:
+            start = wanted = f.add(whole, past)
+            if count.low >= lanes:
+                # The last vector goes back over passes already made, and masks them.
+                start = f.intrinsic("smin", wanted, f.sub(length, lanes))
+                repeated = f.cast("trunc", f.sub(wanted, start), "i32")
+                self.mask = self.repeats = f.compare("sge", vector("i32", range(lanes)), repeated)
+            else:
+                left = f.cast("trunc", f.sub(length, start), "i32")
+                self.mask = f.compare("slt", vector("i32", range(lanes)), left)
+            self.vector_pass(loop, reductions, start, state)
+            self.mask = self.repeats = None
+        ends = merging.finish(f, reductions, [part.get() for part in state], inits)
+        self.values.update(zip(loop.results, ends, strict=True))
+
+    def vector_pass(
+        self, loop: Loop, reductions: Reductions, start: Operand, state: Sequence[Variable]
+    ) -> None:
+        """The passes from `start` on. `state` has the carried values, and then the winners."""
+        f, parts = self.f, state[: len(loop.carried)]
+        before = [part.get() for part in parts]
+        index = f.add(vector("i64", range(self.lanes)), start)
+        self.values.update(zip([loop.index, *loop.carried], [index, *before], strict=True))
+        self.firsts = {loop.index: start}
+        for selection, winner in zip(reductions.selections, state[len(parts) :], strict=True):
+            first = f.cast("trunc", start, winner.element)
+            self.passes = f.add(vector(winner.element, range(self.lanes)), first)
+            self.winners[selection.decision] = partial(self.takes, loop, selection), winner
+        ends = self.block(loop.body)
+        if self.mask is not None:
+            ends = [f.select(self.mask, end, old) for end, old in zip(ends, before, strict=True)]
+        assign(parts, ends)
+        self.firsts, self.winners = {}, {}
+
+    def takes(self, loop: Loop, selection: Selection) -> Operand:
+        decision, condition = selection.decision, condition_of(selection.decision)
+        if condition is not decision:
+            return self.f.binary("xor", self.get(condition), not selection.side)
+        assert isinstance(decision, Compute)
+        best, new = sorted(decision.args, key=lambda arg: arg not in loop.carried)
+        return merging.takes(self.f, selection.cases, self.get(new), self.get(best))

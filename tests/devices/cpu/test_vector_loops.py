@@ -1,0 +1,178 @@
+"""Loops that run a pass in each lane must give the plain loop's bits, ties and errors."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+import torch
+from arrays import against_protected_page
+from forcing import forcing
+from kernel_text import kernel_from
+
+import lanewise as lw
+from lanewise._devices.cpu.target import Target, host_target
+
+HOST = host_target()
+NARROW = HOST if HOST.is_arm else Target(HOST.triple, "x86-64", "+sse2")
+
+UPDATES = {
+    "max": ("best = max(best, x[i])", True),
+    "min, new first": ("best = min(x[i], best)", False),
+    "np.maximum": ("best = np.maximum(best, x[i])", True),
+    "np.minimum, new first": ("best = np.minimum(x[i], best)", True),
+    "first largest": ("if x[i] > best: best, place = x[i], i", True),
+    "last smallest": ("if best >= x[i]: best, place = x[i], i", True),
+    "first NaN": ("if x[i] > best or (x[i] != x[i] and best == best): best, place = x[i], i", True),
+    "skipping NaN": ("if best != best or x[i] > best: best, place = x[i], i", True),
+    "and": ("if i % 3 and abs(x[i]) < best: best, place = abs(x[i]), i", True),
+    "nested": ("if i % 3:\n            if x[i] > best: best, place = x[i], i", True),
+    "stored": ("t[i] = -x[i]\n        if t[i] > best: best, place = t[i], i", True),
+    "last match": ("if x[i] > 0: best, place = x[i], i", True),
+    "NaN restarts": ("if not x[i] <= best: best, place = x[i], i", False),
+    "any change": ("if x[i] != best: best, place = x[i], i", False),
+    "another value": ("if x[i] > best: best, place = -x[i], i", False),
+    "counted": ("if x[i] > best: best, place = x[i], place + 1", False),
+    "overwritten": ("t[i] = x[i]\n        if t[i] > best: t[i] = 0.0; best = t[i]", False),
+}
+
+
+def search(update):
+    text = f"""
+def loop(x, best, count):
+    place, t = -1, np.empty(len(x))
+    for i in range(min(count, len(x))):
+        {update}
+    return best, place
+    """
+    return kernel_from(text, "(n),(),()->(),()")
+
+
+@pytest.mark.parametrize(("update", "is_vectorised"), UPDATES.values(), ids=UPDATES)
+def test_a_search_keeps_the_plain_loops_ties_zeros_and_nans(update, is_vectorised):
+    rng, kernel = np.random.default_rng(0), search(update)
+    kinds = [[0.0, -0.0], [0.0, -0.0, 1, -1], [1, -1] * 40 + [np.nan, np.inf], [np.nan]]
+    x = np.float32([rng.choice(kind, 150) for kind in kinds * 20])
+    inputs = x, np.float32(rng.choice([0, -np.inf, np.inf, np.nan], 80)), rng.integers(-5, 200, 80)
+    with forcing(schedule="across"):
+        expected = kernel(*inputs)
+    with forcing(schedule="within"):
+        found = kernel(*inputs)
+        assert bool(re.search(r"fcmp \w+ <", kernel.source("llvm", *inputs))) == is_vectorised
+    np.testing.assert_array_equal(found, kernel.reference(*inputs))
+    assert found[0].tobytes() == expected[0].tobytes()
+
+
+@lw.kernel("(n),(n)->(n),(),()")
+def edges(x, y, out):
+    n, total, count = len(x), 0.0, 0
+    for i in range(n):
+        if i > 0:
+            out[n - 1 - i] = x[i - 1] * 2
+        if i + 1 < n and y[n - 2 - i] > 0:
+            total += x[i + 1]
+            count += 1
+    return total, count
+
+
+@pytest.mark.parametrize("target", [HOST, NARROW], ids=["host", "narrow"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_idle_lanes_touch_no_memory(dtype, target):
+    rng = np.random.default_rng(0)
+    with forcing(schedule="within", target=target):
+        for n in 19, 33, 64, 131:
+            x, y = rng.integers(-4, 5, (2, n)).astype(dtype)
+            for side in "start", "end":
+                found = edges(against_protected_page(x, side), against_protected_page(y, side))
+                for one, other in zip(found, edges.reference(x, y), strict=True):
+                    np.testing.assert_array_equal(one, other)
+
+
+@lw.kernel("(n),(n)->()")
+def checked_total(x, places):
+    total = 0.0
+    for i in range(len(x)):
+        if x[i] < 0:
+            raise ValueError(f"{x[i]} at {i}")
+        total += x[places[i]] * x[i] + 1
+    return total
+
+
+def test_the_first_pass_to_fail_is_the_one_reported():
+    x, places = np.ones(100), np.arange(100)
+    with forcing(schedule="within"):
+        assert checked_total(x, places) == 200
+        x[[70, 69]] = -1, -2
+        with pytest.raises(ValueError, match=r"-2\.0 at 69"):
+            checked_total(x, places)
+        places[68] = 123
+        with pytest.raises(IndexError, match="123"):
+            checked_total(x, places)
+
+
+@lw.kernel("(n)->(n)")
+def steps_to_one(start, out):
+    for i in lw.grid(len(start)):
+        last, k = np.zeros(2, np.int64), start[i]
+        while k > 1:
+            k = 3 * k + 1 if k % 2 else k // 2
+            last[k % 2] += 1
+        out[i] = last[0] + 1000 * last[1] + math.sqrt(4.0)
+
+
+def test_each_pass_may_hold_a_loop_and_scratch_of_its_own():
+    start = np.arange(77)
+    np.testing.assert_array_equal(steps_to_one(start), steps_to_one.reference(start))
+    assert "x i64>" in steps_to_one.source("llvm", start)
+
+
+@lw.kernel("(n)->(n)")
+def softmax(x, out):
+    largest = -math.inf
+    for i in range(len(x)):
+        largest = max(largest, x[i])
+    total = 0.0
+    for i in range(len(x)):
+        out[i] = math.exp(x[i] - largest)
+        total += out[i]
+    for i in range(len(x)):
+        out[i] /= total
+
+
+@lw.kernel("(n,2),(2)->(),()")
+def nearest(points, x):
+    best, weight, total = 3.0 + x[0], x[1], 0.0
+    for i in range(len(points)):
+        distance = (points[i, 0] - x[0]) ** 2 + (points[i, 1] - x[1]) ** 2
+        total += distance
+        if distance < best:
+            best, weight = distance, points[i, 0] * x[1]
+    return best * weight, total
+
+
+def torch_nearest(points, x):
+    distances = ((points - x[:, None]) ** 2).sum(-1)
+    best, place = torch.cat([3 + x[:, :1], distances], 1).min(1, keepdim=True)
+    weights = torch.cat([x[:, 1:], points[..., 0] * x[:, 1:]], 1)
+    return (best * weights.gather(1, place))[:, 0], distances.sum(1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected", "shapes"),
+    [
+        (softmax, lambda x: x.softmax(-1), [(9, 3001)]),
+        (nearest, torch_nearest, [(29, 50, 2), (29, 2)]),
+    ],
+    ids=["softmax", "nearest"],
+)
+def test_gradients_through_a_search(kernel, expected, shapes, schedule):
+    torch.manual_seed(0)
+    inputs = [(4 * torch.randn(shape, dtype=torch.float64)).requires_grad_() for shape in shapes]
+
+    def derivatives(function):
+        results = function(*inputs)
+        loss = sum(part.sin().sum() for part in (results if type(results) is tuple else [results]))
+        slopes = torch.autograd.grad(loss, inputs, create_graph=True)
+        return slopes, torch.autograd.grad(sum(slope.square().sum() for slope in slopes), inputs)
+
+    torch.testing.assert_close(derivatives(kernel), derivatives(expected))
