@@ -127,7 +127,6 @@ CONSTANTS = {
     "LN2": (mp.log(2), 2),
     "LOG2_E": (1 / mp.log(2), 2),
     "LOG10_E": (1 / mp.log(10), 2),
-    "LOG10_2": (mp.log10(2), 2),
     "HALF_PI": (mp.pi / 2, 3),
     "TWO_THIRDS": (mpf(2) / 3, 2),
     "STIRLING_OFFSET": ((mp.log(2 * mp.pi) - 1) / 2, 2),
@@ -139,11 +138,11 @@ def rounded(number, bits):
         return +number
 
 
-def parts(number, *widths):
-    """Numbers of these many bits, whose sum is closest to it."""
+def parts(number, *widths, down=False):
+    """Numbers of these many bits, whose sum is closest to it. With `down`, all are positive."""
     found = []
     for bits in widths:
-        found.append(rounded(number - sum(found), bits))
+        found.append(mp.fadd(number, -sum(found), prec=bits, rounding="f" if down else "n"))
     return found
 
 
@@ -207,9 +206,12 @@ def main():
     lines = [
         '"""Written by scripts/fit_coefficients.py. Each is a pair: float32, then float64."""',
         "\n# fmt: off",
-        "# Constants, as sums. The first part of SHORT_LN2 times any exponent is exact.",
-        assignment("SHORT_LN2", parts(mp.log(2), 16, 24), parts(mp.log(2), 42, 53)),
+        "# Constants, as sums. The first parts of the first two, times any exponent, are exact.",
     ]
+    # An infinite exponent times these parts must give infinities of one sign.
+    for name, number in (("SHORT_LN2", mp.log(2)), ("LOG10_2", mp.log10(2))):
+        single, double = parts(number, 16, 24, down=True), parts(number, 42, 53, down=True)
+        lines.append(assignment(name, single, double))
     for name, (number, count) in CONSTANTS.items():
         lines.append(assignment(name, parts(number, *[24] * count), parts(number, *[53] * count)))
     lines.append("\n# Polynomials, with the constant term first.")

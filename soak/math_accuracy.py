@@ -22,16 +22,30 @@ LIMIT = 2.5
 UNARY = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
     atanh erf erfc gamma lgamma cbrt""".split()  # noqa: SIM905
 BINARY = ["atan2", "hypot", "pow"]
+RANGES = {
+    **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1, 1)),
+    **dict.fromkeys(["asin", "atan"], (-np.pi / 2, np.pi / 2)),
+    "acos": (0, np.pi),
+    "atan2": (-np.pi, np.pi),
+    "cosh": (1, np.inf),
+    "expm1": (-1, np.inf),
+    "erfc": (0, 2),
+}
 _SPECIAL = {
     "erf": (special.erf, mpmath.erf),
     "erfc": (special.erfc, mpmath.erfc),
     "gamma": (special.gamma, mpmath.gamma),
-    "lgamma": (special.gammaln, lambda x: mpmath.loggamma(x).real),
+    "lgamma": (
+        lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
+        lambda x: mpmath.loggamma(x).real,
+    ),
 }
 _CHUNK = 2**20
 _AGAINST_FLOAT64 = """
 def loop(x):
     found, exact = np.float64(math.{0}(x)), math.{0}(np.float64(x))
+    if found < LOW or found > HIGH:
+        return math.inf
     if found != found or exact != exact:
         return 0.0 if found != found and exact != exact else math.inf
     size, exact_size = min(abs(found), 2.0**128), min(abs(exact), 2.0**128)
@@ -123,8 +137,10 @@ def sampled(name, dtype, count):
 
 
 def exhaustive(name, step):
-    """Over every `step`th float32."""
-    kernel, worst = kernel_from(_AGAINST_FLOAT64.format(name), "()->()"), (0.0, ())
+    """Over every `step`th float32. A result outside the function's range is an infinite error."""
+    low, high = np.float32(RANGES.get(name, (-np.inf, np.inf))).tolist()
+    kernel = kernel_from(_AGAINST_FLOAT64.format(name), "()->()", LOW=low, HIGH=high)
+    worst = 0.0, ()
     offsets = np.arange(_CHUNK, dtype=np.uint32) * np.uint32(step)
     for start in range(0, 2**32, _CHUNK * step):
         x = (offsets + np.uint32(start)).view(np.float32)
@@ -144,7 +160,7 @@ def main():
         parser.error(f"expected functions among {', '.join(UNARY + BINARY)}, got {unknown.pop()}")
     count, step, status = (200_000, 257, 0) if args.quick else (10_000_000, 1, 0)
     print("| function | float32 | at | float64 | at |\n| --- | --- | --- | --- | --- |")
-    with forcing(target=without_fma() if args.no_fma else None):
+    with forcing("across", target=without_fma() if args.no_fma else None):
         for name in args.names or UNARY + BINARY:
             if name in UNARY:
                 single = max(sampled(name, np.float32, count // 10), exhaustive(name, step))

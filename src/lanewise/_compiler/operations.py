@@ -321,6 +321,11 @@ OPERATIONS: dict[str, Operation] = {
     "has_bits": Operation(
         "TI", "B", "f",
         lambda f, x, mask: f.compare("ne", f.binary("and", f.bits(x), f.bits(mask, x)), 0)),
+    # A constant, once it is expanded: whether the three instructions below may be used.
+    "has_avx512": Operation("T", "B", "f"),
+    "getexp": Operation("T", "T", "f", ".avx512"),
+    "getmant": Operation("T", "T", "f", ".avx512"),
+    "scalef": Operation("TT", "T", "f", ".avx512"),
     **{f"{name}_if": _patched("T") for name in ("sin", "cos", "tan", "lgamma")},
     **{f"{name}_if": _patched("TT") for name in ("fmod", "remainder")},
 

@@ -66,6 +66,8 @@ bits_and, bits_or, bits_xor = map(_operation, ("bits_and", "bits_or", "bits_xor"
 bits_add, bits_sub = map(_operation, ("bits_add", "bits_sub"))
 bits_shl, bits_shr = map(_operation, ("bits_shl", "bits_shr"))
 has_bits: Callable[..., Any] = _operation("has_bits")
+has_avx512: Callable[..., Any] = _operation("has_avx512")
+getexp, getmant, scalef = map(_operation, ("getexp", "getmant", "scalef"))
 sin_if, cos_if, tan_if = map(_operation, ("sin_if", "cos_if", "tan_if"))
 fmod_if, remainder_if, lgamma_if = map(_operation, ("fmod_if", "remainder_if", "lgamma_if"))
 

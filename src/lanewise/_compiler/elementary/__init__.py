@@ -1,7 +1,7 @@
 """The `math` functions, written once in the kernel language, so that they run on whole vectors.
 
-Each is straight-line code: `where` picks between values that are both computed. Every variable has
-the type of the argument. docs/math.md gives their errors.
+`where` picks between values that are both computed, and an `if` is a constant or is rarely true.
+Every variable has the type of the argument. docs/math.md gives their errors.
 """
 
 from __future__ import annotations
@@ -26,21 +26,37 @@ from lanewise._signature import parse
 
 _MODULES = floats, exponential, logarithm, powers, trigonometric, special
 _RENAMED = {"pow": "power", "tgamma": "gamma"}
-# Their float32 forms round the float64 result.
-_WIDENED = special.gamma, special.lgamma
+# Their float32 forms work in float64.
+_WIDENED = {"tgamma": special.rough_gamma, "lgamma": special.rough_lgamma}
 
 
-def definition(op: str, type_: str, fuses: bool = True) -> Program | None:
-    """What stands for an operation on a CPU, which may have no fused multiply-add."""
+def definition(op: str, type_: str, fuses: bool, avx512: bool) -> Program | None:
+    """What stands for an operation on a CPU, which may have no fused multiply-add.
+
+    AVX-512's own instructions change no result, but LLVM's vectoriser cannot work with them.
+    """
+    row = OPERATIONS[op]
     if op == "multiply_add" and not fuses:
         return _translated(pairs.unfused, "TTT", type_)
     if op == "fused" and not fuses:
         return _translated(pairs.unfused if type_ == F32 else pairs.nearly_fused, "TTT", F64)
-    if OPERATIONS[op].llvm is not None:
+    if row.llvm is not None:
         return None
+    if op == "has_avx512":
+        return _translated(_yes if avx512 else _no, "T", type_)
+    if type_ == F32 and op in _WIDENED:
+        return _translated(_WIDENED[op], row.operands, F64)
     name = _RENAMED.get(op, op)
     function = next(getattr(module, name) for module in _MODULES if hasattr(module, name))
-    return _translated(function, OPERATIONS[op].operands, F64 if function in _WIDENED else type_)
+    return _translated(function, row.operands, type_)
+
+
+def _yes(_: float) -> float:
+    return 1.0
+
+
+def _no(_: float) -> float:
+    return 0.0
 
 
 def digamma(type_: str) -> Program:

@@ -27,8 +27,10 @@ from lanewise._compiler.primitives import (
     bits_shr,
     bits_sub,
     fused,
+    has_avx512,
     multiply_add,
     polynomial,
+    scalef,
     where,
 )
 
@@ -38,6 +40,10 @@ LOG_2 = math.log(2)
 def reach(x: float) -> int:
     """Past this, a power of two is 0 or infinite."""
     return bias(x) + fraction_bits(x) + 3
+
+
+def within_reach(x: float) -> bool:
+    return abs(x) < reach(x) * LOG_2
 
 
 def nearest(x: float, factor: float, offset: int) -> Pair:
@@ -55,6 +61,8 @@ def reduced(x: float, offset: int) -> Pair:
 
 def scaled(value: float, coded: float) -> float:
     """value * 2**k, with k coded at twice the bias. It takes two steps, as 2**k may not fit."""
+    if has_avx512(value):
+        return scalef(value, coded - (rounder(value) + 2 * bias(value)))
     half, width = bits_shr(coded, 1), fraction_bits(value)
     return value * bits_shl(half, width) * bits_shl(bits_sub(coded, half), width)
 
@@ -80,10 +88,7 @@ def exp2(x: float) -> float:
 
 
 def long_exp(x: float, lost: float) -> float:
-    """exp(x + lost), so closely that a result which the type can hold comes out exact."""
-    limit = reach(x) * LOG_2
-    lost = where(abs(x) < limit, lost, 0.0)
-    x = at_most(at_least(x, -limit), limit)
+    """exp(x + lost), for an x `within_reach`. A result that the type can hold comes out exact."""
     k, coded = nearest(x, 1 / LOG_2, 2 * bias(x))
     high, low = own(x, LN2)
     r, lost = fused(k, -high, x), multiply_add(k, -low, lost)

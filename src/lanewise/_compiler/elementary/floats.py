@@ -13,7 +13,11 @@ from lanewise._compiler.primitives import (
     bits_xor,
     fmod_if,
     fused,
+    getexp,
+    getmant,
+    has_avx512,
     remainder_if,
+    scalef,
     significand_bits,
     where,
 )
@@ -61,6 +65,11 @@ def power_of_two(k: float) -> float:
     return bits_shl(k + (rounder(k) + bias(k)), fraction_bits(k))
 
 
+def times_power(value: float, k: float) -> float:
+    """value * 2**k, for such a `k`."""
+    return scalef(value, k) if has_avx512(k) else value * power_of_two(k)
+
+
 def split_normal(x: float) -> Pair:
     """k and f, where x = 2**k f and f lies between sqrt(1/2) and sqrt(2)."""
     width = fraction_bits(x)
@@ -72,6 +81,10 @@ def split_normal(x: float) -> Pair:
 
 def split(x: float) -> Pair:
     """As `split_normal`, for any positive number."""
+    if has_avx512(x):
+        k, f = getexp(x), getmant(x)
+        is_high = f >= math.sqrt(2)
+        return where(is_high, k + 1, k), where(is_high, f * 0.5, f)
     is_subnormal = x < 2.0 ** (1 - bias(x))
     k, f = split_normal(where(is_subnormal, x * (1 << fraction_bits(x)), x))
     return where(is_subnormal, k - fraction_bits(x), k), f

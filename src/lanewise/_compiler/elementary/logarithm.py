@@ -16,7 +16,7 @@ from lanewise._compiler.elementary.coefficients import (
 )
 from lanewise._compiler.elementary.floats import Pair, own, power_of_two, split, split_normal
 from lanewise._compiler.elementary.pairs import ordered_sum, two_product, two_sum
-from lanewise._compiler.primitives import fused, multiply_add, polynomial, where
+from lanewise._compiler.primitives import fused, has_avx512, multiply_add, polynomial, where
 
 # Past this, x**2 + 1 is x**2 in either type.
 HUGE = 2.0**60
@@ -42,22 +42,27 @@ def finished(result: float, x: float, start: float = 0.0) -> float:
     return where(x == start, -math.inf, result)
 
 
+def logarithmic(result: float, x: float) -> float:
+    """AVX-512's `split` gives an infinite k or a NaN at the ends, and those reach the result."""
+    return result if has_avx512(x) else finished(result, x)
+
+
 def log(x: float) -> float:
     k, f = split(x)
-    return finished(natural(k, f - 1), x)
+    return logarithmic(natural(k, f - 1), x)
 
 
 def log2(x: float) -> float:
     k, f = split(x)
     m, (high, low) = f - 1, own(x, LOG2_E)
-    return finished(k + fused(m, high, multiply_add(curve(m, -0.0), high, m * low)), x)
+    return logarithmic(k + fused(m, high, multiply_add(curve(m, -0.0), high, m * low)), x)
 
 
 def log10(x: float) -> float:
     k, f = split(x)
     m, (high, low), (step, rest) = f - 1, own(x, LOG10_E), own(x, LOG10_2)
     small = multiply_add(curve(m, -0.0), high, multiply_add(m, low, k * rest))
-    return finished(fused(k, step, fused(m, high, small)), x)
+    return logarithmic(multiply_add(k, step, fused(m, high, small)), x)
 
 
 def long_log(x: float) -> Pair:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lanewise._compiler.elementary.coefficients import INVERSE_CBRT
-from lanewise._compiler.elementary.exponential import long_exp, nearest
+from lanewise._compiler.elementary.exponential import long_exp, nearest, within_reach
 from lanewise._compiler.elementary.floats import (
     at_least,
     at_most,
@@ -13,14 +13,13 @@ from lanewise._compiler.elementary.floats import (
     fraction_bits,
     is_odd,
     own,
-    power_of_two,
     split,
+    times_power,
 )
 from lanewise._compiler.elementary.logarithm import long_log
 from lanewise._compiler.elementary.pairs import two_product
 from lanewise._compiler.primitives import (
     bits_and,
-    bits_shl,
     bits_sub,
     fused,
     multiply_add,
@@ -35,31 +34,32 @@ _THIRDS = 1.0, (2 ** (-1 / 3) - 2 ** (1 / 3)) / 2, (2 ** (-1 / 3) + 2 ** (1 / 3)
 def power(x: float, y: float) -> float:
     a = abs(x)
     log, log_lost = long_log(a)
-    product, lost = two_product(y, where(a == 0, -math.inf, where(a < math.inf, log, a)))
-    is_one = (a == 1) | (y == 0)
-    size = long_exp(
-        where(is_one, 0.0, product), where(is_one, 0.0, multiply_add(y, log_lost, lost))
-    )
-    is_whole = np.rint(y) == y
-    result = where(is_whole & is_odd(y), math.copysign(size, x), size)
-    return where((x < 0) & (a < math.inf) & (not is_whole), math.nan, result)
+    product, lost = two_product(y, log)
+    result = long_exp(product, multiply_add(y, log_lost, lost))
+    if not ((x > 0) & (x < math.inf) & within_reach(product) & (result == result)):
+        extreme = where((a != a) | (y != y), a + y, where((a > 1) == (y > 0), math.inf, 0.0))
+        result = where((a > 0) & (a < math.inf) & within_reach(product), result, extreme)
+        result = where((a == 1) | (y == 0), 1.0, result)
+        is_whole = np.rint(y) == y
+        result = where(is_whole & is_odd(y), math.copysign(result, x), result)
+        result = where((x < 0) & (a < math.inf) & (not is_whole), math.nan, result)
+    return result
 
 
 def cbrt(x: float) -> float:
     """Newton's method, on the inverse root first since that needs no division."""
     k, f = split(abs(x))
-    third, coded = nearest(k, 1 / 3, bias(x))
+    third = nearest(k, 1 / 3, 0)[0]
     left = multiply_add(third, -3.0, k)
-    a = f * power_of_two(left)
+    a = times_power(f, left)
     inverse = polynomial(f - 1, own(x, INVERSE_CBRT)) * polynomial(left, _THIRDS)
     if fraction_bits(x) > 23:
         error = multiply_add(-a * inverse, inverse * inverse, 1.0)
         inverse = multiply_add(inverse * error, multiply_add(error, 2 / 9, 1 / 3), inverse)
     slope = inverse * inverse
     root = a * slope
-    square, lost = two_product(root, root)
-    root = multiply_add(multiply_add(-lost, root, fused(-square, root, a)), slope * (1 / 3), root)
-    result = math.copysign(root * bits_shl(coded, fraction_bits(x)), x)
+    root = multiply_add(fused(-root, root * root, a), slope * (1 / 3), root)
+    result = math.copysign(times_power(root, third), x)
     return where((x != 0) & (abs(x) < math.inf), result, x)
 
 

@@ -116,20 +116,52 @@ def long_lgamma(x: float) -> Pair:
     return either((x < 0) & (not is_tiny), (-total, -lost), (total, lost))
 
 
-def lgamma(x: float) -> float:
-    result = long_lgamma(x)[0]
+def short_lgamma(x: float) -> float:
+    """`long_lgamma` in plain float64, which is enough for a float32 result."""
+    a = abs(x)
+    z, ends, r = where(a < 8, a + 8, a), a * (a + 7), abs(a - np.rint(a))
+    product = where(a < 8, ends * (ends + 6) * ((ends + 10) * (ends + 12)), 1.0)
+    sine = r * (1 - r * r) * multiply_add(r * r, polynomial(r * r, SIN_PI[0]), 1.0)
+    inverse = 1 / z
+    series = multiply_add(
+        inverse, polynomial(inverse * inverse, STIRLING[1]), STIRLING_OFFSET[1][0]
+    )
+    result = multiply_add(z - 0.5, math.log(z) - 1, series)
+    result = result - math.log(product / where(x < 0, a * sine, 1.0))
+    return where(x < 0, -result, result)
+
+
+def finished_lgamma(result: float, x: float, precision: int) -> float:
+    """With the poles, and with the roots, where the sum above cancels."""
     result = where(((x <= 0) & (np.rint(x) == x)) | (not result < math.inf), math.inf, result)
-    result = where(abs(x - 1) < 0.125, (x - 1) * polynomial(x - 1, own(x, LGAMMA_NEAR_1)), result)
-    result = where(abs(x - 2) < 0.125, (x - 2) * polynomial(x - 2, own(x, LGAMMA_NEAR_2)), result)
-    # Near each of its many negative roots, the reflection cancels.
+    first = (x - 1) * polynomial(x - 1, LGAMMA_NEAR_1[precision])
+    second = (x - 2) * polynomial(x - 2, LGAMMA_NEAR_2[precision])
+    result = where(abs(x - 1) < 0.125, first, where(abs(x - 2) < 0.125, second, result))
     return lgamma_if((x < 0) & (abs(result) < 0.125), where(x == x, result + 0.0, x), x)
+
+
+def lgamma(x: float) -> float:
+    return finished_lgamma(long_lgamma(x)[0], x, 1)
+
+
+def rough_lgamma(x: float) -> float:
+    return finished_lgamma(short_lgamma(x), x, 0)
+
+
+def finished_gamma(size: float, x: float) -> float:
+    signed = where(np.rint(x) == x, math.nan, where(is_odd(np.floor(x)), -size, size))
+    return where(x == 0, 1 / x, where(x < 0, signed, where(x > 200, math.inf, size)))
 
 
 def gamma(x: float) -> float:
     log, lost = long_lgamma(x)
-    size = where(x > 200, math.inf, long_exp(log, lost))
-    signed = where(np.rint(x) == x, math.nan, where(is_odd(np.floor(x)), -size, size))
-    return where(x == 0, 1 / x, where(x < 0, signed, size))
+    return finished_gamma(
+        where(log < -750, 0.0, where(log > 750, math.inf, long_exp(log, lost))), x
+    )
+
+
+def rough_gamma(x: float) -> float:
+    return finished_gamma(math.exp(short_lgamma(x)), x)
 
 
 def digamma(x: float) -> float:

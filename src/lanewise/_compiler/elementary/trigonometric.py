@@ -113,7 +113,7 @@ def atan(x: float) -> float:
 
 def atan2(y: float, x: float) -> float:
     a, b = abs(y), abs(x)
-    is_flat, is_steep = (a < b * 0.5) | (a == 0), b < a * 0.5
+    is_flat, is_steep = (a < b * 0.5) | (a == 0), (b < a * 0.5) | (b == 0)
     # Halving keeps their sum finite.
     half = where(a > 1, 0.5, 1.0)
     top = where(is_flat, a, where(is_steep, -b, (a - b) * half))

@@ -8,7 +8,7 @@ from typing import cast
 from lanewise._compiler import ir
 from lanewise._compiler.ir import BOOL, INT, Compute, is_float
 from lanewise._compiler.operations import OPERATIONS
-from lanewise._devices.cpu.codegen import patches
+from lanewise._devices.cpu.codegen import avx512, patches
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, Variable, constant
 from lanewise._devices.cpu.target import Target
 
@@ -41,6 +41,9 @@ class Arithmetic:
 
     def patch(self, node: Compute, *args: Operand) -> Operand:
         return patches.patch(self.f, node.op.removesuffix("_if"), self.target.vector_bytes, args)
+
+    def avx512(self, node: Compute, *args: Operand) -> Operand:
+        return avx512.instruction(self.f, node.op, args)
 
     def pack_pair(self, node: Compute, *args: Operand) -> Operand:
         f = self.f

@@ -189,12 +189,15 @@ class Function:
         a, b = self.concatenate(parts[:half]), self.concatenate(parts[half:])
         return self.shuffle(a, b, range(2 * a.lanes))
 
-    def offset(self, pointer: Operand, distance: Operand | int) -> Operand:
+    def offset(self, pointer: Operand, distance: Operand | int, inbounds: bool = True) -> Operand:
         """`distance` bytes past `pointer`."""
         distance = distance if isinstance(distance, Operand) else i64(distance)
         if distance.text == "0":
             return pointer
-        return self._value("ptr", 0, f"getelementptr inbounds i8, {pointer}, {distance}")
+        promise = " inbounds" * inbounds
+        return self._value(
+            "ptr", distance.lanes, f"getelementptr{promise} i8, {pointer}, {distance}"
+        )
 
     def load(self, element: str, pointer: Operand, lanes: int = 0) -> Operand:
         return self._value(element, lanes, f"load {type_of(element, lanes)}, {pointer}, align 1")
