@@ -119,7 +119,7 @@ def screening() -> Iterator[Row]:
         ("symmetry in self-search", "nearest._MAX_SYMMETRY_K", 0, (corpus[:, :128].copy(),)),
     ):
         search = partial(lw.cosine_topk, *inputs, k=10)
-        without = mock.patch(f"lanewise._ops.search.{setting}", off)(search)
+        without = mock.patch(f"lanewise._search.{setting}", off)(search)
         search(), without()
         times = race({"with": search, "without": without})
         yield _cost(

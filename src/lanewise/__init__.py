@@ -8,11 +8,11 @@ from lanewise._ops.elementwise import add, divide, multiply, subtract
 from lanewise._ops.geometry import cross, length, normalize, vecdot
 from lanewise._ops.gram import gram_triangle
 from lanewise._ops.matmul import matmul
-from lanewise._ops.search import cosine_pairs, cosine_topk
 from lanewise._ops.similarity import cosine_similarity, paired_cosine
 from lanewise._ops.solve import solve, solve_vectors
 from lanewise._ops.transform import transform, transform_points
 from lanewise._ops.triangle import pack_triangle, unpack_triangle
+from lanewise._search import cosine_pairs, cosine_topk
 from lanewise._taichi import from_taichi
 from lanewise._verify import verify
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import lanewise as lw
 from lanewise._hosts.numpy import NUMPY
-from lanewise._ops.search import heap, nearest, screens
+from lanewise._search import heap, nearest, screens
 
 
 def brute_force(x, y):

@@ -6,6 +6,8 @@ They also name `Source`, `Refused`, `Signature`, `Formula`, `grid`, `_OwnBackwar
 
 from __future__ import annotations
 
+import sys
+from types import ModuleType
 from typing import Any
 
 from lanewise import _operator
@@ -25,3 +27,5 @@ class Traits:
 
 
 vars(_operator)["Traits"] = Traits
+_search = sys.modules["lanewise._ops.search"] = ModuleType("lanewise._ops.search")
+vars(_search)["__getattr__"] = lambda name: getattr(sys.modules.get("lanewise._search"), name)

@@ -160,7 +160,9 @@ def _holds_tensors(host: Host, operand: Any) -> bool:
 
 
 def _is_builtin(op: Any) -> bool:
-    return inspect.isfunction(op) and op.__module__.startswith("lanewise._ops.")
+    return inspect.isfunction(op) and op.__module__.startswith(
+        ("lanewise._ops.", "lanewise._search")
+    )
 
 
 def _loop_of(op: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise._ops import search
+from lanewise import _search as search
 from lanewise._verify import verify
 from lanewise._verify.samples import SAMPLES, Sample
 

@@ -8,7 +8,7 @@ from dask_helpers import assert_same, computed, nothing_computed, of_unknown_siz
 from scipy.spatial.distance import cdist
 
 import lanewise as lw
-from lanewise._ops.search import blocks
+from lanewise._search import blocks
 
 WIDTH = 6
 

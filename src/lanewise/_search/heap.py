@@ -11,7 +11,7 @@ import numpy as np
 from lanewise._compiler.primitives import grid
 from lanewise._operator import Typing
 from lanewise._ops.builtin import builtin
-from lanewise._ops.search.rescoring import exact_score, scoring
+from lanewise._search.rescoring import exact_score, scoring
 
 # Keys are scores, but for these two, which rank below every score.
 NAN_KEY, EMPTY_KEY = -2.0, -3.0

@@ -21,7 +21,7 @@ from lanewise._operator import Hints, HostProtocol, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import FRACTIONAL, builtin, pays
 from lanewise._ops.products import ROWS, UNIT_ROWS, multiply_rows
-from lanewise._ops.search.heap import NAN_KEY, WORD_BITS
+from lanewise._search.heap import NAN_KEY, WORD_BITS
 
 # Short of the largest int16, by more than a unit row's own error.
 _SCALE = 32700.0

@@ -11,10 +11,10 @@ from typing import Any
 
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply, host_of
-from lanewise._ops.search.heap import MERGED
-from lanewise._ops.search.nearest import NEAREST, nearest
-from lanewise._ops.search.rescoring import WIDE_CHOSEN, WIDE_PAIR
-from lanewise._ops.search.threshold import find_pairs, too_many_pairs
+from lanewise._search.heap import MERGED
+from lanewise._search.nearest import NEAREST, nearest
+from lanewise._search.rescoring import WIDE_CHOSEN, WIDE_PAIR
+from lanewise._search.threshold import find_pairs, too_many_pairs
 
 # A score and an index take at most 16 bytes, so this is 32 MB.
 _MAX_ANSWERS = 2**21

@@ -13,11 +13,11 @@ from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, HostProtocol, Route, Routes, Typing
 from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import builtin, pays
-from lanewise._ops.search import heap
-from lanewise._ops.search.heap import WORD_BITS
-from lanewise._ops.search.progress import progress_bar
-from lanewise._ops.search.rescoring import SCORING
-from lanewise._ops.search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
+from lanewise._search import heap
+from lanewise._search.heap import WORD_BITS
+from lanewise._search.progress import progress_bar
+from lanewise._search.rescoring import SCORING
+from lanewise._search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
 
 # Below this many rows for each place in the answer, scoring survivors outweighs the products saved.
 _SYMMETRY_ROWS_PER_PLACE = 1024

@@ -10,10 +10,10 @@ import numpy as np
 from lanewise._hosts.base import Host
 from lanewise._operator import Call
 from lanewise._operator.abstract import AbstractCall
-from lanewise._ops.search.heap import WORD_BITS
-from lanewise._ops.search.progress import progress_bar
-from lanewise._ops.search.rescoring import WIDE_PAIR
-from lanewise._ops.search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
+from lanewise._search.heap import WORD_BITS
+from lanewise._search.progress import progress_bar
+from lanewise._search.rescoring import WIDE_PAIR
+from lanewise._search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
 
 _CANDIDATES_AT_ONCE = 2**18
 

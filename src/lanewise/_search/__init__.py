@@ -13,8 +13,8 @@ import numpy as np
 from lanewise._devices.cuda.graphs import capture_error
 from lanewise._hosts import apply
 from lanewise._ops.builtin import Array, as_arrays, differ, flag
-from lanewise._ops.search import blocks, nearest, rescoring
-from lanewise._ops.search.threshold import find_pairs
+from lanewise._search import blocks, nearest, rescoring
+from lanewise._search.threshold import find_pairs
 
 
 class TopK(NamedTuple):
