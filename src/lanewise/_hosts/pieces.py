@@ -20,7 +20,7 @@ _TIMES_SHARED = 8
 def items_in_piece(
     operator: Operator, inputs: Sequence[Any], batch: Shape, shapes: Sequence[Shape]
 ) -> int:
-    """0 if the batch is small enough to run whole."""
+    """Gives 0 if the batch is small enough to run whole."""
     own, shared = sum(math.prod(shape[len(batch) :]) for shape in shapes), 0
     for array, core in zip(inputs, operator.signature.inputs, strict=True):
         rank = array.ndim - len(core)
@@ -35,7 +35,7 @@ def items_in_piece(
 def run_in_pieces(
     operator: Operator, call: Call, targets: Sequence[Any], batch: Shape, items: int
 ) -> None:
-    """In C order, so that the first error is still the lowest item's."""
+    """The pieces run in C order, so that the first error is still the lowest item's."""
     outer = batch_origin.get() or (0,) * len(batch)
     cores = operator.signature.inputs
     for piece in _pieces(batch, items):

@@ -108,7 +108,7 @@ class Plan(AbstractCall):
         return targets
 
     def _run_pieces(self, call: Call, targets: Sequence[Any] | None) -> Sequence[Any] | None:
-        """None if the batch must run whole: for an overlap, or an error that lists its items."""
+        """Gives None if the batch must run whole, for an overlap or to list all failed items."""
         if targets and self.pieces_overlap(self.host.addresses([*call.inputs, *targets])):
             return None
         results = targets or self.allocate()

@@ -66,7 +66,7 @@ def _too_large(call: AbstractCall) -> str:
 
 @cache
 def _machine_memory() -> float:
-    """In bytes, with room for as much swap again, or for all of it where Linux tells."""
+    """The bytes of memory and swap. Outside Linux, swap is taken to be as large as memory."""
     with suppress(OSError, KeyError, ValueError), open("/proc/meminfo") as lines:
         sizes = {line.split()[0]: int(line.split()[1]) for line in lines}
         return 1024 * (sizes["MemTotal:"] + sizes["SwapTotal:"])

@@ -37,7 +37,7 @@ def builtin(
 
 @dataclass
 class Forced:
-    """For tests and benchmarks: take (True) or avoid (False) whole-batch paths at any size."""
+    """Lets tests and benchmarks take (True) or avoid (False) routes such as BLAS at any size."""
 
     paths: bool | None = None
 
@@ -46,14 +46,14 @@ forced = Forced()
 
 
 def pays(is_large: bool) -> bool:
-    """Whether to take a whole-batch path, given which side of its crossover the call is on."""
+    """Whether to take a route such as BLAS, given which side of its crossover the call is on."""
     return is_large if forced.paths is None else forced.paths
 
 
 def as_arrays(
     function: str, names: Sequence[str], operands: Sequence[Any]
 ) -> tuple[Host, Sequence[Any]]:
-    """For operands that must have axes."""
+    """Convert operands that must have axes, and find their host."""
     for operand in operands:
         if type(operand) is not np.ndarray or not operand.ndim:
             break
@@ -100,7 +100,7 @@ def through_view(
 def with_rows(
     operator: Operator, inputs: Sequence[Any], out: Any, absent: tuple[bool, bool]
 ) -> Any:
-    """For a result (..., n, m) that lacks n, m or both, because an operand was one vector."""
+    """Call an operator whose result (..., n, m) drops n or m where an operand was one vector."""
     if not any(absent):
         return apply(operator, inputs, out, {})
     added = (..., *(None if lacks else slice(None) for lacks in absent))
@@ -172,7 +172,7 @@ def _check_vectors(
 
 
 def differ(size: Any, other: Any) -> Any:
-    """False where a size is unknown, as one of Dask's can be: its host says what to do then."""
+    """Gives False for a size that Dask does not know, which its host then deals with."""
     return size < other or size > other
 
 

@@ -11,7 +11,7 @@ from lanewise._compiler.primitives import detach, significand_bits
 
 
 def is_moderate(squares: Any) -> Any:
-    """Far enough inside the type's range for two to be multiplied, and then differentiated."""
+    """Whether two such sums can be multiplied, and differentiated, within the type's range."""
     limit = 2.0 ** (40 if significand_bits(squares) == 24 else 300)
     return (squares > 1 / limit) & (squares < limit)
 
@@ -66,7 +66,7 @@ def direction(x: Any, out: Any) -> None:
 
 
 def cosine(a: Any, b: Any) -> Any:
-    """Exactly 1 for two equal rows: their three sums are then equal, and sqrt(s * s) is s."""
+    """Two equal rows give exactly 1, since their three sums are equal and sqrt(s * s) is s."""
     ab = aa = bb = 0.0
     for i in range(len(a)):
         ab += a[i] * b[i]

@@ -57,7 +57,7 @@ def _tile_rows(d: int) -> int:
 
 
 def _suits_columns(n: int, m: int) -> bool:
-    """Rows of y across the lanes give scores side by side, as `out` has them, but to many rows."""
+    """With rows of y in the lanes, scores lie as `out` has them, but go to n rows at once."""
     return n < min(m, _MAX_ROWS_AT_ONCE)
 
 
@@ -192,6 +192,6 @@ def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
     if host.is_lazy or pays((n >= _MIN_ROWS and m >= _MIN_ROWS) or _is_small(n, m, d)):
         return with_rows(ALL_PAIRS, (x, y), out, absent)
     if x.ndim > 2 and y.ndim > 2:
-        # For its error, which shows the shapes as they were given.
+        # This raises any shape error with the shapes as they were given.
         ALL_PAIRS.signature.resolve(name, ("x", "y"), (x.shape, y.shape), {})
     return with_rows(EACH_PAIR, (x[..., None, :], y[..., None, :, :]), out, absent)

@@ -143,7 +143,7 @@ def halves(function: str, lower: Any, diagonal: Any) -> dict[str, Any]:
 
 
 def _scale(function: str, value: Any) -> Any:
-    """As a Python number, which does not widen the result."""
+    """Make it a Python number, which does not widen the result."""
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, SCALARS):
         raise TypeError(

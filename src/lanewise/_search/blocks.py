@@ -23,7 +23,7 @@ Found = tuple[Any, ...]
 
 
 def top_k(host: Any, queries: Any, corpus: Any, k: int, progress: bool) -> Found:
-    """(scores, indices). With no `corpus`, the queries are searched, each but for itself."""
+    """Gives scores and indices. With no `corpus`, each query searches the other queries."""
     graph = _graph(host, "cosine_topk", progress, queries, corpus, k)
     dtype = _score_type(host, "cosine_topk", queries=queries, corpus=corpus)
     if corpus is None:
@@ -81,7 +81,7 @@ def _one_pass(
 
 
 def pairs(host: Any, x: Any, y: Any, threshold: float, max_pairs: int, progress: bool) -> Found:
-    """(rows, cols, scores), with a chunk of unknown length for each chunk of the rows of `x`."""
+    """Gives rows, columns and scores, with a chunk of unknown length for each chunk of `x`."""
     graph = _graph(host, "cosine_pairs", progress, x, y, threshold, max_pairs)
     dtype = _score_type(host, "cosine_pairs", x=x, y=y)
     down = graph.row_blocks("x", x)

@@ -50,7 +50,7 @@ def _copy(old_keys: Any, old_indices: Any, keys: Any, indices: Any) -> None:
 
 
 def _sort(keys: Any, indices: Any) -> None:
-    """Best first."""
+    """Sort a heap in place, with the best first."""
     for last in range(len(keys) - 1, 0, -1):
         key, index = keys[last], indices[last]
         keys[last], indices[last] = keys[0], indices[0]

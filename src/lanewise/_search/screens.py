@@ -23,7 +23,7 @@ from lanewise._ops.builtin import FRACTIONAL, builtin, pays
 from lanewise._ops.products import ROWS, UNIT_ROWS, multiply_rows
 from lanewise._search.heap import NAN_KEY, WORD_BITS
 
-# Short of the largest int16, by more than a unit row's own error.
+# This is below the largest int16 by more than a unit row's own error.
 _SCALE = 32700.0
 _FEW_QUERIES = 8
 _MIN_PACKED_WIDTH = 24
@@ -120,7 +120,7 @@ _MARK = builtin(
 
 
 class Screen:
-    """For a block of queries. Each kind's `tile_rows` keeps it to a few tens of megabytes."""
+    """Scores tiles against a block of queries. `tile_rows` keeps that to tens of megabytes."""
 
     def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         self.host, self.queries, self.dtype = host, queries, dtype
@@ -150,7 +150,7 @@ class ScoreScreen(Screen):
 
 
 class LibraryScreen(ScoreScreen):
-    """By the array library's matrix product, for a GPU."""
+    """Uses the array library's matrix product, which suits a GPU."""
 
     def __init__(self, host: HostProtocol, queries: Any, dtype: str) -> None:
         super().__init__(host, queries, dtype)

@@ -66,7 +66,7 @@ def find_pairs(
 def _hits(
     screen: ScoreScreen | WordScreen, tile: Any, threshold: float, lowest: int | None
 ) -> Iterator[Any]:
-    """With `lowest`, only where column - row is at least that."""
+    """Yield the places that reach the threshold, and where column - row is at least `lowest`."""
     host, needless = screen.host, 0
     for rows, cols in _candidates(screen, tile, threshold - screen.margin):
         wanted = (
@@ -86,7 +86,7 @@ def _hits(
 def _candidates(
     screen: ScoreScreen | WordScreen, tile: Any, floor: float
 ) -> Iterator[tuple[Any, Any]]:
-    """Rows and columns as NumPy arrays, in order, a bounded number at a time."""
+    """Yield rows and columns as NumPy arrays, in order, a bounded number at a time."""
     host = screen.host
     if isinstance(screen, ScoreScreen):
         passed = ~(screen.scores(tile) < floor).reshape(-1)

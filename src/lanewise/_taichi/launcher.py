@@ -88,7 +88,7 @@ class Launcher:
     def gradients(
         self, inputs: Sequence[Any], outputs: Sequence[Any], seeds: dict[int, Any]
     ) -> list[Any]:
-        """On tensors of its own, since Taichi adds into `.grad`. Fills `outputs`."""
+        """Fills `outputs` too. It needs tensors of its own, since Taichi adds into `.grad`."""
         rows = [x.detach().requires_grad_(x.is_floating_point()) for x in (*inputs, *outputs)]
         self.launch(self.kernel, rows)
         for k, seed in seeds.items():

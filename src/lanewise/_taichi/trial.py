@@ -16,7 +16,7 @@ _TRIALS, _ELEMENTS_IN_TRIALS = 16, 2**22
 def fault_in_gradient(
     launcher: Launcher, inputs: Sequence[Any], outputs: Sequence[Any], derivative: Derivative
 ) -> str | None:
-    """Empty if there is none, and None if these inputs cannot tell.
+    """Describe the fault. Gives "" if there is none, and None if these inputs cannot tell.
 
     Inputs only move a little towards zero, which keeps their signs and the indices they give.
     """

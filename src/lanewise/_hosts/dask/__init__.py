@@ -39,7 +39,7 @@ class DaskHost(Host):
         return results[0] if len(results) == 1 else tuple(results)
 
     def graph(self, function: str, *arguments: Any) -> Graph:
-        """For work that is not one task for each block. `arguments` are all that it depends on."""
+        """Start a graph that is not one task for each block. `arguments` decide its name."""
         return Graph(function, arguments)
 
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:

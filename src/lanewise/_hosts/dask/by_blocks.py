@@ -61,7 +61,7 @@ class _ShapeDtype(NamedTuple):
 
 
 def _fallback_dtype(operator: Operator, call: Call) -> Any:
-    """For types that NumPy handles, NumPy decides: a date less a date is not a date."""
+    """Ask NumPy for the result's type, since a date less a date is not a date."""
     empties = [
         np.empty((0, *x.shape[len(x.shape) - len(core) :]), x.dtype)
         for x, core in zip(call.inputs, operator.signature.inputs, strict=True)
@@ -175,7 +175,7 @@ class _Blocks:
             for label in index
             if label in self.chunks
         }
-        # By repr, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        # The name comes from their repr, since 1, 1.0 and True are equal, and so are 0.0 and -0.0.
         given = [x.name if isinstance(x, da.Array) else repr(x) for x in arguments]
         return da.blockwise(
             task,

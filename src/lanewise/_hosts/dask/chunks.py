@@ -69,7 +69,7 @@ def unknown_size(function: str, name: str, array: Any, axis: int) -> ValueError:
 
 
 def joined(array: Any, axes: Collection[int]) -> Any:
-    """With one chunk along `axes`. If that makes its blocks too large, the others are cut finer."""
+    """Give it one chunk along `axes`. If its blocks grow too large, cut the other axes finer."""
     split = {axis: -1 for axis in axes if array.numblocks[axis] > 1}
     if not split:
         return array

@@ -55,7 +55,7 @@ class BlockCall:
         return result[(..., *(None,) * self.added)] if self.added else result
 
     def _check_pairs(self, operator: Operator, blocks: list[Any]) -> None:
-        """Otherwise a block that happens to have one item would be broadcast over its partner."""
+        """Without this, a block that happens to have one item is broadcast over its partner."""
         for places in self.paired:
             lengths = [blocks[k].shape[axis] for k, axis in places]
             if len(set(lengths)) > 1:

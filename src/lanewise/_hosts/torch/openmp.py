@@ -19,7 +19,7 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 @cache
 def _functions() -> tuple[int, int] | None:
-    """From the runtime that PyTorch is linked to."""
+    """They come from the OpenMP runtime that PyTorch is linked to."""
     if sys.platform != "linux":
         return None
     try:

@@ -138,7 +138,7 @@ class Tensors(Host):
 
 
 def _in_huge_pages(allocate: Callable[[], Any]) -> Any:
-    """As NumPy does and PyTorch does not. Faulting in small pages costs more than most loops."""
+    """Ask for huge pages, as NumPy does. Faulting in small ones costs more than most loops."""
     tensor = allocate()
     skip = -tensor.data_ptr() % mmap.PAGESIZE
     _madvise(tensor.data_ptr() + skip, tensor.nbytes - skip, mmap.MADV_HUGEPAGE)

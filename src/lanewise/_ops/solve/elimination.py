@@ -84,7 +84,7 @@ def _blank(singular: Any, x: Any, on_singular: int) -> None:
 
 
 def factor(a: Any, lu: Any, order: Any, *, rtol: float, tolerant: bool, on_singular: int) -> Any:
-    """As LAPACK has it: row i of the factors belongs to row `order[i]` of the matrix."""
+    """As in LAPACK, row i of the factors belongs to row `order[i]` of the matrix."""
     n, swapped = len(a), np.zeros(a.shape, bool)
     singular = _eliminate(a, lu, swapped, rtol, tolerant, on_singular)
     for i in range(n):
@@ -130,7 +130,7 @@ def _less_known(
 def substitute(
     lu: Any, order: Any, singular: Any, b: Any, out: Any, *, on_singular: int, transpose: bool
 ) -> None:
-    """With what `factor` gave."""
+    """Solve for one vector, with the results of `factor`."""
     x = np.empty(len(b))
     for i in range(len(b)):
         x[i] = b[i] if transpose else b[order[i]]

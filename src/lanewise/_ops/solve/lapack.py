@@ -22,7 +22,7 @@ def pick_options(call: Call, *names: str) -> dict[str, Any]:
 
 
 def _library_solve(columns: bool, call: Call, a: Any, b: Any) -> Any:
-    """None if a matrix is singular. One matrix takes all its right-hand sides at once."""
+    """Gives None if a matrix is singular. A single matrix takes all right-hand sides at once."""
     host, n = call.host, a.shape[-1]
     a = transposed(a) if call.options["transpose"] else a
     rows = transposed(b) if columns else b[..., None, :]
@@ -63,7 +63,7 @@ def _refused(call: Call, a: Any) -> Any:
 
 
 def _around_singular(columns: bool, call: Call) -> Any:
-    """By the library, with the identity standing in for each matrix that is singular."""
+    """Solve by the library, with the identity standing in for each matrix that is singular."""
     host, xp, (a, b) = call.host, call.host.xp, promoted(call)
     with np.errstate(all="ignore"):
         singular = xp.linalg.slogdet(transposed(a) if call.options["transpose"] else a)[0] == 0
