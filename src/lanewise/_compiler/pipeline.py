@@ -7,16 +7,22 @@ from functools import partial
 
 from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS, mark_accumulators, sum_in_blocks
+from lanewise._compiler.passes.carried_ranges import bound_carried_integers
 from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers, widen_cell_sums
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.expand import Definitions, expand_operations
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
 from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.lift import Liftable, lift
-from lanewise._compiler.passes.outputs import settle
+from lanewise._compiler.passes.outputs import drop_dead_fills, settle
 from lanewise._compiler.passes.promote import promote_arrays
 from lanewise._compiler.passes.tapes import index_tapes
-from lanewise._compiler.passes.unroll import SizeRanges, specialize, unroll_triangles
+from lanewise._compiler.passes.unroll import (
+    SizeRanges,
+    specialize,
+    unroll_short_whiles,
+    unroll_triangles,
+)
 from lanewise._compiler.passes.winners import isolate_winners
 
 # Each is called with a pass's name and its result. The tests check the IR here.
@@ -47,7 +53,7 @@ def lifted(program: Program, liftable: Liftable) -> Program:
 
 def for_device(program: Program, summed: Sequence[bool]) -> Program:
     """`summed` says which outputs the items share. Each device schedules the result."""
-    return _run(program, index_tapes, partial(settle, summed=summed))
+    return _run(program, index_tapes, partial(settle, summed=summed), drop_dead_fills)
 
 
 def for_cpu(
@@ -59,14 +65,15 @@ def for_cpu(
     math: Definitions,
 ) -> Program:
     """With `lanes`, each lane has an item. The registers have room for `sums` running totals."""
-    within = [] if lanes else [narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds]
+    within = [narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds]
     return _run(
         program,
         partial(widen_cell_sums, sums=cell_sums),
-        *within,
+        *([unroll_short_whiles] if lanes else within),
         partial(jam_loops, sums=sums, lanes=lanes),
         partial(sum_in_blocks, block=block, past=MAX_PLAIN_TERMS),
         partial(expand_operations, definitions=math),
+        bound_carried_integers,
         remove_dead_code,
     )
 

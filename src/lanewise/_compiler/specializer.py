@@ -13,6 +13,8 @@ from lanewise._signature import MAX_SIZE
 
 MAX_BAKED_SIZE = 32
 MAX_SHORT_SIZE = 2048
+# Sums of a few indices along such an axis fit in 32 bits.
+_MAX_32_BIT_SIZE = 2**29
 # Past this many programs, sizes are baked only for a call that is long enough to repay it.
 _FREE_VARIANTS = 24
 _MAX_VARIANTS = 64
@@ -57,4 +59,5 @@ class Specializer:
 def _range_of(size: int) -> tuple[int, int]:
     if size <= MAX_BAKED_SIZE:
         return size, size
-    return MAX_BAKED_SIZE + 1, MAX_SHORT_SIZE if size <= MAX_SHORT_SIZE else MAX_SIZE
+    limits = MAX_SHORT_SIZE, _MAX_32_BIT_SIZE, MAX_SIZE
+    return MAX_BAKED_SIZE + 1, min(limit for limit in limits if limit >= size)

@@ -40,6 +40,9 @@ STORES = {
     "a break": "if j > 7: break\n            out[i, j] = x[j]",
     "twice": "out[i, j] = x[j]; out[j, i] = x[i]",
     "overwrites": "out[i % 4, j % 3] = x[i] + x[j]",
+    "set, then added to": "out[i, j] = x[j]; out[i, j] += x[i]",
+    "set, then a later cell added to": "out[i, j] = x[j]; out[j, i] += x[i]",
+    "set, then a later cell read": "out[i, j] = x[j]; out[i, j] += out[i, -1] + out[-1, j]",
     "a set among additions": "out[i, j] += x[j]; out[j, 0] = x[i]",
 }
 

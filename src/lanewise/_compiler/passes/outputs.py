@@ -26,17 +26,33 @@ def is_complete(array: Array, body: Block) -> bool:
 
 
 def _axes_covered(
-    array: Array, block: Block, counters: tuple[ir.Index, ...]
+    array: Array, block: Block, counters: tuple[ir.Index, ...], only: bool = True
 ) -> tuple[int, ...] | None:
-    """The axis that each enclosing loop runs along, if the block stores the rest of that slice."""
-    touching = [node for node in block.statements if uses_of(array, node)]
-    node = touching[0] if len(touching) == 1 else None
+    """The axis that each enclosing loop runs along, if the block stores the rest of that slice.
+
+    Those stores come before any other use of the slice, and are its `only` use if that is asked.
+    """
+    node, *later = [node for node in block.statements if uses_of(array, node)] or [None]
+    axes = _axes_stored(array, node, counters, only)
+    accesses = [n for n in ir.walk(*filter(None, later)) if isinstance(n, ir.Load | ir.Store)]
+    keeps_to_slice = all(
+        access.indices[axis] is counter
+        for access in accesses
+        if access.array is array
+        for axis, counter in zip(axes or (), counters, strict=False)
+    )
+    return axes if keeps_to_slice and not (only and later) else None
+
+
+def _axes_stored(
+    array: Array, node: ir.Statement | None, counters: tuple[ir.Index, ...], only: bool
+) -> tuple[int, ...] | None:
     if isinstance(node, ir.If):
-        then, orelse = (_axes_covered(array, side, counters) for side in ir.blocks_of(node))
+        then, orelse = (_axes_covered(array, side, counters, only) for side in ir.blocks_of(node))
         # Passes that take different sides must still store to different slices.
         return then if then == orelse else None
     if isinstance(node, ir.Loop) and node.alive is None:
-        axes = _axes_covered(array, node.body, (*counters, node.index))
+        axes = _axes_covered(array, node.body, (*counters, node.index), only)
         return axes and axes[:-1]
     if not isinstance(node, ir.Store) or node.mode != "set" or len(counters) != len(array.shape):
         return None
@@ -47,6 +63,35 @@ def _axes_covered(
         if index is counter and counter.count and identity(counter.count) == identity(size)
     )
     return axes if len(axes) == len(counters) == len(set(node.indices)) else None
+
+
+def drop_dead_fills(program: Program) -> Program:
+    """Leave out a loop that only stores to an array, if all its cells are set again before use."""
+
+    def prune(block: Block) -> Block:
+        kept: list[ir.Statement] = []
+        for place, node in enumerate(block.statements):
+            array = _filled(node)
+            if (
+                array
+                and _axes_covered(array, Block(block.statements[place + 1 :]), (), False) == ()
+            ):
+                continue
+            if isinstance(node, ir.If):
+                node = replace(node, then=prune(node.then), orelse=prune(node.orelse))
+            kept.append(replace(node, body=prune(node.body)) if isinstance(node, ir.Loop) else node)
+        return Block(kept, block.yields)
+
+    return replace(program, body=prune(program.body))
+
+
+def _filled(node: ir.Statement) -> Array | None:
+    """The array, if the statement is a nest of loops around nothing but one store."""
+    while isinstance(node, ir.Loop) and len(node.body.statements) == 1 and not node.carried:
+        (node,) = node.body.statements
+        if isinstance(node, ir.Store):
+            return node.array
+    return None
 
 
 def settle(program: Program, summed: Sequence[bool]) -> Program:

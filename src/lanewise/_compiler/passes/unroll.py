@@ -42,6 +42,16 @@ def unroll_triangles(program: Program) -> Program:
     return _TriangleUnroller().rewrite(program)
 
 
+def unroll_short_whiles(program: Program) -> Program:
+    """Turn a `while` that walks along a few cells of scratch, as in a small sort, into branches.
+
+    Its indices become constants, so lanes can keep the cells in registers.
+    """
+    return (
+        _WhileUnroller().rewrite(program) if _walks_scratch(*program.body.statements) else program
+    )
+
+
 class _Unroller(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -53,6 +63,9 @@ class _Unroller(Rewriter):
         if not isinstance(count, Const) or old.alive is not None or not self.affords(old, count):
             super().loop(old)
             return
+        self.unroll(old, count)
+
+    def unroll(self, old: ir.Loop, count: Const) -> None:
         state, passes = self.each(old.inits), range(count.value)
         paid = self.paid
         self.paid |= count.value > 1
@@ -105,3 +118,60 @@ class _TriangleUnroller(_Unroller):
             return False
         is_short = count.value <= _MAX_TRIANGLE and count.value * len(nodes) <= _MAX_PLAIN_STEPS
         return is_short and _only_copies(loop) and evaluate(rows[0], {loop.index: 0}) is not None
+
+
+def _walks_scratch(*statements: ir.Statement) -> bool:
+    return any(
+        isinstance(node, ir.Store) and 0 < (node.array.fixed_size() or 0) <= _MAX_COUNT
+        for loop in ir.walk(*statements)
+        if isinstance(loop, ir.Loop) and loop.index.count is None
+        for node in ir.walk(loop)
+    )
+
+
+class _TooLongError(Exception):
+    pass
+
+
+class _WhileUnroller(_Unroller):
+    """Tries each nest, and keeps the attempt if every `while` in it came to a certain end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_trying = False
+
+    def loop(self, old: ir.Loop) -> None:
+        count = None if old.index.count is None else self.value(old.index.count)
+        is_short = isinstance(count, Const) and count.value <= _MAX_COUNT and old.alive is None
+        if not _walks_scratch(old) or not (count is None or is_short):
+            Rewriter.loop(self, old)
+        elif not self.is_trying:
+            self.attempt(old)
+        elif isinstance(count, Const):
+            self.unroll(old, count)
+        else:
+            self.bind(old.results, self.peel(old, self.each(old.inits), 0))
+
+    def attempt(self, old: ir.Loop) -> None:
+        self.is_trying = True
+        try:
+            with self.builder.inside(ir.Block()) as block:
+                self.loop(old)
+        except _TooLongError:
+            self.is_trying = False
+            Rewriter.loop(self, old)
+        else:
+            self.is_trying = False
+            self.builder.block.statements += block.statements
+
+    def peel(self, old: ir.Loop, state: list[Value], number: int) -> list[Value]:
+        def one_pass() -> list[Value]:
+            self.budget -= 2 * len(list(ir.walk(old)))
+            if self.budget < 0 or number == _MAX_COUNT:
+                raise _TooLongError
+            self.bind([old.index, *old.carried], [ir.integer(number), *state])
+            return self.peel(old, self.block(old.body), number + 1)
+
+        return self.builder.branch(
+            ir.TRUE if old.alive is None else state[old.alive], one_pass, state.copy
+        )

@@ -12,9 +12,10 @@ from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import evaluate
-from lanewise._compiler.ir import Array, Block, Compute, Const, Program, Value
+from lanewise._compiler.ir import INT, Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
+from lanewise._compiler.passes.induction import Induction
 from lanewise._devices.cpu.codegen import prefetch
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
@@ -24,6 +25,9 @@ from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
 
 _MAX_UNGUARDED_STEPS = 24
+_MAX_UNSWITCHED_STEPS = 400
+_NARROW = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "select"}
+_NARROW |= {"lt", "le", "eq", "ne"}
 _MAX_UNPOLLED_STEPS = 2**20
 # Slices are sized as if a loop that follows the data were short, so it may not be much longer.
 _MAX_UNPOLLED_PASSES = 256
@@ -47,6 +51,7 @@ class Body:
         self.uses = count_uses(*program.body.statements)
         indices = (n.index for n in ir.walk(*program.body.statements) if isinstance(n, ir.Loop))
         self.sizes = dict.fromkeys([*program.sizes.values(), *indices], 1)
+        self.decided: dict[Value, bool] = {}
         self.reorderable: set[Compute] = set()
         nodes = list(ir.walk(*program.body.statements))
         for array in dict.fromkeys(node.array for node in nodes if isinstance(node, ir.Load)):
@@ -90,8 +95,14 @@ class Body:
         flags = "reassoc" if node in self.reorderable else ""
         if node.op == "sum":
             self.values[node] = self.accumulate(self.get(node.args[0]), node.args[1], flags)
+        elif node in self.varying and _computes_in_32_bits(node):
+            result = self.arithmetic.compute(node, [self.narrow(arg) for arg in node.args])
+            self.values[node] = self.f.cast("sext", result, ELEMENTS[node.type])
         else:
             self.values[node] = self.arithmetic.compute(node, self.each(node.args), flags)
+
+    def narrow(self, value: Value) -> Operand:
+        return self.f.cast("trunc", self.get(value), "i32" if value.type == INT else "i1")
 
     def accumulate(self, total: Operand, term: Value, flags: str = "") -> Operand:
         product = lone_product(term, self.uses)
@@ -103,7 +114,11 @@ class Body:
         )
 
     def place(self, access: ir.Load | ir.Store) -> tuple[Memory, list[Operand]]:
-        return self.memory[access.array], self.each(access.indices)
+        is_narrow = [index in self.varying and _fits_32_bits(index) for index in access.indices]
+        pairs = zip(access.indices, is_narrow, strict=True)
+        return self.memory[access.array], [
+            self.narrow(i) if fits else self.get(i) for i, fits in pairs
+        ]
 
     def on_Load(self, node: ir.Load) -> None:
         memory, indices = self.place(node)
@@ -128,7 +143,10 @@ class Body:
         position = index
         if node.index.low < 0:
             position = f.select(f.compare("slt", index, 0), f.add(index, size), index)
-        outside = self.anywhere(f.compare("uge", position, size))
+        ends = position, size
+        if index.lanes and _fits_32_bits(node.index) and _fits_32_bits(node.size):
+            ends = f.cast("trunc", position, "i32"), self.narrow(node.size)
+        outside = self.anywhere(f.compare("uge", *ends))
         self.runtime.fail_if(outside, node.failure, [index, size])
         self.values[node] = position
 
@@ -144,7 +162,7 @@ class Body:
         cell_bytes = storage.size * (self.lanes or 1)
         base = self.runtime.reserve(shape, cell_bytes)
         strides = dense_strides(self.f, shape, cell_bytes)[1:]
-        self.memory[array] = Memory(self.f, base, strides, storage, self.lanes)
+        self.memory[array] = Memory(self.f, base, strides, storage, self.lanes, shape=shape)
         return self.memory[array]
 
     def push(self, nodes: list[ir.Push]) -> None:
@@ -156,11 +174,22 @@ class Body:
         self.values[node] = self.tapes[node.slot.tape].pop(ELEMENTS[node.type], self.lanes_of(node))
 
     def variables(self, values: Sequence[Value]) -> list[Variable]:
-        return [Variable(self.f, constant(ELEMENTS[v.type], 0), self.lanes_of(v)) for v in values]
+        return [self.variable(value, self.lanes_of(value)) for value in values]
+
+    def variable(self, like: Value, lanes: int) -> Variable:
+        if lanes and like.type == INT and _fits_32_bits(like):
+            return _NarrowVariable(self.f, constant("i32", 0), lanes)
+        return Variable(self.f, constant(ELEMENTS[like.type], 0), lanes)
 
     def on_If(self, node: ir.If) -> None:
         f, condition = self.f, self.get(node.condition)
-        if condition.lanes:
+        if node.condition in self.decided:
+            ends = self.block(node.then if self.decided[node.condition] else node.orelse)
+            ends = [
+                f.spread(end, self.lanes_of(r)) for end, r in zip(ends, node.results, strict=True)
+            ]
+        elif condition.lanes or (self.varying.issuperset(node.results) and _is_light_test(node)):
+            condition = f.spread(condition, self.lanes)
             then = self.side(node.then, node.results, condition)
             orelse = self.side(node.orelse, node.results, f.binary("xor", condition, 1))
             ends = [f.select(condition, a, b) for a, b in zip(then, orelse, strict=True)]
@@ -206,12 +235,54 @@ class Body:
         return total
 
     def on_Loop(self, node: ir.Loop) -> None:
+        self.unswitch(node, self.steady_tests(node))
+
+    def steady_tests(self, loop: ir.Loop) -> list[Value]:
+        """The conditions that pick between arrays in the same way for every pass and lane."""
+        nodes = list(ir.walk(*loop.body.statements))
+        tests = {
+            node.condition: None
+            for node in nodes
+            if isinstance(node, ir.If) and node.condition not in self.varying
+            if all(
+                any(isinstance(n, ir.Load | ir.Store) for n in side.statements)
+                for side in ir.blocks_of(node)
+            )
+        }
+        if not tests or any(isinstance(node, ir.Loop) for node in nodes):
+            return []
+        inner = Induction(loop).inner
+        steady = [
+            test
+            for test in tests
+            if test not in inner or (isinstance(test, Compute) and inner.isdisjoint(test.args))
+        ]
+        return steady if len(nodes) << len(steady) <= _MAX_UNSWITCHED_STEPS else []
+
+    def unswitch(self, loop: ir.Loop, tests: Sequence[Value]) -> None:
+        """Write the loop once for each outcome of the tests."""
+        if not tests:
+            self.loop(loop)
+            return
+        test, results = tests[0], self.variables(loop.results)
+        if isinstance(test, Compute) and test in Induction(loop).inner:
+            self.on_Compute(test)
+        for outcome in self.f.either(self.get(test)):
+            self.decided[test] = outcome
+            self.unswitch(loop, tests[1:])
+            assign(results, self.each(loop.results))
+        del self.decided[test]
+        self.values.update(zip(loop.results, (result.get() for result in results), strict=True))
+
+    def loop(self, node: ir.Loop) -> None:
         if not self.lanes:
             self.reorderable.update(add for adds in accumulators(node).values() for add in adds)
         f, outer, diverges = self.f, self.mask, node in self.varying
         count = i64(ir.INT_MAX) if node.index.count is None else self.get(node.index.count)
         passes = self.largest(count)
-        carried = self.variables(node.carried)
+        # A carried value's own range holds only while the loop goes on.
+        pairs = list(zip(node.carried, node.results, strict=True))
+        carried = [self.variable(result, self.lanes_of(value)) for value, result in pairs]
         results = self.variables(node.results) if diverges else carried
         assign(carried, self.each(node.inits))
         assign(results, self.each(node.inits))
@@ -236,10 +307,44 @@ class Body:
             if diverges and self.mask is not None:
                 kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]
                 assign(results, kept)
-                ends = [k if c.lanes else e for k, e, c in zip(kept, ends, carried, strict=True)]
+                for k, (value, result) in enumerate(pairs):
+                    # A lane that has left may compute on, if nobody asks for its result. A product
+                    # may not, since it would decay into subnormals, which are slow.
+                    is_sum = getattr(node.body.yields[k], "op", "") in ("add", "sub")
+                    is_free = (is_sum or k == node.alive) and not (
+                        node.reverse or self.uses[result]
+                    )
+                    if value in self.varying and not is_free:
+                        ends[k] = kept[k]
             assign(carried, ends)
         self.mask = outer
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
+
+
+class _NarrowVariable(Variable):
+    """An integer that fits in 32 bits, of which a register holds twice as many."""
+
+    def get(self) -> Operand:
+        return self.function.cast("sext", super().get(), "i64")
+
+    def set(self, value: Operand) -> None:
+        super().set(self.function.cast("trunc", value, "i32"))
+
+
+def _fits_32_bits(value: Value) -> bool:
+    return value.type == ir.BOOL or (value.low >= -(2**31) and value.high < 2**31)
+
+
+def _computes_in_32_bits(node: Compute) -> bool:
+    divides = node.op in ("floordiv", "mod") and all(arg.low >= 0 for arg in node.args)
+    is_integer = node.args[-1].type == INT and (divides or node.op in _NARROW)
+    return is_integer and all(map(_fits_32_bits, (node, *node.args)))
+
+
+def _is_light_test(node: ir.If) -> bool:
+    """As in `k < n and x < y`. A mask that crosses a jump has to be packed, before AVX-512."""
+    is_test = bool(node.results) and all(result.type == ir.BOOL for result in node.results)
+    return is_test and not any(map(_needs_a_lane, ir.blocks_of(node)))
 
 
 def assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:

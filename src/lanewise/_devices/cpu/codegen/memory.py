@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, constant, i64, vector
 from lanewise._devices.cpu.codegen.storage import Storage
+
+_MAX_TRIED_CELLS = 16
 
 
 def product(f: Function, a: Operand, b: Operand) -> Operand:
@@ -48,54 +51,84 @@ class Memory:
     storage: Storage
     lanes: int = 0
     apart: Operand | None = None
+    shape: Sequence[Operand] = ()
 
     def is_dense(self, axis: int) -> bool:
         return self.strides[axis].text == str(self.storage.size)
 
     def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
+        if candidates := self._candidates(indices):
+            found = self.load(candidates[0][1])
+            for is_here, cell in candidates[1:]:
+                found = self.f.select(is_here, self.load(cell), found)
+            return found
         return self.storage.decode(self.f, self._read(self._places(indices, mask)))
 
     def store(
         self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
     ) -> None:
-        f, places = self.f, self._places(indices, mask)
-        raw = f.spread(self.storage.encode(f, value), self.lanes)
-        if mask is not None and not self.lanes:
-            # These lanes are passes over one array, parts of which other threads may be writing.
-            for lane, place in enumerate(places):
-                with f.when(f.extract(mask, lane)):
-                    f.store(f.extract(raw, lane), place)
+        f = self.f
+        if candidates := self._candidates(indices):
+            for is_here, cell in candidates:
+                self.store(cell, value, is_here if mask is None else f.binary("and", mask, is_here))
             return
-        if mask is not None:
+        places = self._places(indices, mask)
+        raw = f.spread(self.storage.encode(f, value), self.lanes)
+        if mask is not None and self.lanes:
             # An idle lane rewrites a cell of its own item, which no other thread touches.
-            raw = f.select(mask, raw, self._read(places))
-        if len(places) == 1:
-            f.store(raw, places[0])
-        else:
-            for lane, place in enumerate(places):
-                f.store(f.extract(raw, lane), place)
+            # The freeze keeps LLVM from making that a masked store, which is slow before AVX-512.
+            raw, mask = f.unary("freeze", f.select(mask, raw, self._read(places))), None
+        if not places.lanes:
+            f.store(raw, places)
+            return
+        for lane in range(places.lanes):
+            with nullcontext() if mask is None else f.when(f.extract(mask, lane)):
+                f.store(f.extract(raw, lane), f.extract(places, lane))
 
-    def _read(self, places: list[Operand]) -> Operand:
-        if len(places) == 1:
-            return self.f.load(self.storage.raw, places[0], self.lanes)
-        return self.f.gather([self.f.load(self.storage.raw, place) for place in places])
+    def _candidates(self, indices: Sequence[Operand]) -> list[tuple[Operand, list[Operand]]]:
+        """Where lanes differ along one short axis, trying each cell beats moving lane by lane."""
+        axes = [axis for axis, index in enumerate(indices) if index.lanes]
+        if len(axes) != 1 or not self.shape or not self.lanes:
+            return []
+        (axis,), length = axes, self.shape[axes[0]].text
+        if not length.isdigit() or int(length) > _MAX_TRIED_CELLS:
+            return []
+        index = self.f.cast("trunc", indices[axis], "i32")
+        return [
+            (self.f.compare("eq", index, k), [*indices[:axis], i64(k), *indices[axis + 1 :]])
+            for k in range(int(length))
+        ]
 
-    def _places(self, indices: Sequence[Operand], mask: Operand | None) -> list[Operand]:
+    def _read(self, places: Operand) -> Operand:
+        f, raw, lanes = self.f, self.storage.raw, places.lanes
+        if not lanes:
+            return f.load(raw, places, self.lanes)
+        every, unset = f.spread(constant("i1", 1), lanes), Operand(raw, lanes, "poison")
+        name = f"llvm.masked.gather.{self._vector_name(lanes)}.v{lanes}p0"
+        return f.call(name, raw, [places, constant("i32", 1), every, unset], lanes)
+
+    def _vector_name(self, lanes: int) -> str:
+        raw = self.storage.raw
+        return f"v{lanes}" + {"float": "f32", "double": "f64"}.get(raw, raw)
+
+    def _places(self, indices: Sequence[Operand], mask: Operand | None) -> Operand:
         """One address for all lanes, or one for each."""
         f, base, scattered = self.f, self.base, self.apart
         for index, stride in zip(indices, self.strides, strict=True):
             if not index.lanes:
-                base = f.offset(base, product(f, index, stride))
+                base = f.offset(base, product(f, f.cast("sext", index, "i64"), stride))
                 continue
             if scattered is None:
                 step = self.storage.size if self.lanes else 0
                 scattered = vector("i64", [lane * step for lane in range(index.lanes)])
             # Some lane is at work, so the axis is not empty and 0 is safe for the idle ones.
             safe = index if mask is None else f.select(mask, index, 0)
+            # Frozen, so that LLVM keeps a 32-bit index narrow for the gather.
+            safe = f.cast("sext", f.unary("freeze", safe), "i64")
             scattered = f.add(scattered, product(f, safe, stride))
-        if scattered is None:
-            return [base]
-        return [f.offset(base, f.extract(scattered, lane)) for lane in range(scattered.lanes)]
+        return (
+            base if scattered is None else f.offset(base, scattered)._replace(lanes=scattered.lanes)
+        )
 
 
 @dataclass
@@ -135,8 +168,7 @@ class RowMemory(Memory):
             )
 
     def _masked(self, action: str) -> str:
-        element = {"float": "f32", "double": "f64"}.get(self.storage.raw, self.storage.raw)
-        return f"llvm.masked.{action}.v{self.lanes}{element}.p0"
+        return f"llvm.masked.{action}.{self._vector_name(self.lanes)}.p0"
 
     def _turn(self, x: Operand) -> Operand:
         x = self.f.spread(x, self.lanes)

@@ -67,10 +67,10 @@ class VectorBody(Body):
         # A mask whose idle lanes repeat earlier passes, and so may load.
         self.repeats: Operand | None = None
 
-    def on_Loop(self, node: Loop) -> None:
+    def loop(self, node: Loop) -> None:
         choice = None if self.lanes else self.choose(node)
         if choice is None:
-            super().on_Loop(node)
+            super().loop(node)
             return
         self.induction, reductions = choice
         own = {n.array for n in self.induction.nodes if isinstance(n, ir.Alloc)}

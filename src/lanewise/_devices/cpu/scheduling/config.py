@@ -19,7 +19,7 @@ from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
 # By the vectors that each takes. Sixteen registers hold these and their factors.
-_SUMS_AT_ONCE = (4, 8, 6)
+_SUMS_AT_ONCE = {0: 4, 1: 8, 2: 6, 4: 3}
 _MAX_STAGED_CELLS = 32768
 _MAX_ITEMS_BETWEEN_FLUSHES = 1024
 

@@ -21,7 +21,9 @@ from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.cpu.target import NARROWEST_VECTOR
 from lanewise._dtypes import ITEMSIZE
 
-_MIN_ROW_FOR_TWO_VECTORS = 32
+# More vectors take longer to compile, which a short batch does not repay.
+_MIN_ROW_FOR_TWO_VECTORS, _MIN_ROW_FOR_FOUR_VECTORS = 32, 8192
+_FEW_CELLS, _MAX_STEPS_FOUR_TIMES = 16, 120
 _MAX_CARRIED_TWICE = 6
 # LLVM unrolls a shorter loop of known length before its vectoriser sees it.
 _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
@@ -53,15 +55,28 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     if _multiplies_shared(program, row):
         # Each shared number then serves twice, unless the second vector would mostly be idle.
         return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
+    if length < _MIN_ROW_FOR_TWO_VECTORS:
+        return 1
     nodes = list(ir.walk(*program.body.statements))
-    # A polynomial, or a loop that waits on its own last pass, leaves room for a second vector.
-    is_formula = _calls_math(nodes) and not any(array.shape for array in program.arrays)
-    waits = is_formula or any(
-        len(accumulators(loop)) < len(loop.carried) <= _MAX_CARRIED_TWICE
+    loops, has_math = _innermost(nodes), _calls_math(nodes)
+    # A polynomial, or a loop that waits on its own last pass, leaves room for more vectors.
+    waiting = [
+        loop
+        for loop in loops
+        if len(accumulators(loop)) < len(loop.carried) <= _MAX_CARRIED_TWICE
         or _reads_back(Induction(loop))
-        for loop in _innermost(nodes)
+    ]
+    own = [array for array, step in zip(program.arrays, row.strides, strict=True) if step]
+    if sum(array.fixed_size() or math.inf for array in own) > _FEW_CELLS:
+        return 2 if waiting else 1
+    # The more lanes there are, the longer the slowest keeps the others waiting.
+    is_busy = has_math or any(loop.alive is None for loop in waiting)
+    is_small = len(nodes) <= _MAX_STEPS_FOUR_TIMES and not any(
+        isinstance(node, ir.Alloc | ir.Push) for node in nodes
     )
-    return 2 if waits and length >= _MIN_ROW_FOR_TWO_VECTORS else 1
+    if is_busy and is_small and length >= _MIN_ROW_FOR_FOUR_VECTORS:
+        return 4
+    return 2 if has_math or loops else 1
 
 
 def _calls_math(nodes: Sequence[ir.Statement]) -> bool:
