@@ -23,7 +23,7 @@ def reports_of(generate, *arguments, patience):
     """What `generate(*arguments)` yields, with at most `patience` seconds of CPU between yields."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(
-        target=_child, args=(generate, arguments, sender, patience)
+        target=_child, args=(generate, arguments, receiver, sender, patience)
     )
     process.start()
     sender.close()
@@ -67,7 +67,9 @@ def _usage(process):
     return seconds, size
 
 
-def _child(generate, arguments, sender, patience):
+def _child(generate, arguments, receiver, sender, patience):
+    # Its next report then fails if the parent has gone.
+    receiver.close()
     os.setpgid(0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.setitimer(signal.ITIMER_PROF, patience)
