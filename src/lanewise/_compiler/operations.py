@@ -321,8 +321,9 @@ OPERATIONS: dict[str, Operation] = {
     "has_bits": Operation(
         "TI", "B", "f",
         lambda f, x, mask: f.compare("ne", f.binary("and", f.bits(x), f.bits(mask, x)), 0)),
-    # A constant, once it is expanded: whether the three instructions below may be used.
-    "has_avx512": Operation("T", "B", "f"),
+    # Whether the three instructions below may be used on it. LLVM's vectoriser cannot work with
+    # them, so scalars do without. They change no result.
+    "has_avx512": Operation("T", "B", "f", ".has_avx512"),
     "getexp": Operation("T", "T", "f", ".avx512"),
     "getmant": Operation("T", "T", "f", ".avx512"),
     "scalef": Operation("TT", "T", "f", ".avx512"),

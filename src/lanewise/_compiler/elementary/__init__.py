@@ -31,19 +31,16 @@ _WIDENED = {"tgamma": special.rough_gamma, "lgamma": special.rough_lgamma}
 
 
 def definition(op: str, type_: str, fuses: bool, avx512: bool) -> Program | None:
-    """What stands for an operation on a CPU, which may have no fused multiply-add.
-
-    AVX-512's own instructions change no result, but LLVM's vectoriser cannot work with them.
-    """
+    """What stands for an operation, on a CPU that has or lacks fused multiply-add and AVX-512."""
     row = OPERATIONS[op]
     if op == "multiply_add" and not fuses:
         return _translated(pairs.unfused, "TTT", type_)
     if op == "fused" and not fuses:
         return _translated(pairs.unfused if type_ == F32 else pairs.nearly_fused, "TTT", F64)
+    if op == "has_avx512" and not avx512:
+        return _translated(_never, "T", type_)
     if row.llvm is not None:
         return None
-    if op == "has_avx512":
-        return _translated(_yes if avx512 else _no, "T", type_)
     if type_ == F32 and op in _WIDENED:
         return _translated(_WIDENED[op], row.operands, F64)
     name = _RENAMED.get(op, op)
@@ -51,11 +48,7 @@ def definition(op: str, type_: str, fuses: bool, avx512: bool) -> Program | None
     return _translated(function, row.operands, type_)
 
 
-def _yes(_: float) -> float:
-    return 1.0
-
-
-def _no(_: float) -> float:
+def _never(_: float) -> float:
     return 0.0
 
 

@@ -42,6 +42,9 @@ class Arithmetic:
     def patch(self, node: Compute, *args: Operand) -> Operand:
         return patches.patch(self.f, node.op.removesuffix("_if"), self.target.vector_bytes, args)
 
+    def has_avx512(self, node: Compute, a: Operand) -> Operand:
+        return constant("i1", bool(a.lanes) and self.target.has("avx512f"))
+
     def avx512(self, node: Compute, *args: Operand) -> Operand:
         return avx512.instruction(self.f, node.op, args)
 

@@ -62,7 +62,7 @@ def lower(program: Program, config: CodeConfig) -> Module:
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
     is_strided = any(access.core == "any" for access in config.accesses)
     block = _LANE_SUM_BLOCK if config.lanes or is_strided else _VECTOR_SUM_BLOCK
-    avx512 = bool(config.lanes) and config.target.has("avx512f")
+    avx512 = config.target.has("avx512f")
     math = partial(elementary.definition, fuses=config.target.fuses, avx512=avx512)
     program = pipeline.for_cpu(
         program, block, config.cell_sums, bool(config.lanes), config.sums, math
