@@ -113,7 +113,11 @@ FITS = {
         0.15,
     ),
     "ERF_TAIL": Fit(
-        lambda d: mp.log(mp.erfc(1 + d), 2), 0, (3, 5), lambda d: mp.erfc(1 + d) + 1e-14, 0.2
+        lambda d: mp.erfc(1 + d) ** 0.25,
+        0,
+        (3, 5),
+        lambda d: 4 * mp.erfc(1 + d) ** 0.75 + 1e-11,
+        0.2,
     ),
     "ERFC": Fit(erfc_exponent, -1, (0.675, 0.864), lambda t: 1, 0.2),
     "STIRLING": Fit(stirling, 0, 1 / 64, mp.sqrt, 1e-3),
@@ -125,8 +129,6 @@ FITS = {
 ESTIMATES = {"INVERSE_CBRT"}
 CONSTANTS = {
     "LN2": (mp.log(2), 2),
-    "LOG2_E": (1 / mp.log(2), 2),
-    "LOG10_E": (1 / mp.log(10), 2),
     "HALF_PI": (mp.pi / 2, 3),
     "TWO_THIRDS": (mpf(2) / 3, 2),
     "STIRLING_OFFSET": ((mp.log(2 * mp.pi) - 1) / 2, 2),
@@ -219,6 +221,11 @@ def main():
         (single, error), (double, other) = fitted(name, 24), fitted(name, 53)
         print(f"{name}: {len(single)} and {len(double)} terms, errors {error:.2g} and {other:.2g}")
         lines.append(assignment(name, single, double))
+    lines.append(
+        "\n# The Taylor series of 1 / gamma(1 + x), as the high and low parts of float64 sums."
+    )
+    series = [parts(c, 53, 53) for c in mp.taylor(mp.rgamma, 1, 31)]
+    lines.append(assignment("INVERSE_GAMMA", *zip(*series, strict=True)))
     TARGET.write_text("\n".join(lines) + "\n")
 
 

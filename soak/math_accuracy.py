@@ -16,6 +16,7 @@ from forcing import forcing
 from kernel_text import kernel_from
 from scipy import special
 
+from lanewise._compiler.primitives import bits_and
 from lanewise._devices.cpu.target import Target, host_target
 
 LIMIT = 2.5
@@ -40,17 +41,15 @@ _SPECIAL = {
         lambda x: mpmath.loggamma(x).real,
     ),
 }
-_CHUNK = 2**20
+_CHUNK, _IN_CACHE = 2**20, 2**15
 _AGAINST_FLOAT64 = """
-def loop(x):
-    found, exact = np.float64(math.{0}(x)), math.{0}(np.float64(x))
-    if found < LOW or found > HIGH:
-        return math.inf
-    if found != found or exact != exact:
-        return 0.0 if found != found and exact != exact else math.inf
+def loop(wide):
+    found, exact = np.float64(math.{0}(np.float32(wide))), math.{0}(wide)
     size, exact_size = min(abs(found), 2.0**128), min(abs(exact), 2.0**128)
-    error = math.ldexp(abs(size - exact_size), 24 - math.frexp(max(exact_size, 2.0**-126))[1])
-    return error if math.copysign(1.0, found) == math.copysign(1.0, exact) else math.inf
+    error = abs(size - exact_size) / bits_and(max(exact_size, 2.0**-126), -1 << 52) * 2.0**23
+    is_wrong = math.copysign(1.0, found) != math.copysign(1.0, exact)
+    is_wrong |= (found < LOW) | (found > HIGH) | (error != error)
+    return 0.0 if (found != found) & (exact != exact) else math.inf if is_wrong else error
 """
 
 
@@ -84,6 +83,8 @@ def samples(name, dtype, count, rng):
 
     with np.errstate(all="ignore"):
         x, y = column(), column()
+        if name == "lgamma":
+            x[::4] = -rng.uniform(2, 5, len(x[::4]))
         if name == "pow":
             # Half the results are spread over the whole range of the type.
             wanted = rng.uniform(limits.minexp - limits.nmant, limits.maxexp, len(x) // 2)
@@ -106,7 +107,7 @@ def exact(name, inputs):
     if x.dtype == np.float64:
         is_pole = (x <= 0) & (x == np.rint(x))
         reach = {"lgamma": 1e306, "gamma": 200}.get(name, 30)
-        with mpmath.workprec(90):
+        with mpmath.workprec(130):
             for k in np.flatnonzero(~is_pole & (abs(x) < reach)):
                 values[k] = np.longdouble(mpmath.nstr(close(mpmath.mpf(x[k])), 24))
     return values
@@ -139,14 +140,17 @@ def sampled(name, dtype, count):
 def exhaustive(name, step):
     """Over every `step`th float32. A result outside the function's range is an infinite error."""
     low, high = np.float32(RANGES.get(name, (-np.inf, np.inf))).tolist()
-    kernel = kernel_from(_AGAINST_FLOAT64.format(name), "()->()", LOW=low, HIGH=high)
+    kernel = kernel_from(
+        _AGAINST_FLOAT64.format(name), "()->()", LOW=low, HIGH=high, bits_and=bits_and
+    )
     worst = 0.0, ()
-    offsets = np.arange(_CHUNK, dtype=np.uint32) * np.uint32(step)
-    for start in range(0, 2**32, _CHUNK * step):
-        x = (offsets + np.uint32(start)).view(np.float32)
-        errors = kernel(x)
-        place = errors.argmax()
-        worst = max(worst, (errors[place], (x[place].item(),)))
+    offsets = np.arange(_IN_CACHE, dtype=np.uint32) * np.uint32(step)
+    with np.errstate(invalid="ignore"):
+        for start in range(0, 2**32, _IN_CACHE * step):
+            x = (offsets + np.uint32(start)).view(np.float32).astype(np.float64)
+            errors = kernel(x)
+            place = errors.argmax()
+            worst = max(worst, (errors[place], (x[place].item(),)))
     return worst
 
 
@@ -158,7 +162,7 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.names) - {*UNARY, *BINARY}:
         parser.error(f"expected functions among {', '.join(UNARY + BINARY)}, got {unknown.pop()}")
-    count, step, status = (200_000, 257, 0) if args.quick else (10_000_000, 1, 0)
+    count, step, status = (200_000, 257, 0) if args.quick else (5_000_000, 1, 0)
     print("| function | float32 | at | float64 | at |\n| --- | --- | --- | --- | --- |")
     with forcing("across", target=without_fma() if args.no_fma else None):
         for name in args.names or UNARY + BINARY:

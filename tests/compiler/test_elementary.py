@@ -69,6 +69,22 @@ def test_the_measure_notices_each_kind_of_error():
     assert errors_in_ulps(found, wanted).tolist() == [2, np.inf, np.inf, 0, 1, 0]
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_lgamma_beside_its_negative_roots(dtype):
+    def beside(pole, side):
+        def gap(log):
+            return mpmath.loggamma(pole + side * mpmath.exp(log)).real
+
+        return float(pole + side * mpmath.exp(mpmath.findroot(gap, (-40, -0.7), "anderson")))
+
+    with mpmath.workprec(160):
+        roots = [beside(-2, -1), *(beside(-n, side) for n in range(3, 17) for side in (1, -1))]
+    roots, steps = np.array(roots, dtype)[:, None], [*range(-4, 5), 30, -999, 10**5]
+    x = (roots + np.spacing(roots) * np.array(steps, dtype)).ravel()
+    errors = errors_in_ulps(kernel_of("lgamma")(x), accuracy.exact("lgamma", [x.astype(float)]))
+    assert errors.max() <= accuracy.LIMIT, x[errors.argmax()]
+
+
 def remainder(a, b):
     return math.nan if math.isinf(a) or b == 0 else math.remainder(a, b)
 

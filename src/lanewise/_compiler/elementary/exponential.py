@@ -71,10 +71,6 @@ def small_expm1(r: float) -> float:
     return multiply_add(r * r, polynomial(r, own(r, EXP)), r)
 
 
-def small_exp2(r: float) -> float:
-    return multiply_add(r, polynomial(r, own(r, EXP2)), 1.0)
-
-
 def exp(x: float) -> float:
     limit = reach(x) * LOG_2
     r, coded = reduced(at_most(at_least(x, -limit), limit), 2 * bias(x))
@@ -84,7 +80,7 @@ def exp(x: float) -> float:
 def exp2(x: float) -> float:
     x = at_most(at_least(x, -reach(x)), reach(x))
     k, coded = nearest(x, 1.0, 2 * bias(x))
-    return scaled(small_exp2(x - k), coded)
+    return scaled(multiply_add(x - k, polynomial(x - k, own(x, EXP2)), 1.0), coded)
 
 
 def long_exp(x: float, lost: float) -> float:
@@ -138,6 +134,14 @@ def tanh(x: float) -> float:
     t = multiply_add(r * r * r, polynomial(r * r, own(x, TANH)), r)
     power = bits_shl(coded, fraction_bits(x))
     less, more = power - 1, power + 1
-    # From 1/2 up, the distance from 1 is the smaller and so the more exact.
-    ratio = where(a > 0.55, multiply_add(t, 2.0, -2.0), fused(t, more, less)) / fused(t, less, more)
-    return math.copysign(where(a > 0.55, ratio + 1, ratio), x)
+    bottom = fused(t, less, more)
+    if fraction_bits(x) == 23:
+        # From 1/2 up, the distance from 1 is the smaller and so the more exact.
+        ratio = where(a > 0.55, multiply_add(t, 2.0, -2.0), fused(t, more, less)) / bottom
+        return math.copysign(where(a > 0.55, ratio + 1, ratio), x)
+    # Among its far more inputs, float64 has some where all those roundings add up. The remainder
+    # of the division takes most of them back.
+    inverse = 1 / bottom
+    rough = multiply_add(t, more, less) * inverse
+    rest = multiply_add(t, fused(-rough, less, more), fused(-rough, more, less))
+    return math.copysign(multiply_add(rest, inverse, rough), x)

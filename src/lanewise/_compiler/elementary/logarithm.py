@@ -7,9 +7,7 @@ import math
 
 from lanewise._compiler.elementary.coefficients import (
     LOG,
-    LOG2_E,
     LOG10_2,
-    LOG10_E,
     LONG_LOG,
     SHORT_LN2,
     TWO_THIRDS,
@@ -52,17 +50,23 @@ def log(x: float) -> float:
     return logarithmic(natural(k, f - 1), x)
 
 
+def rough_curve(m: float) -> float:
+    """As `curve`, in fewer steps and with a little more error."""
+    s = m / (m + 2)
+    return s * multiply_add(s * s, polynomial(s * s, own(m, LOG)), -m)
+
+
 def log2(x: float) -> float:
     k, f = split(x)
-    m, (high, low) = f - 1, own(x, LOG2_E)
-    return logarithmic(k + fused(m, high, multiply_add(curve(m, -0.0), high, m * low)), x)
+    m, factor = f - 1, 1 / math.log(2)
+    return logarithmic(k + fused(m, factor, rough_curve(m) * factor), x)
 
 
 def log10(x: float) -> float:
     k, f = split(x)
-    m, (high, low), (step, rest) = f - 1, own(x, LOG10_E), own(x, LOG10_2)
-    small = multiply_add(curve(m, -0.0), high, multiply_add(m, low, k * rest))
-    return logarithmic(multiply_add(k, step, fused(m, high, small)), x)
+    m, factor, (high, low) = f - 1, math.log10(math.e), own(x, LOG10_2)
+    small = fused(m, factor, multiply_add(rough_curve(m), factor, k * low))
+    return logarithmic(multiply_add(k, high, small), x)
 
 
 def long_log(x: float) -> Pair:

@@ -8,6 +8,7 @@ from lanewise._compiler.elementary.coefficients import (
     ERF,
     ERF_TAIL,
     ERFC,
+    INVERSE_GAMMA,
     LGAMMA_NEAR_1,
     LGAMMA_NEAR_2,
     LN2,
@@ -20,10 +21,17 @@ from lanewise._compiler.elementary.exponential import (
     long_exp,
     nearest,
     scaled,
-    small_exp2,
     small_expm1,
 )
-from lanewise._compiler.elementary.floats import Pair, at_most, bias, fraction_bits, is_odd, own
+from lanewise._compiler.elementary.floats import (
+    Pair,
+    at_most,
+    bias,
+    fraction_bits,
+    is_odd,
+    own,
+    times_sign,
+)
 from lanewise._compiler.elementary.logarithm import long_log
 from lanewise._compiler.elementary.pairs import (
     either,
@@ -35,7 +43,6 @@ from lanewise._compiler.elementary.pairs import (
     two_sum,
 )
 from lanewise._compiler.primitives import (
-    bits_shl,
     fused,
     lgamma_if,
     multiply_add,
@@ -45,12 +52,11 @@ from lanewise._compiler.primitives import (
 
 
 def erf(x: float) -> float:
-    """Past 1, it is 1 - 2**w for a polynomial w."""
+    """Past 1, it is 1 - w**4 for a polynomial w."""
     a = abs(x)
     near = multiply_add(a, polynomial(a * a, own(x, ERF)), a)
     w = polynomial(at_most(a, 4.0 if fraction_bits(x) == 23 else 6.0) - 1, own(x, ERF_TAIL))
-    k, coded = nearest(w, 1.0, bias(x))
-    far = multiply_add(-small_exp2(w - k), bits_shl(coded, fraction_bits(x)), 1.0)
+    far = multiply_add(-(w * w), w * w, 1.0)
     return math.copysign(where(a < 1, near, far), x)
 
 
@@ -131,21 +137,40 @@ def short_lgamma(x: float) -> float:
     return where(x < 0, -result, result)
 
 
+def lgamma_by_a_root(x: float) -> float:
+    """For a negative x where |gamma(x)| is near 1, from 1 / gamma(x) to about 104 bits."""
+    offset = x - np.rint(x)
+    high = low = offset * 0.0
+    for k in range(len(INVERSE_GAMMA[0]) - 1, -1, -1):
+        high, low = plus(times((high, low), (offset, 0.0)), INVERSE_GAMMA[0][k])
+        high, low = ordered_sum(high, low + INVERSE_GAMMA[1][k])
+    factor = x
+    while factor <= offset:
+        high, low = ordered_sum(*times((high, low), (factor, 0.0)))
+        factor = factor + 1
+    excess, lost = two_sum(abs(high) - 1, times_sign(low, high))
+    return -(math.log1p(excess) + lost / abs(high))
+
+
 def finished_lgamma(result: float, x: float, precision: int) -> float:
-    """With the poles, and with the roots, where the sum above cancels."""
+    """With the poles, and with the roots at 1 and 2, where the sum cancels."""
     result = where(((x <= 0) & (np.rint(x) == x)) | (not result < math.inf), math.inf, result)
     first = (x - 1) * polynomial(x - 1, LGAMMA_NEAR_1[precision])
     second = (x - 2) * polynomial(x - 2, LGAMMA_NEAR_2[precision])
     result = where(abs(x - 1) < 0.125, first, where(abs(x - 2) < 0.125, second, result))
-    return lgamma_if((x < 0) & (abs(result) < 0.125), where(x == x, result + 0.0, x), x)
+    return where(x == x, result + 0.0, x)
 
 
 def lgamma(x: float) -> float:
-    return finished_lgamma(long_lgamma(x)[0], x, 1)
+    result = long_lgamma(x)[0]
+    if (x < 0) & (abs(result) < 0.125):
+        result = lgamma_by_a_root(x)
+    return finished_lgamma(result, x, 1)
 
 
 def rough_lgamma(x: float) -> float:
-    return finished_lgamma(short_lgamma(x), x, 0)
+    result = finished_lgamma(short_lgamma(x), x, 0)
+    return lgamma_if((x < 0) & (abs(result) < 0.125), result, x)
 
 
 def finished_gamma(size: float, x: float) -> float:

@@ -47,7 +47,10 @@ class _Call(_Expander):
     cells: dict[ir.Array, Value]
 
     def load(self, old: ir.Load) -> None:
-        self.define(old, self.builder.convert(self.cells[old.array], old.type))
+        if old.array in self.cells:
+            self.define(old, self.builder.convert(self.cells[old.array], old.type))
+        else:
+            super().load(old)
 
     def store(self, old: ir.Store) -> None:
         self.cells[old.array] = self.value(old.value)
