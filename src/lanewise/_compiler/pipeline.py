@@ -11,7 +11,8 @@ from lanewise._compiler.passes.carried_ranges import bound_carried_integers
 from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers, widen_cell_sums
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.expand import Definitions, expand_operations
-from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops
+from lanewise._compiler.passes.footprints import UNKNOWN, Footprint
+from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops, trust_indices
 from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.lift import Liftable, lift
 from lanewise._compiler.passes.outputs import drop_dead_fills, settle
@@ -51,9 +52,15 @@ def lifted(program: Program, liftable: Liftable) -> Program:
     return _run(program, partial(lift, liftable=liftable))
 
 
-def for_device(program: Program, summed: Sequence[bool]) -> Program:
+def for_device(program: Program, summed: Sequence[bool], footprint: Footprint = UNKNOWN) -> Program:
     """`summed` says which outputs the items share. Each device schedules the result."""
-    return _run(program, index_tapes, partial(settle, summed=summed), drop_dead_fills)
+    return _run(
+        program,
+        *([trust_indices] if footprint.in_range else []),
+        index_tapes,
+        partial(settle, summed=summed, covered=footprint.covered),
+        drop_dead_fills,
+    )
 
 
 def for_cpu(

@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.passes.lift import Liftable, find_liftable
 from lanewise._compiler.specializer import MAX_BAKED_SIZE, MAX_SHORT_SIZE, Specializer
-from lanewise._devices.cpu.scheduling.traversal import NARROWEST_VECTOR
-from lanewise._devices.cpu.target import host_target
+from lanewise._devices.cpu.target import NARROWEST_VECTOR, host_target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 

@@ -3,6 +3,8 @@
 Sizes lie past the unrolling limit, and inputs are small whole numbers, so results are exact.
 """
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from forcing import forcing
 from kernel_text import kernel_from
 
 import lanewise as lw
+from lanewise._devices.cpu import launch
 
 
 def whole(*shape):
@@ -236,3 +239,55 @@ def test_parts_of_a_grid_that_meet_in_a_cell(store, answer, shape):
     with forcing(threads=3):
         found = kernel_from(text, "(n,m)->(n+m)")(x, out=np.ones(sum(shape)))
     np.testing.assert_array_equal(found, np.r_[expected, [0] * (len(found) - len(expected))])
+
+
+PACKINGS = {
+    "whole": ("j >= i", "i * n - i * (i + 1) // 2 + j", True),
+    "a missing diagonal": ("j > i", "i * n - i * (i + 1) // 2 + j", False),
+    "a missing last cell": ("j >= i and i < n - 1", "i * n - i * (i + 1) // 2 + j", False),
+    "overlapping rows": ("j >= i", "i * n - i * (i + 3) // 2 + j + i // 2", False),
+    "every other cell": ("j >= i", "(i * n - i * (i + 1) // 2 + j) // 2 * 2", False),
+    "from the end": ("j >= i", "i * n - i * (i + 1) // 2 + j - 1", False),
+    "as the data say": ("j >= i and x[i, j] > 0", "i * n - i * (i + 1) // 2 + j", False),
+}
+
+
+def packing(test, place):
+    text = f"""
+    def loop(x, out):
+        n = len(x)
+        for i, j in lw.grid(n, n):
+            if {test}:
+                out[{place}] = x[i, j]
+    """
+    return kernel_from(text, "(n,n)->(n*(n+1)//2)")
+
+
+@pytest.mark.parametrize("traced", [100, 10**4], ids=["by rows", "by cells"])
+@pytest.mark.parametrize(("test", "place", "is_whole"), PACKINGS.values(), ids=PACKINGS)
+def test_only_a_packing_that_sets_every_cell_skips_zeroing(test, place, is_whole, traced):
+    kernel, x = packing(test, place), whole(2, 40, 40)
+    with mock.patch.multiple(launch, _STEPS_PER_TRACED_PASS=1, _MAX_TRACED_PASSES=traced):
+        assert_as_reference(kernel, x)
+        assert ("store double 0x0000000000000000" not in kernel.source("llvm", x)) == is_whole
+
+
+@pytest.mark.parametrize("traced", [100, 10**4], ids=["by rows", "by cells"])
+@pytest.mark.parametrize("place", ["i * n - i * (i + 1) // 2 + j + 1", "j * (n - 1 - j) * 3"])
+def test_a_packing_that_leaves_the_array_once_still_fails(place, traced):
+    with (
+        mock.patch.multiple(launch, _STEPS_PER_TRACED_PASS=1, _MAX_TRACED_PASSES=traced),
+        pytest.raises(IndexError),
+    ):
+        packing("j >= i", place)(whole(40, 40))
+
+
+@lw.kernel("()->(),(),(),()")
+def past_32_bits(k):
+    return k + 1, abs(k), -k - 2, 2 * k < 5
+
+
+def test_lanes_use_32_bits_only_for_what_fits():
+    k = np.int32([2**31 - 1, -(2**31), 2**30, 0] * 4)
+    with forcing(schedule="across"):
+        np.testing.assert_array_equal(past_32_bits(k), past_32_bits.reference(k))

@@ -23,7 +23,7 @@ def hoist_bounds(program: Program) -> Program:
 
 
 def trust_indices(program: Program) -> Program:
-    """Drop every index check, for a built-in whose indices are right and never negative."""
+    """Drop every index check, where the indices are known to be right and never negative."""
     checks = (node for node in ir.walk(*program.body.statements) if isinstance(node, ir.Bound))
     return _Trusting(set(checks)).rewrite(program)
 

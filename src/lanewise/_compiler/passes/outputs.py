@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lanewise._compiler import ir
@@ -32,9 +32,12 @@ def _axes_covered(
 
     Those stores come before any other use of the slice, and are its `only` use if that is asked.
     """
-    node, *later = [node for node in block.statements if uses_of(array, node)] or [None]
+    touching = [node for node in block.statements if uses_of(array, node)]
+    if not touching:
+        return None
+    node, *later = touching
     axes = _axes_stored(array, node, counters, only)
-    accesses = [n for n in ir.walk(*filter(None, later)) if isinstance(n, ir.Load | ir.Store)]
+    accesses = [n for n in ir.walk(*later) if isinstance(n, ir.Load | ir.Store)]
     keeps_to_slice = all(
         access.indices[axis] is counter
         for access in accesses
@@ -45,7 +48,7 @@ def _axes_covered(
 
 
 def _axes_stored(
-    array: Array, node: ir.Statement | None, counters: tuple[ir.Index, ...], only: bool
+    array: Array, node: ir.Statement, counters: tuple[ir.Index, ...], only: bool
 ) -> tuple[int, ...] | None:
     if isinstance(node, ir.If):
         then, orelse = (_axes_covered(array, side, counters, only) for side in ir.blocks_of(node))
@@ -94,8 +97,11 @@ def _filled(node: ir.Statement) -> Array | None:
     return None
 
 
-def settle(program: Program, summed: Sequence[bool]) -> Program:
-    """After this, an output starts unset, unless it is `summed`, and a narrow one is never read."""
+def settle(program: Program, summed: Sequence[bool], covered: Collection[Array] = ()) -> Program:
+    """After this, an output starts unset, unless it is `summed`, and a narrow one is never read.
+
+    The program is known to set every cell of the `covered` outputs.
+    """
     if not any(summed) and all(array.complete for array in program.outputs):
         return replace(program)
     settler = _Settler()
@@ -114,7 +120,7 @@ def settle(program: Program, summed: Sequence[bool]) -> Program:
         )
         if not direct:
             shadows.append((settler.array(array), final))
-        if not direct or not (complete or is_summed):
+        if not direct or not (complete or is_summed or array in covered):
             builder.fill(settler.array(array))
         finals.append(final)
     settler.block(program.body)

@@ -94,7 +94,8 @@ class _Matcher:
         loop, sums = self.loop, accumulators(self.loop, integers=True)
         if any(_acts(node) and self.needs(node) for node in self.nodes):
             return None
-        operations, groups = {}, defaultdict(dict[int, _Update])
+        operations = {}
+        groups: dict[Any, dict[int, _Update]] = defaultdict(dict)
         for k, end in enumerate(loop.body.yields):
             if k in sums and self.needs(end) == {k}:
                 operations[k] = "add"

@@ -13,6 +13,7 @@ import numpy as np
 from lanewise._compiler import pipeline
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import INT, Program
+from lanewise._compiler.passes.footprints import Tracer
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit
@@ -28,6 +29,7 @@ from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
+_STEPS_PER_TRACED_PASS, _MAX_TRACED_PASSES = 256, 2**18
 
 Made = TypeVar("Made")
 _derived: WeakKeyDictionary[Program, dict[Any, Any]] = WeakKeyDictionary()
@@ -56,7 +58,11 @@ class Launch:
     """`run` takes the address of each array, and the floating options."""
 
     def __init__(self, job: Job, lend: Lender | None = None) -> None:
-        program = _once(job.program, job.summed, pipeline.for_device, job.summed)
+        # Tracing takes far longer for each pass than the call itself does.
+        most = min(max(job.items * job.steps // _STEPS_PER_TRACED_PASS, 256), _MAX_TRACED_PASSES)
+        tracer = _once(job.program, "tracer", Tracer)
+        given = job.summed, tracer.trace(job.program.known(job.sizes), most)
+        program = _once(job.program, given, pipeline.for_device, *given)
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
         self.lend, self.target = lend, forced.target or host_target()
         self.totals = self._sums(job)
