@@ -279,7 +279,7 @@ OPERATIONS: dict[str, Operation] = {
     "hypot": _math(
         "hypot", lambda t, y, a, b: _over_length(t, a, y),
         lambda t, y, a, b: _over_length(t, b, y)),
-    "pow": _math("pow", lambda t, y, a, b: t.scale(b.scale(a.pow(b - 1))), _by_exponent),
+    "pow": _math("pow", lambda t, y, a, b: t.scale(b.scale(a.pow(b - 1))), _by_exponent, steps=48),
     "exp": _math("exp", lambda t, y, x: t.scale(y)),
     "exp2": _math("exp2", lambda t, y, x: t.scale(y) * math.log(2)),
     "expm1": _math("expm1", lambda t, y, x: t.scale(x.exp())),
@@ -304,8 +304,8 @@ OPERATIONS: dict[str, Operation] = {
     "atanh": _math("atanh", lambda t, y, x: t.scale(1 / ((1 - x) * (1 + x)))),
     "erf": _math("erf", lambda t, y, x: t.scale((-(x * x)).exp() * (2 / math.sqrt(math.pi)))),
     "erfc": _math("erfc", lambda t, y, x: t.scale((-(x * x)).exp() * (-2 / math.sqrt(math.pi)))),
-    "tgamma": _math("tgamma", lambda t, y, x: t.scale(y * x.digamma())),
-    "lgamma": _math("lgamma", lambda t, y, x: t.scale(x.digamma())),
+    "tgamma": _math("tgamma", lambda t, y, x: t.scale(y * x.digamma()), steps=200),
+    "lgamma": _math("lgamma", lambda t, y, x: t.scale(x.digamma()), steps=200),
 
     # `elementary` is written with these, for a CPU. Both are a * b + c. The first rounds once only
     # where that costs nothing, and the second always does, or very nearly, for finite operands.
@@ -331,7 +331,6 @@ OPERATIONS: dict[str, Operation] = {
     **{f"{name}_if": _patched("TT") for name in ("fmod", "remainder")},
 
     # See `primitives`. The search uses these, on a CPU only.
-    "pack_pair": Operation("TT", "T", "f", ".pack_pair"),
     "add_pair_products": Operation("TTT", "T", "f", ".add_pair_products"),
     "from_int_bits": Operation(
         "T", "T", "f", lambda f, a: f.cast("sitofp", f.cast("bitcast", a, "i32"), "float")),

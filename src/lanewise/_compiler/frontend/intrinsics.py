@@ -16,8 +16,10 @@ _MAX_CHAIN = 5
 
 
 def _pack_pair(context: Context, a: Any, b: Any) -> Value:
-    halves = (context.builder.convert(context.number(x), F32) for x in (a, b))
-    return context.builder.op("pack_pair", *halves)
+    builder, op = context.builder, context.builder.op
+    # Adding this rounds to an integer, which is then the low bits of the sum.
+    low, high = (op("add", builder.convert(context.number(x), F32), 1.5 * 2**23) for x in (a, b))
+    return op("bits_xor", op("bits_and", low, 0xFFFF), op("bits_shl", high, 16))
 
 
 def _operation(name: str, context: Context, *items: Any) -> Value:

@@ -48,13 +48,6 @@ class Arithmetic:
     def avx512(self, node: Compute, *args: Operand) -> Operand:
         return avx512.instruction(self.f, node.op, args)
 
-    def pack_pair(self, node: Compute, *args: Operand) -> Operand:
-        f = self.f
-        # Adding this rounds to an integer, which is then the low bits of the sum.
-        low, high = (f.cast("bitcast", f.add(x, 1.5 * 2**23), "i32") for x in args)
-        packed = f.binary("or", f.binary("and", low, 0xFFFF), f.binary("shl", high, 16))
-        return f.cast("bitcast", packed, "float")
-
     def add_pair_products(self, node: Compute, total: Operand, a: Operand, b: Operand) -> Operand:
         """In the form that LLVM turns into one multiply-add of 16-bit pairs, such as pmaddwd."""
         f, lanes = self.f, max(total.lanes, a.lanes, b.lanes)
