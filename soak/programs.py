@@ -16,6 +16,8 @@ _PER_PROCESS = 500
 def _outcomes(programs):
     from fuzzing.families import trial
 
+    # As in the tests, the IR is checked after each pass.
+    importlib.import_module("conftest")
     for family, seed in programs:
         start, one = time.process_time(), trial(family, seed)
         row = {"mode": one.mode, "schedule": one.schedule}

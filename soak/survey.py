@@ -19,6 +19,7 @@ TESTS = (
     "tests/fuzzing",
     "tests/hosts/torch/test_torch_kernels.py",
     "tests/ops",
+    "tests/search",
 )
 OPTIONS = ("-q", "-p", "no:cacheprovider", "-p", "no:xdist", "-m", "not gpu", "--tb=no")
 
@@ -40,11 +41,24 @@ class _Tracer:
         folders = [str(tree / folder) for folder in FOLDERS]
         self.coverage = coverage.Coverage(data_file=None, config_file=False, source=folders)
         self.seconds, self.failed = {}, set()
+        self.translated, self.test = defaultdict(set), None
+
+    def pytest_sessionstart(self):
+        """Code in the kernel language is translated and never run, so coverage cannot see it."""
+        from lanewise._compiler.source import Source
+
+        locate = Source.locate
+
+        def noting(source, node):
+            self.translated[source.file, getattr(node, "lineno", 0)].add(self.test)
+            return locate(source, node)
+
+        Source.locate = noting
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
         self.coverage.switch_context(item.nodeid)
-        start = cpu_seconds()
+        self.test, start = item.nodeid, cpu_seconds()
         result = yield
         self.seconds[item.nodeid] = round(cpu_seconds() - start, 3)
         return result
@@ -60,10 +74,14 @@ def _trace(tree, file):
     with tracer.coverage.collect():
         quietly([file], tracer)
     data, lines = tracer.coverage.get_data(), defaultdict(lambda: defaultdict(list))
-    for path in data.measured_files():
+    measured = data.measured_files()
+    for path in measured:
         for line, tests in data.contexts_by_lineno(path).items():
             for test in tests:
                 lines[test][os.path.relpath(path, tree)].append(line)
+    for (path, line), tests in tracer.translated.items():
+        for test in tests if path in measured else ():
+            lines[test][os.path.relpath(path, tree)].append(line)
     yield {
         test: {"seconds": seconds, "passes": test not in tracer.failed, "lines": dict(lines[test])}
         for test, seconds in tracer.seconds.items()

@@ -9,6 +9,7 @@ from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.long_sums import check_long_slopes, write_long_sum
 from fuzzing.nests import write_nest
+from fuzzing.products import write_products
 from fuzzing.programs import Program, write_program
 from fuzzing.rows import write_rows
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
@@ -39,6 +40,9 @@ FAMILIES = {
     "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
     "mixed": Family(write_program, 2),
     "nests": Family(lambda seed, _: write_nest(seed), 1, (VALUES,)),
+    "products": Family(
+        write_products, 1, _FIRST_ORDER, schedules=(THREADED, THREADED, *SCHEDULES[:2])
+    ),
     "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
 }
 

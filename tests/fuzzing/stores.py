@@ -151,6 +151,7 @@ class _Writer(Chooser):
         f, g = self.any(_STATE, _STATE, _STATE[::-1])
         return self.any(
             f"{f} = {self.shrunk(f)}",
+            f"{f} {self.any('-=', '*=')} {f} / (4 + {f} * {f})",
             lambda: (
                 f"{f} = {self.shrunk(f)} * {self.any(g + ' / (1 + abs(' + g + '))', self.datum)}"
             ),

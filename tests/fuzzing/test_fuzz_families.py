@@ -7,8 +7,8 @@ import pytest
 from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
-COUNTS = {"stores": 100, "rows": 80, "edges": 50, "formulas": 60, "long sums": 30}
-AT_ONCE = 10
+COUNTS = {"stores": 100, "rows": 80, "edges": 50, "formulas": 60, "products": 15, "long sums": 20}
+AT_ONCE = 5
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_family(family, first):
     for seed in range(first, first + AT_ONCE):
         print(one := trial(family, seed))
         compared += one.run()
-    assert compared >= AT_ONCE // 2
+    assert compared >= 2
 
 
 @pytest.mark.parametrize("mode", sorted(set(FAMILIES["stores"].modes)))

@@ -3,34 +3,38 @@
 import pytest
 from fuzzing.derivatives import MODES, check_derivative
 from fuzzing.nests import write_nest
-from fuzzing.programs import assert_same_outcome, program_count, programs, write_program
+from fuzzing.programs import assert_same_outcome, program_count, write_program
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
-from hypothesis import Phase, assume, given, settings
-from hypothesis import strategies as st
-
-# A program is drawn as one seed, and a smaller seed is no simpler.
-UNSHRUNK = [Phase.generate]
 
 
-@settings(max_examples=program_count(50), phases=UNSHRUNK)
-@given(programs())
-def test_every_schedule_agrees_with_python(program):
+@pytest.mark.parametrize("seed", range(program_count(50)))
+def test_every_schedule_agrees_with_python(seed):
+    print(program := write_program(seed))
     for schedule in (*SCHEDULES, THREADED):
         check_schedule(program, schedule)
 
 
-@settings(max_examples=program_count(30), phases=UNSHRUNK)
-@given(st.integers(0, 2**32).map(write_nest))
-def test_nests_of_sums_agree_with_python(program):
+@pytest.mark.parametrize("seed", range(program_count(30)))
+def test_nests_of_sums_agree_with_python(seed):
+    print(program := write_nest(seed))
     for schedule in (*SCHEDULES, THREADED):
         check_schedule(program, schedule)
 
 
 @pytest.mark.parametrize("mode", MODES)
-@settings(max_examples=program_count(12), phases=UNSHRUNK)
-@given(programs(differentiable=True), st.sampled_from([*SCHEDULES, THREADED]))
-def test_derivatives_agree_with_pytorch(mode, program, schedule):
-    assume(check_derivative(program, mode, schedule))
+@pytest.mark.parametrize("number", range(program_count(12)))
+def test_derivatives_agree_with_pytorch(mode, number):
+    """A program with nothing to compare gives way to the next of ten."""
+    first, schedule = (
+        10 * (number * len(MODES) + MODES.index(mode)),
+        (*SCHEDULES, THREADED)[number % 4],
+    )
+
+    def compares(seed):
+        print(program := write_program(seed, differentiable=True))
+        return check_derivative(program, mode, schedule)
+
+    assert any(map(compares, range(first, first + 10)))
 
 
 def test_the_comparison_notices_another_outcome():
