@@ -119,7 +119,15 @@ class ItemLoop:
 
     def item_by_item(self) -> None:
         with self.f.count(self.count) as item:
-            self.body.memory.update(self.at(item))
+            self.body.memory.update(group := self.at(item))
+            if isinstance(self.body, VectorBody):
+                self.body.next_item = {
+                    array: self.f.add(
+                        self.f.cast("ptrtoint", memory.base, "i64"), self.steps[array]
+                    )
+                    for array, memory in group.items()
+                    if len(array.shape) == 1 and self.accesses[array][2:4] == ("dense", "any")
+                }
             self.body.block(self.program.body)
 
     def across_items(self, shared: set[Array]) -> None:

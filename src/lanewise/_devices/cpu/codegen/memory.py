@@ -126,9 +126,7 @@ class Memory:
             # Frozen, so that LLVM keeps a 32-bit index narrow for the gather.
             safe = f.cast("sext", f.unary("freeze", safe), "i64")
             scattered = f.add(scattered, product(f, safe, stride))
-        return (
-            base if scattered is None else f.offset(base, scattered)._replace(lanes=scattered.lanes)
-        )
+        return base if scattered is None else f.offset(base, scattered)
 
 
 @dataclass
@@ -179,4 +177,4 @@ class RowMemory(Memory):
         distance = i64((1 - self.lanes) * self.storage.size * self.is_reversed)
         for index, stride in zip(indices, self.strides, strict=True):
             distance = f.add(distance, f.mul(index, stride))
-        return f._value("ptr", 0, f"getelementptr i8, {self.base}, {distance}")
+        return f.offset(self.base, distance, inbounds=False)

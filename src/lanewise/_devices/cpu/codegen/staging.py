@@ -73,7 +73,7 @@ class StagingBuffer:
             return
         for slow in f.either(is_slow, rare=True):
             if slow:
-                self._by_cells(outside, remaining, inward)
+                self._by_items(outside, remaining, inward)
             else:
                 fast(outside, tile, inward)
 
@@ -82,11 +82,9 @@ class StagingBuffer:
         f = self.f
         self._copy_spill(inward=False)
         with f.count(f.intrinsic("smin", remaining, self.lanes)) as lane:
-            item = replace(outside, base=f.offset(outside.base, f.mul(lane, self.step)))
-            own = f.offset(self.spill.base, f.mul(lane, self.spill.storage.size))
+            item, own = self._lane(outside, lane, lane)
             with every_cell(f, self.shape) as cell:
-                term = replace(self.spill, base=own, lanes=0).load(cell)
-                total = item.load(cell)
+                term, total = own.load(cell), item.load(cell)
                 item.store(cell, f.add(total, f.cast("fpext", term, total.element)))
 
     def _copy_spill(self, inward: bool) -> None:
@@ -104,6 +102,25 @@ class StagingBuffer:
             target.store(cell, source.load(cell))
         if inward:
             self._copy_spill(inward)
+
+    def _by_items(self, outside: Memory, remaining: Operand, inward: bool) -> None:
+        """For the rare group that is not full. This is a loop, so it is quick to compile."""
+        f = self.f
+        if not inward:
+            self._copy_spill(inward)
+        with f.count(i64(self.lanes)) as lane:
+            item, own = self._lane(outside, f.intrinsic("smin", lane, f.sub(remaining, 1)), lane)
+            source, target = (item, own) if inward else (own, item)
+            with every_cell(f, self.shape) as cell:
+                target.store(cell, source.load(cell))
+        if inward:
+            self._copy_spill(inward)
+
+    def _lane(self, outside: Memory, item: Operand, lane: Operand) -> tuple[Memory, Memory]:
+        """One item of the caller's, and one lane of the buffer."""
+        f, spill = self.f, self.spill
+        own = replace(spill, base=f.offset(spill.base, f.mul(lane, spill.storage.size)), lanes=0)
+        return replace(outside, base=f.offset(outside.base, f.mul(item, self.step))), own
 
     def _by_columns(self, outside: Memory, tile: int, inward: bool) -> None:
         """The items' copies of each cell already lie side by side."""

@@ -19,10 +19,10 @@ from lanewise._compiler.passes.reductions import (
     condition_of,
     find_reductions,
 )
-from lanewise._devices.cpu.codegen import merging
+from lanewise._devices.cpu.codegen import merging, prefetch
 from lanewise._devices.cpu.codegen.body import Body, assign
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
-from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, vector
+from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, i64, vector
 from lanewise._devices.cpu.codegen.memory import Memory, RowMemory
 from lanewise._devices.cpu.codegen.runtime import Runtime
 from lanewise._devices.cpu.target import Target
@@ -58,6 +58,9 @@ class VectorBody(Body):
         super().__init__(program, runtime, target, 0, set())
         self.target, self.exact_failures = target, exact_failures
         self.chosen: dict[Loop, tuple[Induction, Reductions] | None] = {}
+        loops = [node for node in program.body.statements if isinstance(node, Loop)]
+        self.costliest = max(loops, key=lambda x: Cost([x])({})) if len(loops) > 1 else None
+        self.next_item: dict[ir.Array, Operand] = {}
         self.induction: Induction | None = None
         # For an integer that moves in a line, its value in the first lane.
         self.firsts: dict[Value, Operand] = {}
@@ -165,6 +168,7 @@ class VectorBody(Body):
         state = [Variable(f, start, wide) for start in starts]
         whole, self.lanes = f.binary("and", length, -wide), wide
         with self.runtime.loop(whole, wide, self.work(loop)) as (start, _):
+            self.look_ahead(loop, start)
             self.vector_pass(loop, reductions, start, state)
         ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)
         state, self.lanes = [Variable(f, end) for end in ends], lanes
@@ -182,6 +186,14 @@ class VectorBody(Body):
             self.mask = self.repeats = None
         ends = merging.finish(f, reductions, [part.get() for part in state], inits)
         self.values.update(zip(loop.results, ends, strict=True))
+
+    def look_ahead(self, loop: Loop, start: Operand) -> None:
+        """While the costliest of several loops computes on this item, fetch the next one's rows."""
+        for array, address in self.next_item.items() if loop is self.costliest else ():
+            size = self.memory[array].storage.size
+            if array.shape[0] is loop.index.count:
+                place = self.f.add(address, self.f.mul(start, size))
+                prefetch.fetch(self.f, [prefetch.Stretch(place, i64(size * self.lanes))])
 
     def vector_pass(
         self, loop: Loop, reductions: Reductions, start: Operand, state: Sequence[Variable]

@@ -118,9 +118,10 @@ def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: in
         return True
     easy = {loop: n for loop in _innermost(nodes) if (n := _least_passes(loop, lanes))}
     statements, total = program.body.statements, Cost(program.body.statements)(known)
-    searches = {loop: n for loop, n in easy.items() if n == _MIN_SELECTION_VECTORS * lanes}
-    short = _steps_in(dict.fromkeys(searches, 0), statements, known)
-    short -= _steps_in(searches, statements, known)
+    # A short search costs far more than its steps. One under a branch may be for a rare case.
+    least = _MIN_SELECTION_VECTORS * lanes
+    searches = [node for node in statements if isinstance(node, Loop) and easy.get(node) == least]
+    short = Cost(searches)(known) - _steps_in(easy, searches, known)
     return 2 * _steps_in(easy, statements, known) < total or _MINOR_SHARE * short > total
 
 
@@ -153,7 +154,7 @@ def _scratch_cells(nodes: Sequence[ir.Statement], known: Mapping[Value, int]) ->
 
 
 def _steps_in(
-    loops: Mapping[Loop, int], statements: list[ir.Statement], known: dict[Value, int]
+    loops: Mapping[Loop, int], statements: Sequence[ir.Statement], known: dict[Value, int]
 ) -> int:
     """The steps spent in those of `loops` that make at least their given number of passes."""
     total = 0
