@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from lanewise._compiler.ir import Program
@@ -25,6 +26,7 @@ from lanewise._compiler.passes.unroll import (
     unroll_triangles,
 )
 from lanewise._compiler.passes.winners import isolate_winners
+from lanewise._errors import KernelError
 
 # Each is called with a pass's name and its result. The tests check the IR here.
 after_each_pass: list[Callable[[str, Program], None]] = []
@@ -93,7 +95,20 @@ def for_cuda(program: Program, block: int, cell_sums: Sequence[CellSum] = ()) ->
 
 def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:
     for each in passes:
-        program = each(program)
+        with refusing_deep_nests(program):
+            program = each(program)
         for hook in after_each_pass:
             hook(getattr(each, "func", each).__name__, program)
     return program
+
+
+@contextmanager
+def refusing_deep_nests(program: Program) -> Iterator[None]:
+    """A pass recurses into blocks, and each `elif` or early `return` makes one more level."""
+    try:
+        yield
+    except RecursionError:
+        raise KernelError(
+            f"{program.name}: its branches are nested too deeply, counting each elif and each "
+            "early return as a level; keep to 100, or look the cases up in a tuple"
+        ) from None

@@ -291,3 +291,16 @@ def test_lanes_use_32_bits_only_for_what_fits():
     k = np.int32([2**31 - 1, -(2**31), 2**30, 0] * 4)
     with forcing(schedule="across"):
         np.testing.assert_array_equal(past_32_bits(k), past_32_bits.reference(k))
+
+
+def test_a_hundred_early_returns_have_a_gradient_and_far_more_are_refused():
+    def cases(count):
+        lines = "".join(f"    if x < {k}: return x * x * {k}\n" for k in range(count))
+        return kernel_from(f"def loop(x):\n{lines}    return x", "()->()")
+
+    x = torch.ones(1, requires_grad=True)
+    cases(100)(x).backward()
+    assert x.grad == 4
+    for count in 140, 170:
+        with pytest.raises(lw.KernelError, match="nested too deeply"):
+            cases(count)(x).backward()

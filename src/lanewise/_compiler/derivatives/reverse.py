@@ -44,10 +44,11 @@ def pull_back(
         array = program.inputs[k]
         gradients.append(replace(array, name=f"gradient of {array.name}", role="output"))
         sweep.shadows[array] = gradients[-1]
-    forward = sweep.block(program.body, Scope(None, direct=True))
-    # The two halves share and repeat definitions; a rewrite gives each its own again.
-    joiner = _Joiner(program, sweep.replays)
-    joiner.block(Block(forward + builder.block.statements))
+    with pipeline.refusing_deep_nests(program):
+        forward = sweep.block(program.body, Scope(None, direct=True))
+        # The two halves share and repeat definitions; a rewrite gives each its own again.
+        joiner = _Joiner(program, sweep.replays)
+        joiner.block(Block(forward + builder.block.statements))
     inputs = program.inputs + list(seeds.values())
     derived = replace(program, inputs=inputs, outputs=gradients, body=joiner.builder.block)
     return pipeline.after_differentiation(derived)

@@ -67,7 +67,8 @@ def lower(program: Program, config: CodeConfig) -> Module:
     program = pipeline.for_cpu(
         program, block, config.cell_sums, bool(config.lanes), config.sums, math
     )
-    items = ItemLoop(program, config)
+    with pipeline.refusing_deep_nests(program):
+        items = ItemLoop(program, config)
     functions = [_entry(items), items.f, *runtime.helper_functions()]
     return Module(module_text(functions), items.runtime.failures, items.runtime.polls)
 
