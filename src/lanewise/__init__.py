@@ -1,6 +1,6 @@
 """Write the loop for one item; run it across SIMD lanes, cores, CUDA threads and Dask workers."""
 
-from lanewise._compiler.primitives import grid
+from lanewise._compiler.primitives import detach, grid
 from lanewise._devices.cpu.parallel.threads import get_num_threads, set_num_threads
 from lanewise._errors import KernelError, SingularMatrixError
 from lanewise._kernel import Kernel, kernel
@@ -27,6 +27,7 @@ __all__ = [
     "cosine_similarity",
     "cosine_topk",
     "cross",
+    "detach",
     "divide",
     "from_taichi",
     "get_num_threads",

@@ -16,15 +16,23 @@ class KernelError(TypeError):
     >>> import lanewise as lw
     >>> @lw.kernel("(n)->()")
     ... def first(x):
-    ...     return [x[0]]
+    ...     return open("file")
     >>> try:
     ...     first([1.0, 2.0])
     ... except lw.KernelError as error:
     ...     print(str(error).splitlines()[-1].strip())
-    return [x[0]]
+    return open("file")
     """
 
     __module__ = "lanewise"
+
+
+class Warned(Exception):
+    """Compiled code has met a `warnings.warn`. The call issues it, and then runs again."""
+
+    def __init__(self, warning: BaseException, location: Any) -> None:
+        super().__init__(warning, location)
+        self.warning, self.location = warning, location
 
 
 class SingularMatrixError(np.linalg.LinAlgError):

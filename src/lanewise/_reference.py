@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend.translate import translate
-from lanewise._compiler.reference import as_loaded, interpret
-from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._compiler.frontend.translate import Types, translate
+from lanewise._compiler.reference import interpret, run_item, thaw
+from lanewise._dtypes import FLOATS, ITEMSIZE, value_type
 from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
-from lanewise._hosts.outline import Outline
 from lanewise._operator import Call, Operator, Options
+from lanewise._operator.abstract import AbstractCall
 
 
 def run_reference(
@@ -23,7 +24,7 @@ def run_reference(
     options = operator.bind(options)
     dtypes = tuple(NUMPY.dtype_of(array) for array in inputs)
     if not all(own in ITEMSIZE for own in dtypes):
-        Outline(operator, Call(NUMPY, inputs, options, dtype))
+        AbstractCall(operator, Call(NUMPY, inputs, options, dtype))
         raise TypeError(f"{operator.name}: the loop does not run on {dtype}")
     signature, types = operator.signature, operator.types(dtypes, dtype)
     names = operator.parameters
@@ -38,33 +39,34 @@ def run_reference(
     except KernelError:
         # Python can run more than compiles, and seeing it run may be why the user is here.
         finals = [told or types.floating for told in types.outputs]
-    function = interpret(operator.source, np.dtype(value_type(types.floating)).type)
+    floating = np.dtype(value_type(types.compute or types.floating)).type
     sources = [
         np.broadcast_to(
-            _readable(array, loaded), (*found.batch, *array.shape[array.ndim - len(core) :])
+            _readable(array, loaded, types), (*found.batch, *array.shape[array.ndim - len(core) :])
         )
         for array, loaded, core in zip(inputs, types.loaded, signature.inputs, strict=True)
     ]
     outputs = [
-        np.zeros((*found.batch, *core), value_type(final))
+        np.zeros((*found.batch, *core), _held_as(final, floating, types))
         for core, final in zip(found.cores, finals, strict=True)
     ]
-    written = [as_loaded(out) for out, core in zip(outputs, found.cores, strict=True) if core]
-    returned = [out for out, core in zip(outputs, found.cores, strict=True) if not core]
+    given = {name: thaw(value, floating) for name, value in given.items()}
+    function = partial(interpret(operator.source, floating), **given)
     with np.errstate(all="ignore"):
         for item in np.ndindex(found.batch):
-            result = function(*(array[item] for array in sources + written), **given)
-            values = () if result is None else result if isinstance(result, tuple) else (result,)
-            if len(values) != len(returned):
-                raise TypeError(
-                    f"{operator.name}: expected it to return {len(returned)} numbers, "
-                    f"got {result!r}"
-                )
-            for out, value in zip(returned, values, strict=True):
-                out[item] = value
+            run_item(function, names, item, sources, outputs)
         return [out.astype(final, copy=False) for out, final in zip(outputs, finals, strict=True)]
 
 
-def _readable(array: Any, loaded: str) -> Any:
-    """As the loop reads it. NumPy's own bools do not add or subtract as Python's do."""
-    return array.astype(object if loaded == "bool" else loaded, copy=False)
+def _readable(array: Any, loaded: str, types: Types) -> Any:
+    """As the loop reads it. A Python float stays one, so that it does not widen what it meets."""
+    if array.dtype == np.float64 and types.floating != "float64" and not types.compute:
+        return array.astype(object)
+    is_unsigned = array.dtype == np.uint64 and loaded == "int64" and not types.wraps
+    return array if is_unsigned else array.astype(loaded, copy=False)
+
+
+def _held_as(final: str, floating: Any, types: Types) -> Any:
+    if final in FLOATS:
+        return floating if types.compute else value_type(final)
+    return final if final == "uint64" and not types.wraps else value_type(final)

@@ -24,6 +24,12 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "*": operator.mul,
     "//": operator.floordiv,
     "%": operator.mod,
+    # Only sizes that are inferred from a function's code use these.
+    "min": min,
+    "max": max,
+    "==": lambda a, b: int(a == b),
+    "<": lambda a, b: int(a < b),
+    "<=": lambda a, b: int(a <= b),
 }
 
 
@@ -40,6 +46,8 @@ class Formula:
             f"({side})" if isinstance(side, Formula) else str(side)
             for side in (self.left, self.right)
         )
+        if self.symbol.isalpha():
+            return f"{self.symbol}({self.left},{self.right})"
         return f"{left}{self.symbol}{right}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise._errors import KernelError
+from lanewise._errors import KernelError, Warned
 
 MAX_PAYLOAD = 8
 
@@ -41,12 +41,16 @@ class Template:
 
 @dataclass(frozen=True, eq=False)
 class Failure:
-    """`by_user` marks a `raise` or `assert`, whose arguments must arrive as they were written."""
+    """`by_user` marks a `raise` or `assert`, whose arguments must arrive as they were written.
+
+    One that `is_warning` stops the call only so that it can be run again without this check.
+    """
 
     kind: type[BaseException]
     arguments: tuple[Any, ...]
     location: Location | None = None
     by_user: bool = False
+    is_warning: bool = False
 
     def exception(self, function: str, payload: Sequence[Any], item: str) -> BaseException:
         """`item` is the batch position as text, or empty where there is no batch."""
@@ -57,6 +61,8 @@ class Failure:
         if not self.by_user:
             return self.kind(f"{function}: {arguments[0]}{where}")
         error = self.kind(*arguments)
+        if self.is_warning:
+            return Warned(error, self.location)
         error.add_note(f"raised by the kernel {function}{where}")
         return error
 

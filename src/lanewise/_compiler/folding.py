@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler import ranges
-from lanewise._compiler.ir import BOOL, F32, INT, Compute, Const, Undefined, Value, is_float
+from lanewise._compiler.ir import BOOL, F32, INT, Compute, Const, Undefined, Value
 
 
 def rounded(constant: Const) -> Any:
@@ -52,7 +52,7 @@ def convert(a: Value, type_: str) -> Value | None:
         return Undefined(type_)
     if not isinstance(a, Const):
         return None
-    value = a.value if is_float(type_) else rounded(a)
+    value = rounded(a)
     return Const(value, type_) if type_ != INT or abs(value) <= 2**63 else None
 
 

@@ -23,7 +23,12 @@ def grid(*sizes: int) -> Iterable[Any]:
 
 
 def detach(x: Any) -> Any:
-    """`x`, which derivatives treat as a constant."""
+    """In a kernel, `x`, which derivatives treat as a constant. It may be a number or an array.
+
+    >>> import lanewise as lw
+    >>> lw.detach(2.0)
+    2.0
+    """
     return x
 
 

@@ -6,6 +6,9 @@ import ast
 import dis
 import inspect
 import linecache
+import tokenize
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType
 
@@ -13,84 +16,130 @@ from lanewise._errors import KernelError
 
 MAX_CHARACTERS = 100_000
 
+_LAMBDA = "<lambda>"
 
-@lru_cache(maxsize=512)
-def parse_function(text: str, first_line: int) -> ast.FunctionDef:
+
+@lru_cache(maxsize=1024)
+def as_function(node: ast.Lambda) -> ast.FunctionDef:
+    body = ast.copy_location(ast.Return(node.body), node.body)
+    return ast.copy_location(ast.FunctionDef(_LAMBDA, node.args, [body], [], None), node)
+
+
+def _parse(text: str, first_line: int) -> ast.FunctionDef | ast.Lambda:
     indented = text[0].isspace()
     module = ast.parse("if 1:\n" + text if indented else text)
     ast.increment_lineno(module, first_line - 1 - indented)
-    tree = module.body[0]
-    tree = tree.body[0] if isinstance(tree, ast.If) else tree
-    if not isinstance(tree, ast.FunctionDef):
+    tree: ast.AST = module.body[0]
+    tree = tree.body[0] if isinstance(tree, ast.If) else getattr(tree, "value", tree)
+    if not isinstance(tree, ast.FunctionDef | ast.Lambda):
         raise SyntaxError("not a function")
     return tree
+
+
+@lru_cache(maxsize=2048)
+def parse_function(text: str, first_line: int) -> ast.FunctionDef:
+    """The text of a lambda stands in parentheses."""
+    tree = _parse(text, first_line)
+    return as_function(tree) if isinstance(tree, ast.Lambda) else tree
 
 
 @lru_cache(maxsize=4096)
 def read_text(code: CodeType, file: str) -> tuple[str, int]:
     """A function's text and first line. Kept, because its file may be edited later."""
     name = code.co_name
-    if name == "<lambda>" or code.co_flags & inspect.CO_COROUTINE:
+    if code.co_flags & inspect.CO_COROUTINE:
         raise KernelError(
-            f"a lambda or async function cannot be compiled; write the one at {file}, "
+            f"an async function cannot be compiled; write the one at {file}, "
             f"line {code.co_firstlineno} with a plain def"
         )
     linecache.checkcache(file)
     try:
         # Asking inspect is slow, since it looks through every module, but it knows more loaders.
-        lines = inspect.getblock(linecache.getlines(file)[code.co_firstlineno - 1 :] or [""])
-        lines, first_line = (
-            (lines, code.co_firstlineno) if any(lines) else inspect.getsourcelines(code)
-        )
+        lines = linecache.getlines(file) or inspect.findsource(code)[0]
     except OSError:
         raise KernelError(
             f"{name}: its source cannot be read from {file!r}, and lanewise compiles from source; "
             "define it in a .py file or in an IPython or Jupyter cell, not through exec, "
             "`python -c` or the plain Python prompt"
         ) from None
-    text = "".join(lines)
-    if len(text) > MAX_CHARACTERS:
-        raise KernelError(
-            f"{name}: its source has {len(text)} characters, past the limit of {MAX_CHARACTERS}; "
-            "use loops in place of repeated code"
-        )
+    for text, first_line in _candidates(code, lines):
+        if len(text) > MAX_CHARACTERS:
+            raise KernelError(
+                f"{name}: its source has {len(text)} characters, past the limit of "
+                f"{MAX_CHARACTERS}; use loops in place of repeated code"
+            )
+        try:
+            if _matches(_parse(text, first_line), code):
+                return text, first_line
+        except (SyntaxError, IndexError):
+            continue
+        except (RecursionError, MemoryError):
+            raise KernelError(
+                f"{name}: its expressions are nested too deeply; split them"
+            ) from None
+    raise KernelError(
+        f"{name}: {file} has changed since this function was loaded from it; "
+        "reload the module or restart Python"
+    )
+
+
+def _candidates(code: CodeType, lines: list[str]) -> Iterator[tuple[str, int]]:
+    """The text at the code's own line, and then its namesakes, nearest first.
+
+    A line may hold several lambdas, and IPython's autoreload leaves line numbers stale.
+    """
+    line = code.co_firstlineno
+    if code.co_name != _LAMBDA and line <= len(lines):
+        with suppress(SyntaxError, tokenize.TokenError):
+            yield "".join(inspect.getblock(lines[line - 1 :])), line
+    whole = "".join(lines)
     try:
-        current = _matches(parse_function(text, first_line), code)
-    except (SyntaxError, IndexError):
-        current = False
-    except (RecursionError, MemoryError):
-        raise KernelError(f"{name}: its expressions are nested too deeply; split them") from None
-    if not current:
-        raise KernelError(
-            f"{name}: {file} has changed since this function was loaded from it; "
-            "reload the module or restart Python"
-        )
-    return text, first_line
+        nodes = [
+            n for n in ast.walk(ast.parse(whole)) if isinstance(n, ast.Lambda | ast.FunctionDef)
+        ]
+    except SyntaxError:
+        return
+    for node in sorted(nodes, key=lambda node: abs(node.lineno - line)):
+        if isinstance(node, ast.Lambda) and code.co_name == _LAMBDA:
+            yield f"({ast.get_source_segment(whole, node)})", node.lineno
+        elif getattr(node, "name", "") == code.co_name:
+            yield "".join(lines[node.lineno - 1 : node.end_lineno]), node.lineno
 
 
-def _matches(tree: ast.FunctionDef, code: CodeType) -> bool:
+def _matches(tree: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     """Whether the text is still that of the loaded code."""
-    if tree.name != code.co_name:
+    if getattr(tree, "name", _LAMBDA) != code.co_name:
         return False
-    # pytest rewrites asserts; inner scopes compile differently out of their place, and are refused.
-    rewritten = any(name.startswith("@pytest") for name in code.co_names)
-    inner_scopes = any(isinstance(constant, CodeType) for constant in code.co_consts)
-    if rewritten or inner_scopes or any(isinstance(n, ast.Nonlocal) for n in ast.walk(tree)):
+    if any(name.startswith("@pytest") for name in code.co_names):
+        # pytest has rewritten its asserts.
         return True
-    module = compile(ast.Module([tree], []), code.co_filename, "exec", dont_inherit=True)
-    compiled = (c for c in module.co_consts if isinstance(c, CodeType) and c.co_name == tree.name)
-    return _fingerprint(next(compiled, code)) == _fingerprint(code)
+    # Inside a function that has its free variables, it compiles as it did in its own place.
+    outer = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
+    inner = ast.copy_location(ast.Expr(tree), tree) if isinstance(tree, ast.Lambda) else tree
+    if isinstance(inner, ast.FunctionDef) and inner.name not in code.co_freevars:
+        outer.body[0].body = [ast.copy_location(ast.Global([inner.name]), inner)]  # type: ignore[attr-defined]
+    outer.body[0].body.append(inner)  # type: ignore[attr-defined]
+    (around,) = _inner_codes(compile(outer, code.co_filename, "exec", dont_inherit=True))
+    own = [each for each in _inner_codes(around) if each.co_name == code.co_name]
+    return _fingerprint(own[-1]) == _fingerprint(code)
+
+
+def _inner_codes(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
 def _fingerprint(code: CodeType) -> list[str]:
     """The names, constants, operators and jumps in order, which the code around does not affect."""
-    marks: list[str] = []
+    marks = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     for step in dis.get_instructions(code):
         marks += ["target"] * step.is_jump_target
         if "JUMP" in step.opname or "UNARY" in step.opname:
             marks.append(step.opname)
+        elif step.opname in ("IS_OP", "CONTAINS_OP", "BUILD_TUPLE", "BUILD_LIST", "BUILD_SLICE"):
+            marks.append(f"{step.opname} {step.arg}")
         elif step.opname.startswith(("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "RETURN_CONST")):
             parts = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             marks += [repr(p) for p in parts if not isinstance(p, CodeType | frozenset)]
+    marks += [mark for inner in _inner_codes(code) for mark in _fingerprint(inner)]
     # Private names are mangled inside a class.
     return [mark.rpartition("__")[2].strip("'") for mark in marks]

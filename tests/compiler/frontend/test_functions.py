@@ -129,10 +129,10 @@ def test_functions_that_numpy_lacks_follow_math(schedule):
 
 
 def test_every_function_of_math_is_in_the_language():
-    from lanewise._compiler.frontend.functions import FUNCTIONS
+    from lanewise._compiler.frontend.registry import name_of
 
     functions = {name for name in dir(math) if name[0] != "_" and callable(getattr(math, name))}
-    assert {name for name in functions if getattr(math, name) not in FUNCTIONS} == set()
+    assert {name for name in functions if not name_of(getattr(math, name))} == set()
 
 
 def test_integer_operators_are_pythons_wrapped_to_64_bits(schedule):

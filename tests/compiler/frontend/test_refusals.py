@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 
 import numpy as np
 import pytest
@@ -13,48 +14,41 @@ ROWS = np.ones((5, 3))
 
 # The marked line is the one to be quoted.
 UNSUPPORTED = {
-    "y = [1, 2]": "use a tuple",
-    "y = {1: 2}": "use numbers, tuples and arrays",
-    "y = [v for v in x]": "write a for loop",
-    "y = x[1:]": "loop over the indices",
-    "y = lambda: 1": "helper function",
-    "y = (z := 1)": "line of its own",
-    "y = f'{x[0]}'": "message of raise",
-    "y = x + 1": "loop over its elements",
-    "y = x @ x": "write the loop",
-    "y = x.sum()": "write the loop",
-    "y = np.linalg.norm(x)": "write anything else as a loop",
-    "y = sum(x)": "write anything else as a loop",
-    "y = max(x)": "write the loop",
     "y = x[0.5]": "use int",
     "y = x[x[0] > 0]": r"write int\(flag\)",
-    "y = ~(x[0] > 0)": "write `not`",
+    "y = ~(len(x) > 0)": "write `not`",
     "y = x[0, 0]": "only the axes of its signature",
     "y = x[0][0]": "cannot index a float",
     "y = x[0] & 1": "not floats",
-    "y = x[0] in (1, 2)": "compare numbers with ==",
     "y = x[0] * 1j": "got a complex",
-    "y = 10000000000000000000000": "write it as a float",
+    "y = len(x) // 10000000000000000000000": "write it as a float",
     "y = missing": "missing is not defined",
-    "y = TABLE[0]": "pass arrays as inputs",
     "y = y + 1": "give it a value first",
     "y = math.sqrt(1, 2)": "does not take these arguments",
     "y = np.zeros(3, complex)": "not complex128",
     "y, z = 1, 2, 3": "expected 2 values",
-    "x[0] = 1": "read-only",
     "print(x)": r"kernel\.reference",
     "import os": "top of the file",
     "global TABLE": "only its outputs",
-    "del x": "remove it",
     "yield 1": "not supported",
     "raise 3": "an exception class",
-    "return x": "written, not returned",
-    "try:\n        pass\n    except ValueError:\n        pass": "test the condition with if",
+    "return x": "an output with 0 axes",
+    "y = {x[0]: 2}": "keys must be literals",
+    "y = {1, 2}": "use numbers, arrays and tuples",
+    "y = np.fft.fft(x)": "cannot be called in a kernel",
+    "y = x.tobytes()": r"\.tobytes is not supported on an array",
+    "y = x.sum(axis=len(x))": "known while compiling",
+    "y = np.sum(x, order=1)": r"do not fit np\.sum",
+    "y = [1, 2] - 1": r"use np\.array",
+    "y = x[0] is x[1]": "use == on numbers",
+    "TABLE[0] = 1": "read-only",
+    "y = np.zeros(3, int); y += 0.5": "float into an array of integers",
+    "try:\n        y = 1 / x[0]\n    except ZeroDivisionError:\n        y = 0": "would never run",
+    "with np.errstate(all='raise'):\n        pass": "does not raise",
+    "for v in x[0]:\n        pass": "cannot loop over a float",
     "with x:\n        pass": "around the call",
-    "def inner():\n        pass": "define the helper outside",
     "class Inner:\n        pass": "remove it",
     "match 1:\n        case 1: pass": "if and elif",
-    "for v in x:\n        pass": r"range\(len\(x\)\)",
     "for i in range(2.5):\n        pass": "expected an integer",
     "for i in lw.grid(3):\n        break": "loop over range",
     "for i in lw.grid(3):\n        total += x[i]": "total is carried",
@@ -68,6 +62,42 @@ def test_unsupported_code_is_quoted_with_advice(code, advice):
         kernel_from(text, "(n)->()", TABLE=np.ones(3))(ROWS)
     assert '  File "<text ' in str(caught.value)
     assert f"line 3, in loop\n    {code.splitlines()[0]}" in str(caught.value)
+
+
+def test_every_line_that_is_refused_is_listed_once():
+    text = """
+        def helper(v):
+            return v.tobytes()
+
+        def loop(x):
+            spectrum = np.fft.fft(x)
+            total = spectrum[0] + 1
+            while open("file"):
+                print(x)
+            return helper(x) + helper(x) + total
+    """
+    with pytest.raises(lw.KernelError) as caught:
+        kernel_from(text, "(n)->()")(ROWS)
+    assert re.findall(r"line (\d+), in", str(caught.value)) == ["5", "7", "8", "2"]
+    assert len(caught.traceback) < 20
+
+
+@pytest.mark.parametrize("line", ["out = np.zeros(len(x))", "out = x * 2", "out, y = x, 1"])
+def test_an_output_that_is_replaced_is_refused(line):
+    text = f"def loop(x, out):\n    {line}\n    out[0] = 1\n"
+    with pytest.raises(lw.KernelError, match="the output would stay zero"):
+        kernel_from(text, "(n)->(n)")(ROWS)
+
+
+def test_an_output_may_trade_places_with_scratch():
+    @lw.kernel("(n)->(n)")
+    def twice(x, out):
+        other = np.zeros(len(x))
+        out, other = other, out
+        out[0] = 2 * x[0]
+        other[1] = out[0]
+
+    assert twice([4, 5]).tolist() == [0, 8]
 
 
 def is_even(n):
@@ -97,12 +127,10 @@ def test_a_kernel_that_calls_itself_is_refused():
 @pytest.mark.parametrize(
     ("text", "signature", "problem"),
     [
-        ("def loop(x): pass", "(n)->(n)", "needs 2 positional parameters"),
-        ("def loop(*x): pass", "(n)->()", "name each parameter"),
+        ("def loop(x, y, z): pass", "(n)->(n)", "needs 1 positional parameters"),
         ("def loop(x, out): pass", "(n)->(m)", "m in .* comes from no input"),
         ("def loop(x): return 1, 2", "(n)->()", "returns a tuple of 2"),
         ("def loop(x): pass", "(n)->()", "returns None"),
-        ("loop = lambda x: 1", "(n)->()", "plain def"),
     ],
 )
 def test_the_function_must_fit_its_signature(text, signature, problem):

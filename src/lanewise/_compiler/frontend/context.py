@@ -1,203 +1,269 @@
-"""The state of one translation, and the meaning of Python's numbers and arrays in the IR."""
+"""The state of one attempt at translation, and how a number becomes an IR value."""
 
 from __future__ import annotations
 
 import ast
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from lanewise._compiler import ir
 from lanewise._compiler.builder import Builder
 from lanewise._compiler.failure import Failure, Location, Template
-from lanewise._compiler.frontend import items
-from lanewise._compiler.frontend.items import Item, Kind, View, describe, wider
-from lanewise._compiler.ir import BOOL, INT, Array, Const, Value, is_float
-from lanewise._compiler.source import Source
+from lanewise._compiler.frontend import types, unsigned
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.frontend.values import (
+    Buffer,
+    Frame,
+    Item,
+    Lazy,
+    Number,
+    Site,
+    View,
+    constant_of,
+    describe,
+)
+from lanewise._compiler.ir import BOOL, F32, INT, Const, Value
 from lanewise._dtypes import integer_limits
-from lanewise._errors import KernelError
 
 
-@dataclass
-class Frame:
-    """One inlined call. A `borrowed` frame is our own code, and blames the caller's line."""
+class Refusal(Exception):
+    """Ends the translation of one statement. The others go on, so that all are reported."""
 
-    source: Source
-    names: dict[str, Item]
-    node: ast.AST
-    borrowed: bool = False
+
+class Unreachable(Exception):
+    """Ends the translation of code that follows a certain `raise`."""
+
+
+class Caught(Exception):
+    """An exception that is certain, on its way to the `except` that takes it."""
+
+    def __init__(self, kind: type[BaseException]) -> None:
+        self.kind = kind
+
+
+class Handler(NamedTuple):
+    """A `try` that is being translated into `block`."""
+
+    kinds: tuple[type[BaseException], ...]
+    block: ir.Block
 
 
 @dataclass
 class Hints:
-    """What one attempt at translation learns about types, for the next."""
+    """What one attempt learns for the next. An attempt that is `stale` is thrown away.
 
-    outputs: dict[str, str] = field(default_factory=dict)
-    carried: dict[Any, Kind] = field(default_factory=dict)
+    `types` are those of outputs, lists and loop variables. The arrays and lists that are made at
+    the `stored` sites live in memory. `changed` sites hold more than copies of an input.
+    """
+
+    types: dict[Any, Any] = field(default_factory=dict)
+    stored: set[Site] = field(default_factory=set)
+    changed: set[Site] = field(default_factory=set)
     stale: bool = False
+
+    def learn(self, sites: set[Site], site: Site) -> None:
+        sites.add(site)
+        self.stale = True
+
+
+class OpenLoop(NamedTuple):
+    started: int
+    counter: ir.Index
 
 
 class Context(ABC):
-    def __init__(self, floating: str, hints: Hints, wraps: bool, lenient: bool) -> None:
+    """`floating` is the IR type of the kernel's floats. Warnings from `silenced` lines are dropped.
+
+    Where `wraps`, integers wrap into a narrower output. `lenient` skips debugging statements.
+    """
+
+    def __init__(
+        self,
+        floating: str,
+        hints: Hints,
+        wraps: bool = False,
+        lenient: bool = False,
+        silenced: frozenset[Location] | None = None,
+    ) -> None:
         self.builder = Builder()
-        self.floating = floating
-        self.hints = hints
-        self.wraps = wraps
-        self.lenient = lenient
+        self.floating, self.hints = floating, hints
+        self.wraps, self.lenient, self.silenced = wraps, lenient, silenced
+        self.python_float = types.PYTHON_FLOAT if floating == F32 else types.FLOAT64
         self.frames: list[Frame] = []
-        self.shapes: dict[Array, tuple[Value, ...]] = {}
-        self.limited: dict[Array, str] = {}
-        self.inferred: set[Array] = set()
-        self.stores = 0
-        self.pending_refusal: KernelError | None = None
+        self.refusals: dict[Location, str] = {}
+        self.reachable = True
+        self.tick: Callable[[], int] = itertools.count(1).__next__
+        self.loops: list[OpenLoop] = []
+        self.handlers: list[Handler] = []
+        # The lazy arrays being computed, each with the loops in which it is computed again.
+        self.computing: list[tuple[Lazy, list[OpenLoop]]] = []
+        # While a lazy array's type is being found: the costs of the others that it reads.
+        self.trial: list[int] | None = None
+        # The cell that an assignment to a whole array is about to write.
+        self.overwriting: tuple[Any, ...] | None = None
+        self.last_write = 0
+        self.last_return: ast.AST | None = None
+        self.outputs: list[Buffer] = []
+        self.tables: dict[Any, View] = {}
+        # Sizes that come out of a branch, a loop, a list or a slice, and the most that each can be.
+        self.capacities: dict[Value, Value] = {}
 
     @abstractmethod
-    def inline(
-        self, helper: Source, args: Sequence[Item], keywords: dict[str, Item], borrowed: bool
+    def call(self, callee: Item, /, *args: Item, **keywords: Item) -> Item:
+        """Translate a call in place."""
+
+    @abstractmethod
+    def choose(
+        self, condition: Value, then: Callable[[], Item], orelse: Callable[[], Item]
     ) -> Item:
-        """Translate a call to a helper in place."""
+        """Translate a conditional expression."""
+
+    @abstractmethod
+    def number_of(self, item: Item) -> Number:
+        """A number, or the one cell of an array with no axes."""
+
+    @property
+    def names(self) -> dict[str, Item]:
+        return self.frames[-1].names
+
+    @property
+    def site(self) -> Site:
+        return self.frames[-1].caller, self.frames[-1].node
 
     @property
     def location(self) -> Location:
-        frame = next(frame for frame in reversed(self.frames) if not frame.borrowed)
-        return frame.source.locate(frame.node)
+        frame = self.frames[-1]
+        source, node = frame.blame or (frame.source, frame.node)
+        return source.locate(node)
 
-    def refuse(self, problem: str) -> NoReturn:
-        raise self.location.refuse(problem)
+    @contextmanager
+    def within(self, frame: Frame) -> Iterator[None]:
+        self.frames.append(frame)
+        try:
+            yield
+        finally:
+            self.frames.pop()
 
-    def refuse_bool(self, problem: str) -> None:
-        """Refuse once types have settled: an inferred output is a bool until more is stored."""
-        self.pending_refusal = self.pending_refusal or self.location.refuse(problem)
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        frame = self.frames[-1]
+        outer, frame.node = frame.node, node
+        try:
+            yield
+        finally:
+            frame.node = outer
+
+    @contextmanager
+    def looping(self, index: ir.Index) -> Iterator[None]:
+        self.loops.append(OpenLoop(self.tick(), index))
+        try:
+            yield
+        finally:
+            self.loops.pop()
+
+    def object_to(self, problem: str) -> None:
+        """Refuse this line, but go on: an inferred output is a bool until more is stored in it."""
+        self.refusals.setdefault(self.location, problem)
+
+    def try_to_catch(self, kind: type[BaseException]) -> None:
+        for handler in reversed(self.handlers):
+            if handler.block is self.builder.block and issubclass(kind, handler.kinds):
+                raise Caught(kind)
+
+    def refuse(self, problem: str, as_in_python: type[Exception] | None = None) -> NoReturn:
+        """`as_in_python` is the exception, if Python itself would raise one here."""
+        if as_in_python:
+            self.try_to_catch(as_in_python)
+        if problem:
+            self.object_to(problem)
+        raise Refusal
 
     def require(
         self, condition: Value, kind: type[Exception], message: str, *payload: Value
     ) -> None:
-        self.builder.check(condition, Failure(kind, (Template(message),), self.location), payload)
+        if not (isinstance(condition, Const) and condition.value):
+            failure = Failure(kind, (Template(message),), self.location)
+            self.builder.check(condition, failure, payload)
 
-    def number(self, item: Item) -> Value:
-        if not isinstance(item, Value):
-            advice = "; loop over its elements" if isinstance(item, View) else ""
-            self.refuse(f"expected a number, got {describe(item)}{advice}")
-        return item
+    def fail(self, kind: type[Exception], message: str) -> NoReturn:
+        """An error that Python would raise here whatever the data."""
+        self.try_to_catch(kind)
+        self.require(ir.FALSE, kind, message.replace("{", "{{").replace("}", "}}"))
+        raise Unreachable
+
+    def number(self, item: Item | Value) -> Value:
+        return item if isinstance(item, Value) else self.number_of(item).value
+
+    def real(self, item: Item) -> Value:
+        """As a float. An integer or a Python float takes the kernel's floating type."""
+        number = self.number_of(item)
+        is_strong = number.type.is_float and number.type.kind != "python"
+        return number.value if is_strong else self.convert(number, Type(self.floating))
 
     def integer(self, item: Item, purpose: str) -> Value:
-        if not isinstance(item, Value) or is_float(item.type):
+        is_number = isinstance(item, Number) or (isinstance(item, View) and not item.rank)
+        if not is_number or (number := self.number_of(item)).type.is_float:
             self.refuse(
                 f"expected an integer as {purpose}, got {describe(item)}; use int(x) or //, and "
                 "note that a variable that ever holds a float is a float"
             )
-        return self.builder.convert(item, INT)
+        return self.fit(number, "int64")
 
-    def real(self, item: Item) -> Value:
-        value = self.number(item)
-        return value if is_float(value.type) else self.builder.convert(value, self.floating)
-
-    def truth(self, item: Item) -> Value:
-        return self.builder.convert(self.number(item), BOOL)
-
-    def promote(self, operands: Sequence[Item], least: str = INT) -> list[Value]:
-        values = [self.number(item) for item in operands]
-        type_ = BOOL
-        for value in values:
-            type_ = wider(type_, value.type)
-        if not is_float(type_):
-            type_ = wider(type_, least)
-        return [self.builder.convert(value, type_) for value in values]
-
-    def to_integer(self, value: Value) -> Value:
-        """Python's `int(value)`."""
-        op = self.builder.op
-        if is_float(value.type):
-            self.require(op("eq", value, value), ValueError, "cannot convert NaN to an integer")
-            fits = op("and", op("le", -(2.0**63), value), op("lt", value, 2.0**63))
-            self.require(fits, OverflowError, "{0} does not fit in a 64-bit integer", value)
-        return self.builder.convert(value, INT)
-
-    def shape(self, view: View) -> tuple[Value, ...]:
-        shapes = [self.shapes[array][len(view.prefix) :] for array in view.arrays]
-        return tuple(
-            items.pick(self.builder, view.choice, list(sizes))
-            for sizes in zip(*shapes, strict=True)
-        )
-
-    def index(self, view: View, subscripts: Sequence[Item]) -> View:
-        if len(subscripts) > view.rank:
+    def known_integer(self, item: Item, purpose: str) -> int:
+        found = constant_of(item)
+        if not isinstance(found, int):
             self.refuse(
-                f"{len(subscripts)} indices for an array with {view.rank} axes; "
-                "inside a kernel an array has only the axes of its signature"
+                f"expected {purpose} to be an integer that is known while compiling, got "
+                f"{describe(item)}; write a literal, or take it as an option"
             )
-        if any(isinstance(item, Value) and item.type == BOOL for item in subscripts):
-            self.refuse_bool("a bool as an array index is a mask in NumPy; write int(flag)")
-        indices = list(view.prefix)
-        for subscript, size in zip(subscripts, self.shape(view), strict=False):
-            text = f"index {{0}} is out of bounds for axis {len(indices)} with size {{1}}"
-            failure = Failure(IndexError, (Template(text),), self.location)
-            indices.append(self.builder.bound(self.integer(subscript, "an index"), size, failure))
-        return View(view.arrays, view.choice, tuple(indices))
+        return int(found)
 
-    def _dispatch(self, view: View, access: Callable[[Array], list[Value]]) -> list[Value]:
-        def from_place(place: int) -> list[Value]:
-            if place == len(view.arrays) - 1:
-                return access(view.arrays[place])
-            return self.builder.branch(
-                self.builder.op("eq", view.choice, place),
-                lambda: access(view.arrays[place]),
-                lambda: from_place(place + 1),
+    def common_type(self, numbers: Sequence[Number]) -> Type:
+        found = numbers[0].type.computed
+        for number in numbers[1:]:
+            found = types.promoted(found, number.type)
+        return found
+
+    def convert(self, number: Number, type_: Type) -> Value:
+        """The same number in a type that it is promoted to."""
+        own = number.type
+        if type_.is_float and number.exact is not None:
+            return Const(number.exact, type_.ir)
+        if type_.is_float and own.is_unsigned:
+            return unsigned.to_float(self.builder, number.value, type_.ir)
+        if type_.ir == INT and own.ir == INT and own.name != type_.name:
+            # Computed integers wrap at 64 bits, but one that was given must arrive as it is.
+            is_given = own.origin or own.kind == "cast" or type_.kind == "cast"
+            if is_given and (own.is_unsigned or own.kind == "python"):
+                return self.fit(number, type_.name)
+        return self.builder.convert(number.value, type_.ir)
+
+    def fit(self, number: Number, dtype: str) -> Value:
+        """Python's `int(number)`, which must lie in the range of an integer dtype."""
+        op, value = self.builder.op, number.value
+        if number.exact is not None and not number.type.is_unsigned:
+            self.refuse(f"{number.exact} does not fit in a 64-bit integer; write it as a float")
+        if number.type.is_float:
+            self.require(op("eq", value, value), ValueError, "cannot convert NaN to an integer")
+            top = 2.0**64 if dtype == "uint64" else 2.0**63
+            above = op("lt", -1.0, value) if dtype == "uint64" else op("le", -top, value)
+            fits = op("and", above, op("lt", value, top))
+            self.require(fits, OverflowError, "{0} does not fit in a 64-bit integer", value)
+            if dtype == "uint64":
+                return unsigned.from_float(self.builder, value)
+        value = self.builder.convert(value, INT)
+        if number.type.is_unsigned and dtype != "uint64":
+            message = (
+                f"a uint64 past 2**63 - 1 does not fit in {dtype}; keep it unsigned, with "
+                "np.uint64 or out_dtypes"
             )
-
-        return from_place(0)
-
-    def read(self, cell: View) -> Value:
-        type_ = BOOL
-        for array in cell.arrays:
-            type_ = wider(type_, array.type)
-
-        def load(array: Array) -> list[Value]:
-            value = self.builder.load(array, cell.prefix)
-            if array.dtype == "uint64" and array.type == INT and not self.wraps:
-                message = f"{array.name} holds a value past 2**63 - 1, and integers are int64 here"
-                self.require(self.builder.op("le", 0, value), OverflowError, message)
-            return [self.builder.convert(value, type_)]
-
-        return self._dispatch(cell, load)[0]
-
-    def write(self, cell: View, value: Value, mode: ir.StoreMode = "set") -> None:
-        def store(array: Array) -> list[Value]:
-            if array.role == "input":
-                self.refuse(
-                    f"the input {array.name} is read-only; copy it to a scratch array from np.empty"
-                )
-            self.builder.store(array, cell.prefix, self.fit(array, value), mode)
-            return []
-
-        self.stores += 1
-        self._dispatch(cell, store)
-
-    def fit(self, array: Array, value: Value) -> Value:
-        """`value` as an element of `array`, whose type grows to hold it if it is inferred."""
-        if array in self.inferred:
-            known = self.hints.outputs.get(array.name, BOOL)
-            needed = wider(known, self.floating if is_float(value.type) else value.type)
-            self.hints.outputs[array.name] = needed
-            self.hints.stale |= needed != array.type
-        if array.type != INT:
-            return self.builder.convert(value, array.type)
-        value = self.to_integer(value)
-        if array in self.limited:
-            low, high = integer_limits(self.limited[array])
-            op = self.builder.op
+            self.require(op("le", 0, value), OverflowError, message)
+        if dtype not in ("int64", number.type.name) and number.value.type != BOOL:
+            low, high = integer_limits(dtype)
             fits = op("and", op("le", low, value), op("le", value, min(high, ir.INT_MAX)))
-            self.require(fits, OverflowError, f"{{0}} does not fit in {self.limited[array]}", value)
+            self.require(fits, OverflowError, f"{{0}} does not fit in {dtype}", value)
         return value
-
-    def constant(self, value: Any) -> Item:
-        if isinstance(value, tuple):
-            return tuple(map(self.constant, value))
-        if isinstance(value, bool):
-            return Const(value, BOOL)
-        if isinstance(value, int):
-            if not ir.INT_MIN <= value <= ir.INT_MAX:
-                self.refuse(f"{value} does not fit in a 64-bit integer; write it as a float")
-            return ir.integer(value)
-        return Const(value, self.floating) if isinstance(value, float) else items.Static(value)

@@ -1,60 +1,126 @@
 """Which Python names a loop must carry from one pass to the next, and out of it."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 MAX_LOOP_NESTING = 10
 
 Names = frozenset[str]
+_FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+_SCOPES = (*_FUNCTIONS, ast.ListComp, ast.GeneratorExp)
 
 
-def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> Names:
-    return frozenset(
-        inner.id
-        for node in nodes
-        for inner in ast.walk(node)
-        if isinstance(inner, ast.Name) and isinstance(inner.ctx, context)
-    )
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Without the insides of nested functions and comprehensions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
 
 
-@lru_cache(maxsize=512)
+def names_read(nodes: Iterable[ast.AST]) -> Names:
+    inner = (each for node in nodes for each in ast.walk(node))
+    return frozenset(n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+
+
+def names_set(nodes: Iterable[ast.AST]) -> Names:
+    found = set()
+    for node in own_nodes(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            found.add(node.name)
+    return frozenset(found)
+
+
+@lru_cache(maxsize=1024)
+def own_names(function: ast.FunctionDef) -> Names:
+    parameters = (node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
+    return names_set(function.body) | frozenset(parameters)
+
+
+@lru_cache(maxsize=1024)
 def carried_names(function: ast.FunctionDef) -> dict[ast.stmt, list[str]]:
     """For each loop, the names that it assigns and that may be read before they are set again."""
     carried: dict[ast.stmt, list[str]] = {}
+    # A nested function may be called at any time.
+    nested = (node for node in own_nodes(function.body) if isinstance(node, ast.FunctionDef))
+    named = (n for n in own_nodes(function.body) if isinstance(n, ast.Assign))
+    closures = [*nested, *(n.value for n in named if isinstance(n.value, ast.Lambda))]
+    captured = names_read(closures)
 
     def before(block: list[ast.stmt], live: Names, exits: tuple[Names, Names], depth: int) -> Names:
         for node in reversed(block):
             if isinstance(node, ast.If):
-                live = before(node.body, live, exits, depth) | before(
-                    node.orelse, live, exits, depth
-                )
-                live |= names_in([node.test], ast.Load)
+                sides = (before(side, live, exits, depth) for side in (node.body, node.orelse))
+                live = names_read([node.test]).union(*sides)
             elif isinstance(node, ast.For | ast.While):
                 live = before_loop(node, live, before(node.orelse, live, exits, depth), depth + 1)
+            elif isinstance(node, ast.With):
+                live = before(node.body, live, exits, depth) | names_read(node.items)
+            elif isinstance(node, ast.Try):
+                live = before(node.finalbody, live, exits, depth)
+                paths = (node.body + node.orelse, *(handler.body for handler in node.handlers))
+                live = live.union(*(before(path, live, exits, depth) for path in paths))
             elif isinstance(node, ast.Break | ast.Continue):
                 live = exits[isinstance(node, ast.Continue)]
             elif isinstance(node, ast.Return | ast.Raise):
-                live = names_in([node], ast.Load)
+                live = names_read([node])
             elif isinstance(node, ast.AugAssign):
-                live |= names_in([node], ast.Load) | names_in([node.target], ast.Store)
-            elif not isinstance(node, ast.AnnAssign) or node.value is not None:
-                live = live - names_in([node], ast.Store) | names_in([node], ast.Load)
+                live |= names_read([node]) | names_set([node.target])
+            elif isinstance(node, ast.Assign):
+                live = live - names_set(node.targets) | names_read([node])
+            elif isinstance(node, ast.AnnAssign) and node.value is not None:
+                live = live - names_set([node.target]) | names_read([node.target, node.value])
+            elif not isinstance(node, ast.AnnAssign):
+                live |= names_read([node])
         return live
 
     def before_loop(node: ast.For | ast.While, after: Names, at_end: Names, depth: int) -> Names:
         if depth > MAX_LOOP_NESTING:
             raise RecursionError
         targets = [node.target] if isinstance(node, ast.For) else []
-        reads = names_in([node.iter if isinstance(node, ast.For) else node.test], ast.Load)
-        head = at_end if targets else at_end | reads
+        test = node.iter if isinstance(node, ast.For) else node.test
+        head = at_end | captured | names_read(targets or [test])
         for _ in range(2):
-            head |= before(node.body, head, (after, head), depth) - names_in(targets, ast.Store)
-        carried[node] = sorted(names_in([*targets, *node.body], ast.Store) & (head | after))
-        return head | reads
+            head |= before(node.body, head, (after, head), depth) - names_set(targets)
+        carried[node] = sorted(names_set([*(targets or [test]), *node.body]) & (head | after))
+        return head | names_read([test])
 
     before(function.body, frozenset(), (frozenset(), frozenset()), 0)
     return carried
+
+
+@lru_cache(maxsize=4096)
+def accumulated_names(loop: ast.For | ast.While) -> Names:
+    """The names that a loop reads only to compute their own next value, cell by cell."""
+    updates: set[ast.AST] = set()
+    found = set()
+    for node in own_nodes(loop.body):
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            own = {n for n in _operands(node.value) if getattr(n, "id", "") == target.id}
+            updates |= own
+            found |= {target.id} if own else set()
+    reads = (n for n in ast.walk(loop) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+    return frozenset(found - {node.id for node in reads if node not in updates})
+
+
+def _operands(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+        yield from (*_operands(node.left), *_operands(node.right))
+    else:
+        yield node
+
+
+def _blocks(node: ast.stmt) -> list[ast.stmt]:
+    """The statements inside one that is not a loop."""
+    handlers = [inner for handler in getattr(node, "handlers", ()) for inner in handler.body]
+    own = ("body", "orelse", "finalbody") if isinstance(node, ast.If | ast.With | ast.Try) else ()
+    return [inner for name in own for inner in getattr(node, name, ())] + handlers
 
 
 def jumps_in(block: list[ast.stmt]) -> set[type[ast.stmt]]:
@@ -63,10 +129,10 @@ def jumps_in(block: list[ast.stmt]) -> set[type[ast.stmt]]:
     for node in block:
         if isinstance(node, ast.Break | ast.Return):
             found.add(type(node))
-        elif isinstance(node, ast.If):
-            found |= jumps_in(node.body + node.orelse)
         elif isinstance(node, ast.For | ast.While):
             found |= (jumps_in(node.body) - {ast.Break}) | jumps_in(node.orelse)
+        else:
+            found |= jumps_in(_blocks(node))
     return found
 
 
@@ -76,6 +142,8 @@ def always_leaves(block: list[ast.stmt]) -> bool:
         if isinstance(node, ast.Return | ast.Raise):
             return True
         if isinstance(node, ast.If) and always_leaves(node.body) and always_leaves(node.orelse):
+            return True
+        if isinstance(node, ast.With) and always_leaves(node.body):
             return True
         if isinstance(node, ast.For | ast.While) and ast.Break not in jumps_in(node.body):
             is_endless = isinstance(node, ast.While) and getattr(node.test, "value", 0) is True

@@ -1,122 +1,195 @@
-"""Python's operators on numbers."""
+"""Python's operators, on whatever the operands are."""
 
 from __future__ import annotations
 
 import ast
-import math
-import operator
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
+
+import numpy as np
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import library
+from lanewise._compiler.frontend import (
+    arrays,
+    constants,
+    lists,
+    memory,
+    messages,
+    numbers,
+    sizes,
+    views,
+)
 from lanewise._compiler.frontend.context import Context
-from lanewise._compiler.frontend.items import Item
-from lanewise._compiler.ir import BOOL, INT, Const, Value, is_float
-from lanewise._compiler.source import snapshot
+from lanewise._compiler.frontend.values import (
+    ONE,
+    ZERO,
+    Closure,
+    FixedList,
+    Item,
+    Mapping,
+    Number,
+    Static,
+    StoredList,
+    Text,
+    View,
+    constant_of,
+    describe,
+    flag,
+    parts_of,
+    plain,
+)
+from lanewise._compiler.ir import BOOL, Const, Value
 
-_MAX_UNROLLED_POWER = 8
-_PLAIN = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
-_BITWISE = {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"}
-_ON_LITERALS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: math.pow,
-}
-_COMPARISONS = {
-    ast.Lt: ("lt", False),
-    ast.LtE: ("le", False),
-    ast.Gt: ("lt", True),
-    ast.GtE: ("le", True),
-    ast.Eq: ("eq", False),
-    ast.NotEq: ("ne", False),
-}
-
-_library_source = cache(snapshot)
+_MAX_REPEATED = 256
+_PYTHON_SEQUENCES = (tuple, FixedList, StoredList)
 
 
-def call_library(context: Context, function: Any, *args: Item, **keywords: Item) -> Item:
-    return context.inline(_library_source(function), args, keywords, borrowed=True)
+def truth(context: Context, item: Item) -> Value:
+    builder = context.builder
+    if isinstance(item, View):
+        message = "the truth of an array of shape {} is ambiguous; use .any() or .all()"
+        is_one = builder.op("eq", sizes.product(builder, item.shape), 1)
+        views.mismatch(context, is_one, message, item.shape)
+        item = memory.read(context, item, (ZERO,) * item.rank)
+    if isinstance(item, Number):
+        return builder.convert(item.value, BOOL)
+    if isinstance(item, StoredList):
+        return builder.op("lt", 0, arrays.rows_of(context, item).shape[0])
+    if isinstance(item, tuple | FixedList | Mapping):
+        return Const(len(item if isinstance(item, tuple) else item.parts), BOOL)
+    if not isinstance(item, Static | Closure):
+        context.refuse(f"{describe(item)} is neither true nor false here; test a number")
+    return Const(bool(getattr(item, "value", True)), BOOL)
 
 
-def binary(context: Context, symbol: type[ast.operator], left: Item, right: Item) -> Value:
-    op = context.builder.op
+def binary(context: Context, symbol: type[ast.operator], a: Item, b: Item) -> Item:
+    if isinstance(a, Number) and isinstance(b, Number) and symbol is not ast.MatMult:
+        return numbers.binary(context, symbol, a, b)
     if symbol is ast.MatMult:
-        context.refuse("the @ operator is not supported; write the loop")
-    if symbol in _BITWISE or symbol in (ast.LShift, ast.RShift):
-        return _bitwise(context, symbol, left, right)
-    a, b = context.promote((left, right), context.floating if symbol is ast.Div else INT)
-    if is_float(a.type) and isinstance(a, Const) and isinstance(b, Const):
-        try:
-            return Const(_ON_LITERALS[symbol](a.value, b.value), a.type)
-        except (KeyError, ArithmeticError, ValueError):
-            pass
-    if symbol in _PLAIN:
-        return op(_PLAIN[symbol], a, b)
-    if symbol is ast.Pow:
-        return _power(context, a, b)
-    if is_float(a.type):
-        function = library.float_mod if symbol is ast.Mod else library.float_floordiv
-        return context.number(call_library(context, function, a, b))
-    context.require(op("ne", b, 0), ZeroDivisionError, "integer division or modulo by zero")
-    return op("mod" if symbol is ast.Mod else "floordiv", a, b)
+        return context.call(Static(np.matmul), a, b)
+    if symbol is ast.Add and messages.is_text(a) and messages.is_text(b):
+        return messages.joined([a, b])
+    if symbol is ast.Mod and isinstance(a, Static) and isinstance(a.value, str):
+        return messages.with_percent(context, a.value, b)
+    if symbol is ast.BitOr and all(isinstance(constants.python_of(x), type) for x in (a, b)):
+        return a, b
+    if not any(isinstance(x, View) for x in (a, b)):
+        for sequence, other in ((a, b), (b, a)):
+            if isinstance(sequence, _PYTHON_SEQUENCES):
+                is_whole = isinstance(other, Number) and not other.type.is_float
+                if symbol is ast.Mult and is_whole:
+                    return _repeated(context, sequence, other)
+                if symbol is ast.Add and isinstance(other, _PYTHON_SEQUENCES):
+                    return _concatenated(context, a, b)
+                if not isinstance(other, Number) or other.type.kind == "python":
+                    problem = f"{describe(sequence)} has no such arithmetic; use np.array on it"
+                    context.refuse(problem, TypeError)
+    return arrays.binary(context, symbol, a, b)
 
 
-def _bitwise(context: Context, symbol: type[ast.operator], left: Item, right: Item) -> Value:
-    op = context.builder.op
-    a, b = context.promote((left, right), BOOL if symbol in _BITWISE else INT)
-    if is_float(a.type):
-        context.refuse("bit operators take integers or bools, not floats; use int(x)")
-    if symbol in _BITWISE:
-        return op(_BITWISE[symbol], a, b)
-    context.require(op("le", 0, b), ValueError, "negative shift count")
-    shifted = op("shl" if symbol is ast.LShift else "shr", a, op("min", b, 63))
-    if symbol is ast.RShift:
-        return shifted
-    return context.builder.select(op("lt", b, 64), shifted, ir.integer(0))
+def _concatenated(context: Context, a: Item, b: Item) -> Item:
+    first, second = parts_of(a), parts_of(b)
+    if first is None or second is None:
+        rows = context.call(Static(np.concatenate), (a, b))
+        return lists.of_rows(context, arrays.as_array(context, rows))
+    return (*first, *second) if isinstance(a, tuple) else lists.make(context, [*first, *second])
 
 
-def _power(context: Context, base: Value, exponent: Value) -> Value:
-    builder, op = context.builder, context.builder.op
-    if isinstance(exponent, Const):
-        power = exponent.value
-        if power < 0 and base.type == INT:
-            return _power(context, context.real(base), context.real(exponent))
-        if power == -1:
-            return op("div", 1, base)
-        if power == 0.5:
-            # Unlike sqrt, pow takes -0.0 to 0.0 and -inf to inf.
-            root = op("add", op("sqrt", base), 0.0)
-            return builder.select(op("eq", base, -math.inf), Const(math.inf, base.type), root)
-        if power in range(_MAX_UNROLLED_POWER + 1) or (base.type == INT and power < 64):
-            result: Value = Const(1, base.type)
-            for bit in bin(int(power))[2:]:
-                result = op("mul", result, result)
-                result = op("mul", result, base) if bit == "1" else result
-            return result
-    if base.type == INT:
-        return context.number(call_library(context, library.integer_power, base, exponent))
-    return op("pow", base, exponent)
+def _repeated(context: Context, sequence: Item, count: Item) -> Item:
+    parts, times = parts_of(sequence), constant_of(count)
+    if parts is not None and times is not None and times * len(parts) <= _MAX_REPEATED:
+        found = list(parts) * times
+        return tuple(found) if isinstance(sequence, tuple) else lists.make(context, found)
+    own, op = arrays.as_array(context, sequence), context.builder.op
+    if own.rank > 1:
+        context.refuse("a list of lists that * repeats shares its rows; use np.zeros")
+    (size,) = own.shape
+    total = op("mul", op("max", context.integer(count, "a count"), 0), size)
+    rows = memory.tabulate(
+        context,
+        (total,),
+        lambda i: memory.read(context, own, [op("mod", i[0], op("max", size, ONE))]),
+    )
+    return lists.of_rows(context, rows)
 
 
-def unary(context: Context, symbol: type[ast.unaryop], operand: Item) -> Value:
-    op = context.builder.op
+def unary(context: Context, symbol: type[ast.unaryop], operand: Item) -> Item:
     if symbol is ast.Not:
-        return op("not", context.truth(operand))
-    if symbol is ast.Invert:
-        if context.number(operand).type == BOOL:
-            context.refuse_bool("~ on a bool differs between Python and NumPy; write `not`")
-        return op("not", context.integer(operand, "the operand of ~"))
-    (value,) = context.promote([operand])
-    return op("neg", value) if symbol is ast.USub else value
+        return plain(context.builder.op("not", truth(context, operand)))
+    if isinstance(operand, View) and operand.type.is_bool and symbol is ast.USub:
+        context.object_to("NumPy does not negate an array of bools; use ~")
+    if not isinstance(operand, Number | View):
+        context.refuse(f"expected a number or an array, got {describe(operand)}", TypeError)
+    return arrays.elementwise(context, lambda x: numbers.unary(context, symbol, x), operand)
 
 
-def compare(context: Context, symbol: type[ast.cmpop], left: Item, right: Item) -> Value:
-    if symbol not in _COMPARISONS:
-        context.refuse("`is` and `in` are not supported; compare numbers with == and `or`")
-    name, swapped = _COMPARISONS[symbol]
-    a, b = context.promote((right, left) if swapped else (left, right))
-    return context.builder.op(name, a, b)
+def compare(context: Context, symbol: type[ast.cmpop], a: Item, b: Item) -> Item:
+    if symbol in (ast.IsNot, ast.NotIn):
+        positive = compare(context, ast.Is if symbol is ast.IsNot else ast.In, a, b)
+        return unary(context, ast.Not, positive)
+    if symbol is ast.Is:
+        return _identical(context, a, b)
+    if symbol is ast.In:
+        return _contains(context, b, a)
+    is_numeric = [isinstance(x, (Number, *arrays.SEQUENCES)) for x in (a, b)]
+    if all(is_numeric) and any(isinstance(x, View) for x in (a, b)):
+        return arrays.elementwise(context, lambda x, y: compare(context, symbol, x, y), a, b)
+    if isinstance(a, Number) and isinstance(b, Number):
+        return numbers.compare(context, symbol, a, b)
+    if symbol not in (ast.Eq, ast.NotEq):
+        context.refuse(f"cannot order {describe(a)} and {describe(b)}; compare numbers")
+    same = plain(_equal(context, a, b))
+    return same if symbol is ast.Eq else unary(context, ast.Not, same)
+
+
+def _equal(context: Context, a: Item, b: Item) -> Value:
+    first, second = parts_of(a), parts_of(b)
+    if first is not None and second is not None:
+        if len(first) != len(second) or isinstance(a, tuple) != isinstance(b, tuple):
+            return ir.FALSE
+        pairs = zip(first, second, strict=True)
+        return _combined(context, "and", [compare(context, ast.Eq, x, y) for x, y in pairs])
+    x, y = constants.python_of(a), constants.python_of(b)
+    if x is not constants.UNKNOWN and y is not constants.UNKNOWN:
+        return Const(bool(x == y), BOOL)
+    is_plain = [isinstance(own, str | None) for own in (x, y)]
+    if any(is_plain) and not any(isinstance(own, View | Text) for own in (a, b)):
+        return ir.FALSE
+    context.refuse(f"cannot compare {describe(a)} with {describe(b)}")
+
+
+def _combined(context: Context, name: str, tests: Sequence[Item]) -> Value:
+    found: Value = Const(name == "and", BOOL)
+    for test in tests:
+        found = context.builder.op(name, found, truth(context, test))
+    return found
+
+
+def _identical(context: Context, a: Item, b: Item) -> Item:
+    if isinstance(a, Static) and isinstance(b, Static):
+        x, y = constants.python_of(a), constants.python_of(b)
+        return flag(x is y or (isinstance(x, str) and x == y))
+    if a is b or isinstance(a, Static) or isinstance(b, Static):
+        return flag(a is b)
+    for one, other in ((a, b), (b, a)):
+        if isinstance(constant_of(one), bool):
+            is_bool = isinstance(other, Number) and other.type.is_bool
+            if not is_bool or (isinstance(other, Number) and other.type.kind == "python"):
+                return compare(context, ast.Eq, one, other) if is_bool else flag(False)
+    context.refuse("`is` compares only with None and other constants; use == on numbers")
+
+
+def _contains(context: Context, container: Item, item: Item) -> Item:
+    parts, known = parts_of(container), constants.python_of(item)
+    if parts is not None:
+        return plain(_combined(context, "or", [compare(context, ast.Eq, item, p) for p in parts]))
+    if isinstance(container, Mapping):
+        keys = tuple(constants.item_of(context, key) for key in container.parts)
+        return _contains(context, keys, item)
+    if (
+        isinstance(container, Static)
+        and isinstance(container.value, str)
+        and isinstance(known, str)
+    ):
+        return flag(known in container.value)
+    matches = compare(context, ast.Eq, arrays.as_array(context, container), item)
+    return plain(truth(context, context.call(Static(np.any), matches)))

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from lanewise import _signature
-from lanewise._compiler import ir
-from lanewise._compiler.frontend import items, operators
-from lanewise._compiler.frontend.context import Frame, Hints
-from lanewise._compiler.frontend.copies import keep_copied_types
-from lanewise._compiler.frontend.items import Item, View, describe
-from lanewise._compiler.frontend.statements import Translator
-from lanewise._compiler.ir import BOOL, INT, Array, Program, Value
-from lanewise._compiler.passes.accumulators import mark_accumulators
-from lanewise._compiler.passes.dead_code import remove_dead_code
-from lanewise._compiler.source import Source
+from lanewise._compiler import ir, pipeline
+from lanewise._compiler.failure import Location
+from lanewise._compiler.frontend import arrays, batches, constants, memory, results, types
+from lanewise._compiler.frontend.context import Hints, Refusal, Unreachable
+from lanewise._compiler.frontend.forms import (
+    Parameters,
+    count_inputs,
+    parameters_of,
+    positional_names,
+)
+from lanewise._compiler.frontend.statements import MAX_STATEMENTS, TooLong, Translator
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.frontend.values import Buffer, Frame, Item, Number, View
+from lanewise._compiler.frontend.values import Mapping as Keywords
+from lanewise._compiler.ir import F64, INT, Array, Program, Value
+from lanewise._compiler.source import Refused, Source
 from lanewise._dtypes import value_type
-from lanewise._signature import MAX_SIZE, Core, Signature
+from lanewise._errors import KernelError
+from lanewise._signature import MAX_SIZE, Core, Formula, Signature, Size
 
-_SYMBOLS: dict[str, type[ast.operator]] = {
-    "+": ast.Add, "-": ast.Sub, "*": ast.Mult, "//": ast.FloorDiv, "%": ast.Mod,
-}  # fmt: skip
+__all__ = ["Parameters", "Types", "count_inputs", "infer_outputs", "parameters_of", "translate"]
+
+_MAX_REPORTED = 20
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Types:
     """Inputs are kept as `inputs` and read as `loaded`. An output of None is inferred.
 
     Where `wraps`, integers wrap into a narrower output as NumPy's do; otherwise that is an error.
+    `compute` is the type of floating arithmetic, if that is wider than `floating`.
     """
 
     inputs: tuple[str, ...]
@@ -38,32 +48,7 @@ class Types:
     floating: str
     outputs: tuple[str | None, ...]
     wraps: bool = False
-
-
-@dataclass(frozen=True)
-class Parameters:
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    options: tuple[str, ...]
-
-
-def parameters_of(source: Source, signature: Signature) -> Parameters:
-    """Name the operands, after checking that the function fits the signature."""
-    spec, location = source.tree.args, source.locate(source.tree)
-    positional = [arg.arg for arg in spec.posonlyargs + spec.args]
-    count, arrays = len(signature.inputs), sum(map(bool, signature.outputs))
-    if spec.vararg or spec.kwarg:
-        raise location.refuse("a kernel cannot take *args or **kwargs; name each parameter")
-    if len(positional) != count + arrays:
-        raise location.refuse(
-            f"the signature {signature} needs {count + arrays} positional parameters, the "
-            f"{count} inputs and then {arrays} array outputs, but the function has "
-            f"{len(positional)}; () outputs are returned, and options come after a *"
-        )
-    given = iter(positional[count:])
-    outputs = [next(given) if core else f"result {k}" for k, core in enumerate(signature.outputs)]
-    options = tuple(arg.arg for arg in spec.kwonlyargs)
-    return Parameters(tuple(positional[:count]), tuple(outputs), options)
+    compute: str | None = None
 
 
 def translate(
@@ -72,96 +57,184 @@ def translate(
     types: Types,
     options: Mapping[str, Any],
     lenient: bool = False,
+    silenced: frozenset[Location] | None = frozenset(),
 ) -> Program:
     """`options` has the baked ones; others are floats. `lenient` skips debugging statements."""
-    hints = Hints()
-    while True:
-        hints.stale = False
-        translator = Translator(value_type(types.floating), hints, types.wraps, lenient)
+
+    def build(entry: _Entry) -> Program:
+        entry.declare_outputs()
+        with suppress(Unreachable):
+            results.store(entry.translator, entry.run(), entry.returned, signature)
+        return entry.finish()
+
+    program = _until_settled(build, source, signature, types, options, lenient, silenced)
+    return pipeline.after_translation(program)
+
+
+def infer_outputs(
+    source: Source, inputs: tuple[Core, ...], types: Types, options: Mapping[str, Any]
+) -> tuple[Core, ...]:
+    """The sizes of what the function returns, as formulas of the inputs' sizes."""
+
+    def build(entry: _Entry) -> tuple[Core, ...]:
+        names = {value: name for name, value in entry.program.sizes.items()}
         try:
-            program = _attempt(translator, source, signature, types, options)
-        except RecursionError:
-            raise source.locate(source.tree).refuse(
-                "its loops, branches or expressions are nested too deeply; flatten or split them"
-            ) from None
-        if not hints.stale:
-            if translator.pending_refusal is not None:
-                raise translator.pending_refusal
-            program = remove_dead_code(program)
-            keep_copied_types(program, translator.inferred)
-            return mark_accumulators(program)
+            return results.cores_of(entry.translator, entry.run(), names)
+        except Unreachable:
+            return ((),)
+
+    return _until_settled(build, source, Signature(inputs, ()), types, options, False, None)
 
 
-def _attempt(
-    translator: Translator,
+def _until_settled(
+    build: Callable[[_Entry], Result],
     source: Source,
     signature: Signature,
     types: Types,
     options: Mapping[str, Any],
-) -> Program:
-    parameters, hints = parameters_of(source, signature), translator.hints
-    translator.frames.append(Frame(source, {}, source.tree))
-    program = Program(source.name, [], [], {}, {}, translator.builder.block)
-    for name in parameters.options:
-        if name in options:
-            translator.bind(name, translator.constant(options[name]))
-        else:
-            program.floats[name] = Value(translator.floating, name)
-            translator.bind(name, program.floats[name])
-
-    def size_of(size: _signature.Size) -> Value:
-        if isinstance(size, int) or size in options:
-            return ir.integer(size if isinstance(size, int) else options[str(size)])
-        return program.sizes.setdefault(str(size), Value(INT, str(size), 0, MAX_SIZE))
-
-    named = {name: size_of(name) for name in signature.names()}
-
-    def apply(symbol: str, a: Any, b: Any) -> Value:
-        left, right = (ir.integer(x) if isinstance(x, int) else x for x in (a, b))
-        return operators.binary(translator, _SYMBOLS[symbol], left, right)
-
-    def declare(name: str, role: Any, type_: str, dtype: str, core: Core) -> Array:
-        array = Array(name, role, type_, dtype, tuple(map(size_of, core)))
-        # The body sees a formula as itself, so that indices can be proven against it.
-        translator.shapes[array] = tuple(
-            _signature.evaluate(size, named, apply) if isinstance(size, _signature.Formula) else own
-            for size, own in zip(core, array.shape, strict=True)
-        )
-        if core or role == "input":
-            translator.bind(name, View((array,)) if core else translator.read(View((array,))))
-        return array
-
-    for name, core, dtype, loaded in zip(
-        parameters.inputs, signature.inputs, types.inputs, types.loaded, strict=True
-    ):
-        program.inputs.append(declare(name, "input", loaded, dtype, core))
-    for name, core, told in zip(parameters.outputs, signature.outputs, types.outputs, strict=True):
-        type_ = value_type(told) if told else hints.outputs.get(name, BOOL)
-        array = declare(name, "output", type_, told or type_, core)
-        program.outputs.append(array)
-        if told is None:
-            translator.inferred.add(array)
-            array.dtype = types.floating if ir.is_float(type_) else type_
-        elif type_ == INT != told and not types.wraps:
-            translator.limited[array] = told
-    scalars = [array for array in program.outputs if not array.shape]
-    _store_results(translator, translator.run_function(), scalars)
-    for array in translator.inferred:
-        if array.name not in hints.outputs:
-            hints.outputs[array.name], hints.stale = translator.floating, True
-    return program
+    lenient: bool,
+    silenced: frozenset[Location] | None,
+) -> Result:
+    hints, floating = Hints(), value_type(types.compute or types.floating)
+    while True:
+        hints.stale, found = False, []
+        translator = Translator(floating, hints, types.wraps, lenient, silenced)
+        try:
+            with suppress(Refusal):
+                found.append(build(_Entry(translator, source, signature, types, options)))
+        except TooLong as error:
+            raise error.args[0].refuse(
+                f"the kernel has more than {MAX_STATEMENTS} statements with its helpers "
+                "inlined; use loops in place of repeated code"
+            ) from None
+        except RecursionError:
+            raise source.locate(source.tree).refuse(
+                "its loops, branches, early returns or expressions are nested too deeply; "
+                "flatten or split them"
+            ) from None
+        if not hints.stale:
+            break
+    if translator.refusals:
+        problems = [str(place.refuse(why)) for place, why in translator.refusals.items()]
+        more = [f"and {len(problems) - _MAX_REPORTED} more"] * (len(problems) > _MAX_REPORTED)
+        raise KernelError("\n".join(problems[:_MAX_REPORTED] + more))
+    return found[0]
 
 
-def _store_results(translator: Translator, result: Item, outputs: list[Array]) -> None:
-    if isinstance(result, ir.Undefined):
-        return
-    values = () if result is items.NONE else result if isinstance(result, tuple) else (result,)
-    if len(values) != len(outputs) or not all(isinstance(value, Value) for value in values):
-        returns = [n for n in ast.walk(translator.frames[0].node) if isinstance(n, ast.Return)]
-        translator.frames[0].node = returns[0] if returns else translator.frames[0].node
-        translator.refuse(
-            f"the signature has {len(outputs)} () outputs, each returned as a number, but the "
-            f"function returns {describe(result)}; array outputs are written, not returned"
-        )
-    for array, value in zip(outputs, values, strict=True):
-        translator.write(View((array,)), translator.number(value))
+class _Entry:
+    """The kernel's own frame, with its inputs, outputs and options bound."""
+
+    def __init__(
+        self,
+        translator: Translator,
+        source: Source,
+        signature: Signature,
+        types: Types,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.translator, self.signature, self.types = translator, signature, types
+        self.parameters = parameters = parameters_of(source, signature)
+        self.program = Program(source.name, [], [], {}, {}, translator.builder.block)
+        self.options, self.buffers = options, list[Buffer]()
+        self.returned: list[View] = []
+        translator.frames.append(Frame(source, source.tree, {}, source.tree))
+        spec = source.tree.args
+        for arg, value in zip(spec.posonlyargs + spec.args, source.bound, strict=False):
+            translator.bind(arg.arg, constants.item_of(translator, value))
+        for name in parameters.options:
+            translator.bind(name, self._option(name))
+        self.named = {name: self._size(name) for name in signature.names()}
+        given = zip(parameters.inputs, signature.inputs, types.inputs, types.loaded, strict=True)
+        inputs = [self._input(*each) for each in given]
+        for name, item in zip(positional_names(source), inputs, strict=False):
+            translator.bind(name, item)
+        if spec.vararg:
+            translator.bind(spec.vararg.arg, tuple(inputs[len(positional_names(source)) :]))
+        if spec.kwarg:
+            taken = {arg.arg for arg in ast.walk(spec) if isinstance(arg, ast.arg)}
+            spare = {n: v for n, v in source.defaults.items() if n not in taken}
+            parts = {name: constants.item_of(translator, value) for name, value in spare.items()}
+            translator.bind(spec.kwarg.arg, Keywords(parts))
+
+    def _option(self, name: str) -> Item:
+        if name not in self.options:
+            self.program.floats[name] = Value(F64, name)
+            return Number(self.program.floats[name], self.translator.python_float)
+        value = self.options[name]
+        return value if isinstance(value, Refused) else constants.item_of(self.translator, value)
+
+    def _size(self, size: Size) -> Value:
+        if isinstance(size, int) or size in self.options:
+            return ir.integer(size if isinstance(size, int) else self.options[str(size)])
+        return self.program.sizes.setdefault(str(size), Value(INT, str(size), 0, MAX_SIZE))
+
+    def _declare(self, array: Array, core: Core, type_: Type) -> tuple[Buffer, View]:
+        translator = self.translator
+        array.shape = tuple(map(self._size, core))
+        buffer = Buffer(array.shape, type_, 0, (array.role, array.name), array=array)
+        if array.role == "input" or self.parameters.written[len(self.buffers)]:
+            # The body sees a formula as itself, so that indices can be proven against it.
+            buffer.shape = tuple(
+                batches.size_value(translator, size, self.named)
+                if isinstance(size, Formula)
+                else own
+                for size, own in zip(core, array.shape, strict=True)
+            )
+        return buffer, View.of(buffer)
+
+    def _input(self, name: str, core: Core, dtype: str, loaded: str) -> Item:
+        translator, array = self.translator, Array(name, "input", loaded, dtype, ())
+        is_unsigned = dtype == "uint64" and loaded == INT and not translator.wraps
+        origin = (name, dtype) if dtype != loaded else None
+        type_ = Type("uint64" if is_unsigned else loaded, origin=origin)
+        if dtype == F64 != self.types.floating and not core:
+            type_ = translator.python_float
+        self.program.inputs.append(array)
+        buffer, view = self._declare(array, core, type_)
+        if not core:
+            return replace(memory.read(translator, view), is_cell=self.parameters.reads_cells)
+        if buffer.site not in translator.hints.stored:
+            return view
+        copy = memory.allocate(translator, view.shape, type_, buffer.site)
+        arrays.fill(translator, copy, view)
+        return copy
+
+    def declare_outputs(self) -> None:
+        translator, parameters = self.translator, self.parameters
+        for name, core, told, is_written in zip(
+            parameters.outputs,
+            self.signature.outputs,
+            self.types.outputs,
+            parameters.written,
+            strict=True,
+        ):
+            type_ = translator.hints.types.get(("output", name), types.NOTHING)
+            if told:
+                type_ = (
+                    types.UINT64
+                    if told == "uint64" and not translator.wraps
+                    else Type(value_type(told))
+                )
+            array = Array(name, "output", type_.ir, told or type_.ir, ())
+            buffer, view = self._declare(array, core, type_)
+            buffer.is_inferred, buffer.limit = not told, told if type_.ir == INT != told else None
+            self.program.outputs.append(array)
+            self.buffers.append(buffer)
+            if is_written:
+                translator.outputs.append(buffer)
+                translator.bind(name, view if core else replace(view, is_cell=True))
+            else:
+                self.returned.append(view)
+
+    def run(self) -> Item:
+        return self.translator.run_function()
+
+    def finish(self) -> Program:
+        for buffer in self.buffers:
+            if buffer.is_inferred:
+                memory.settle_type(self.translator, buffer)
+                type_ = buffer.type
+                own = type_.name if type_.kind == "cast" else type_.ir
+                own = self.types.floating if type_.is_float else own
+                buffer.array.dtype = type_.origin[1] if type_.origin else own
+        return self.program

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach, significand_bits
 
 # One for each binary place of a float64.
@@ -91,13 +92,18 @@ def comb(n: int, k: int) -> int:
     return result
 
 
+@implements("math.isclose")
 def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     gap = abs(a - b)
     return a == b or (math.isfinite(gap) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
-def numpy_isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
-    return a == b or (math.isfinite(b) and abs(a - b) <= atol + rtol * abs(b))
+@implements("numpy.isclose", elementwise=True)
+def numpy_isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    is_near = np.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b))
+    return np.equal(a, b) | is_near | (np.isnan(a) & np.isnan(b) & equal_nan)
 
 
 def modf(x: Any) -> Any:
@@ -109,14 +115,63 @@ def modf(x: Any) -> Any:
 def ulp(x: Any) -> Any:
     if not math.isfinite(x):
         return detach(abs(x))
-    spacing = 0.0 if x == 0 else math.ldexp(1.0, math.frexp(x)[1] - significand_bits(x))
-    return max(spacing, math.nextafter(0.0, 1.0))
+    one = x.dtype.type(1)
+    spacing = 0.0 if x == 0 else math.ldexp(one, math.frexp(x)[1] - significand_bits(x))
+    return max(spacing, math.nextafter(0.0, one))
 
 
+@implements("numpy.sign", elementwise=True)
 def sign(x: Any) -> Any:
     return 1 if x > 0 else -1 if x < 0 else detach(x - x)
 
 
+def c_mod(a: Any, b: Any) -> Any:
+    """The remainder of integers with the sign of `a`."""
+    remainder = a % b
+    return remainder - b if remainder != 0 and (a < 0) != (b < 0) else remainder
+
+
+@implements("builtins.divmod numpy.divmod")
+def divmod_(a: Any, b: Any) -> Any:
+    return a // b, a % b
+
+
+@implements("numpy.square", elementwise=True)
+def square(x: Any) -> Any:
+    return x * x
+
+
+@implements("numpy.round numpy.around ndarray.round", elementwise=True)
+def round_(a: Any, decimals: int = 0) -> Any:
+    if np.issubdtype(a.dtype, np.floating):
+        if decimals == 0:
+            return np.rint(a)
+        scale = 10.0 ** abs(decimals)
+        return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return a if decimals >= 0 else int(np.rint(a / 10.0**-decimals)) * 10**-decimals
+
+
+def least(values: Any, *, key: Any = None, default: Any = None) -> Any:
+    return _best(values, key, default, lambda a, b: a < b)
+
+
+def greatest(values: Any, *, key: Any = None, default: Any = None) -> Any:
+    return _best(values, key, default, lambda a, b: a > b)
+
+
+def _best(values: Any, key: Any, default: Any, beats: Any) -> Any:
+    if len(values) == 0:
+        if default is None:
+            raise ValueError("min() or max() of an empty sequence")
+        return default
+    best = values[0]
+    for value in values:
+        if beats(value, best) if key is None else beats(key(value), key(best)):
+            best = value
+    return best
+
+
+@implements("math.dist")
 def dist(p: Any, q: Any) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
@@ -126,6 +181,7 @@ def dist(p: Any, q: Any) -> Any:
     return total
 
 
+@implements("math.prod")
 def prod(x: Any, *, start: Any = 1) -> Any:
     total = start
     for i in range(len(x)):
@@ -133,6 +189,7 @@ def prod(x: Any, *, start: Any = 1) -> Any:
     return total
 
 
+@implements("math.sumprod")
 def sumprod(p: Any, q: Any) -> Any:
     if len(p) != len(q):
         raise ValueError("the inputs are not the same length")
@@ -142,13 +199,14 @@ def sumprod(p: Any, q: Any) -> Any:
     return total
 
 
+@implements("math.fsum")
 def fsum(x: Any) -> Any:
     """Correctly rounded. The exact sum is kept as floats that share no bits, smallest first."""
     parts = np.empty(min(len(x), MAX_DISJOINT_FLOATS) + 1)
     count, plain = 0, 0.0
     for i in range(len(x)):
         plain += x[i]
-        carry, kept = detach(float(x[i])), 0
+        carry, kept = detach(parts.dtype.type(x[i])), 0
         for j in range(count if math.isfinite(carry) else 0):
             carry, lost = two_sum(carry, parts[j])
             if lost != 0:

@@ -1,0 +1,16 @@
+"""The functions that cannot be written in the kernel language, and so build IR themselves."""
+
+import importlib
+import pkgutil
+
+from lanewise._compiler.frontend import library
+from lanewise._compiler.frontend.functions import builtins, making, math, shapes
+from lanewise._compiler.frontend.functions.making import frozen
+
+__all__ = ["builtins", "frozen", "making", "math", "register_all", "shapes"]
+
+
+def register_all() -> None:
+    """Each of the library's files lists its functions as it is imported."""
+    for module in pkgutil.iter_modules(library.__path__):
+        importlib.import_module(f"{library.__name__}.{module.name}")

@@ -1,0 +1,206 @@
+"""New arrays, and the types of their cells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise._compiler.frontend import arrays, constants, iteration, memory, numbers, types, views
+from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.registry import handles
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.frontend.values import (
+    NONE,
+    TRUE,
+    Closure,
+    Frame,
+    Item,
+    Number,
+    Shape,
+    Static,
+    View,
+    constant_of,
+    is_none,
+    plain,
+    whole,
+)
+from lanewise._compiler.ir import INT
+from lanewise._signature import MAX_CORE_AXES, MAX_SIZE
+
+_PRIMITIVES = "lanewise._compiler.frontend.library.primitives"
+
+
+def shape_of(context: Context, item: Item, may_be_open: bool = False) -> Shape:
+    """With `may_be_open`, a size may be -1."""
+    is_one = isinstance(item, Number) or (isinstance(item, View) and not item.rank)
+    parts = [item] if is_one else iteration.known_parts(context, item)
+    if parts is None or len(parts) > MAX_CORE_AXES:
+        context.refuse(f"an array has at most {MAX_CORE_AXES} axes, known while compiling")
+    shape, op = tuple(context.integer(part, "a size") for part in parts), context.builder.op
+    for size in shape if not may_be_open else ():
+        context.require(op("le", 0, size), ValueError, "the size {0} is negative", size)
+        context.require(op("le", size, MAX_SIZE), MemoryError, "an axis of {0} is too large", size)
+    return shape
+
+
+def _check_order(context: Context, order: Item) -> None:
+    if constants.python_of(order) not in (None, "C", "K", "A"):
+        context.refuse("only C order is supported; leave order out, or transpose")
+
+
+@handles("numpy.full")
+def _full(
+    context: Context, shape: Item, fill_value: Item, dtype: Item = NONE, order: Item = NONE
+) -> Item:
+    _check_order(context, order)
+    type_, limit = constants.type_of(context, dtype), None
+    if type_.kind == "cast" and not isinstance(getattr(dtype, "value", None), Type):
+        type_, limit = types.UINT64 if type_.is_unsigned else types.INT64, type_.name
+    array = memory.allocate(context, shape_of(context, shape), type_, limit=limit)
+    if isinstance(fill_value, Number):
+        arrays.fill(context, array, fill_value)
+    else:
+        arrays.assign(context, array, fill_value)
+    return array
+
+
+def _filled(
+    value: int, context: Context, shape: Item, dtype: Item = NONE, order: Item = NONE
+) -> Item:
+    return _full(context, shape, whole(value), dtype, order)
+
+
+handles("numpy.zeros numpy.empty")(partial(_filled, 0))
+handles("numpy.ones")(partial(_filled, 1))
+
+
+@handles(f"{_PRIMITIVES}.unset")
+def _unset(context: Context, shape: Item, dtype: Item) -> Item:
+    type_ = dtype.value if isinstance(dtype, Static) else None
+    own = type_ if isinstance(type_, Type) else constants.type_of(context, dtype)
+    return memory.allocate(context, shape_of(context, shape), own)
+
+
+def frozen(function: Item) -> Item:
+    """A nested function that goes on seeing the names around it as they are now."""
+
+    def copy(frame: Frame) -> Frame:
+        return replace(frame, names=dict(frame.names), parent=frame.parent and copy(frame.parent))
+
+    return (
+        replace(function, frame=copy(function.frame)) if isinstance(function, Closure) else function
+    )
+
+
+@handles(f"{_PRIMITIVES}.tabulate")
+def _tabulate(context: Context, shape: Item, function: Item) -> Item:
+    own = frozen(function)
+
+    def cell(indices: Shape) -> Number:
+        return context.number_of(context.call(own, *map(plain, indices)))
+
+    return memory.tabulate(context, shape_of(context, shape), cell)
+
+
+@handles(f"{_PRIMITIVES}.reduce_axes")
+def _reduce_axes(context: Context, function: Item, a: Item, axis: Item, keepdims: Item) -> Item:
+    view, own = arrays.as_array(context, a), frozen(function)
+    axes = sorted(views.axes_of(context, axis, view.rank))
+    kept = [k for k in range(view.rank) if k not in axes]
+    moved = views.permuted(view, kept + axes)
+
+    def cell(indices: Shape) -> Number:
+        return context.number_of(context.call(own, views.at(context, moved, indices)))
+
+    found = memory.tabulate(context, moved.shape[: len(kept)], cell) if kept else cell(())
+    if not context.known_integer(keepdims, "keepdims") or not axes:
+        return found
+    result = arrays.as_array(context, found)
+    for k in axes:
+        result = views.with_axis(result, k)
+    return result
+
+
+@handles("numpy.astype ndarray.astype")
+def _astype(context: Context, x: Item, dtype: Item, *, copy: Item = TRUE) -> Item:
+    type_ = constants.type_of(context, dtype)
+    if isinstance(x, Number):
+        return x if x.type.computed == type_ else numbers.cast(context, x, type_)
+    view = arrays.as_array(context, x)
+    if view.type.computed == type_:
+        return memory.snapshot(context, view) if constant_of(copy) else view
+    return memory.tabulate(
+        context, view.shape, lambda i: numbers.cast(context, memory.read(context, view, i), type_)
+    )
+
+
+@handles("numpy.asarray numpy.asanyarray numpy.ascontiguousarray")
+def _asarray(
+    context: Context, a: Item, dtype: Item = NONE, order: Item = NONE, *, copy: Item = NONE
+) -> Item:
+    _check_order(context, order)
+    view = arrays.as_array(context, a)
+    if is_none(dtype) and view.type == types.PYTHON_FLOAT and not isinstance(a, View | Number):
+        dtype = Static(float)
+    is_copy = whole(bool(constant_of(copy)) and isinstance(a, View))
+    return _astype(context, view, Static(view.type) if is_none(dtype) else dtype, copy=is_copy)
+
+
+@handles("numpy.array")
+def _array(
+    context: Context, object: Item, dtype: Item = NONE, *, copy: Item = TRUE, order: Item = NONE,
+    subok: Item = NONE, ndmin: Item = NONE,
+) -> Item:  # fmt: skip
+    view = arrays.as_array(context, _asarray(context, object, dtype, order, copy=copy))
+    for _ in range(0 if is_none(ndmin) else context.known_integer(ndmin, "ndmin") - view.rank):
+        view = views.with_axis(view, 0)
+    return view
+
+
+@handles("numpy.copy ndarray.copy")
+def _copy(context: Context, a: Item, order: Item = NONE) -> Item:
+    return _array(context, a, order=order)
+
+
+@handles("numpy.result_type numpy.promote_types")
+def _result_type(context: Context, first: Item, *rest: Item) -> Item:
+    def type_of(item: Item) -> Type:
+        if isinstance(item, Static):
+            return constants.type_of(context, item)
+        return (item if isinstance(item, Number) else arrays.as_array(context, item)).type
+
+    found = type_of(first).computed
+    for item in rest:
+        found = types.promoted(found, type_of(item))
+    return Static(found.stored)
+
+
+@handles(f"{_PRIMITIVES}.sum_type")
+def _sum_type(context: Context, dtype: Item) -> Item:
+    type_ = constants.type_of(context, dtype)
+    if type_.ir == INT and type_.kind == "cast" and type_.name.startswith("u"):
+        return Static(types.cast_type("uint64"))
+    return Static(type_ if type_.is_float or type_.is_unsigned else types.INT64)
+
+
+@handles(f"{_PRIMITIVES}.float_type")
+def _float_type(context: Context, dtype: Item) -> Item:
+    type_ = constants.type_of(context, dtype)
+    return Static(type_ if type_.is_float else context.python_float)
+
+
+def _on_dtypes(function: Any, context: Context, *args: Item) -> Item:
+    known = constants.python_of(args)
+    if known is constants.UNKNOWN:
+        known = [constants.python_of(_result_type(context, arg)) for arg in args]
+    try:
+        return constants.item_of(context, function(*known))
+    except (TypeError, ValueError) as error:
+        context.refuse(str(error), type(error))
+
+
+for _name in ("finfo", "iinfo", "dtype", "issubdtype"):
+    handles(f"numpy.{_name}")(partial(_on_dtypes, getattr(np, _name)))

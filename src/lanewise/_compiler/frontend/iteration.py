@@ -1,0 +1,176 @@
+"""What a `for` can run over: ranges, arrays, tuples and lists, and the built-ins that wrap them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise._compiler import ir
+from lanewise._compiler.frontend import arrays, lists, memory, sizes
+from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.values import (
+    INT_ZERO,
+    ONE,
+    ZERO,
+    FixedList,
+    Item,
+    Iterable,
+    Mapping,
+    Number,
+    Shape,
+    Static,
+    StoredList,
+    View,
+    constant_of,
+    describe,
+    parts_of,
+    plain,
+    whole,
+)
+from lanewise._compiler.ir import Const, Value
+
+# A loop over more known elements than this is a real loop, if they are all numbers.
+MAX_UNROLLED = 32
+
+
+def iterable_of(context: Context, item: Item) -> Iterable:
+    if isinstance(item, Iterable):
+        return item
+    parts = parts_of(item)
+    if parts is not None:
+        own = list(parts)
+
+        def part(i: Shape) -> Item:
+            return own[i[0].low] if isinstance(i[0], Const) else lists.part_at(context, own, i[0])
+
+        return Iterable((ir.integer(len(own)),), part)
+    rows = arrays.rows_of(context, item) if isinstance(item, StoredList) else item
+    if not isinstance(rows, View) or not rows.rank:
+        context.refuse(
+            f"cannot loop over {describe(item)}; loop over range(n), an array or a tuple", TypeError
+        )
+    return Iterable(rows.shape[:1], lambda i: lists.element(context, rows, i))
+
+
+def linear(context: Context, item: Item) -> Iterable:
+    """With one axis."""
+    own = iterable_of(context, item)
+    if len(own.shape) == 1:
+        return own
+    size = sizes.product(context.builder, own.shape)
+    return Iterable((size,), lambda i: own.at(memory.unravel(context, i[0], own.shape)))
+
+
+def known_parts(context: Context, item: Item, limit: int = MAX_UNROLLED) -> list[Item] | None:
+    """The elements, if there are few and their number is known while compiling."""
+    if isinstance(item, Mapping):
+        return [Static(key) if isinstance(key, str) else whole(key) for key in item.parts]
+    parts = parts_of(item)
+    if parts is not None:
+        is_long = len(parts) > limit and all(isinstance(part, Number) for part in parts)
+        return None if is_long else list(parts)
+    own = linear(context, item)
+    (count,) = own.shape
+    if not isinstance(count, Const) or count.value > limit:
+        return None
+    return [own.at((ir.integer(k),)) for k in range(count.value)]
+
+
+def unpacked(context: Context, item: Item, count: int) -> Sequence[Item]:
+    parts = parts_of(item)
+    if parts is None and isinstance(item, arrays.SEQUENCES):
+        own = linear(context, item)
+        fits = context.builder.op("eq", own.shape[0], count)
+        message = f"expected {count} values to unpack, got {{0}}"
+        context.require(fits, ValueError, message, own.shape[0])
+        return [own.at((ir.integer(k),)) for k in range(count)]
+    if parts is None or len(parts) != count:
+        context.refuse(f"expected {count} values to unpack, got {describe(item)}")
+    return list(parts)
+
+
+def range_(context: Context, first: Item, *rest: Item) -> Item:
+    if len(rest) > 2:
+        context.refuse("range takes one to three integers")
+    bounds = [context.integer(item, "a loop's bound") for item in (first, *rest)]
+    start, stop, step = (ZERO, bounds[0], ONE) if not rest else (*bounds, ONE)[:3]
+    builder, op = context.builder, context.builder.op
+    context.require(op("ne", step, 0), ValueError, "the step of range is zero")
+    context.require(op("ne", step, ir.INT_MIN), OverflowError, "the step of range is -2**63")
+    rising = op("lt", 0, step)
+    low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
+    count = op("sub", high, low)
+    wrapped: Value = ir.FALSE
+    if high.high - low.low > ir.INT_MAX or high.low - low.high <= ir.INT_MIN:
+        wrapped = op("and", op("lt", low, high), op("lt", count, 0))
+        saturated = builder.select(wrapped, ir.integer(ir.INT_MAX), count)
+        count = builder.select(op("lt", low, high), saturated, ZERO)
+    if not (isinstance(step, Const) and abs(step.value) == 1):
+        stride = op("max", op("abs", op("max", step, -ir.INT_MAX)), 1)
+        count = op("add", op("floordiv", op("sub", count, 1), stride), 1)
+        (count,) = builder.branch(
+            wrapped, lambda: [_count_far_apart(context, low, high, stride)], lambda: [count]
+        )
+
+    def at(i: Shape) -> Item:
+        position = op("add", op("mul", i[0], step), start)
+        if isinstance(rising, Const) and position.low > ir.INT_MIN and isinstance(i[0], ir.Index):
+            builder.assume(op("lt", *((position, stop) if rising.value else (stop, position))))
+        return plain(position)
+
+    return Iterable((count,), at)
+
+
+def _count_far_apart(context: Context, low: Value, high: Value, stride: Value) -> Value:
+    """The length of a range whose ends differ by more than 64 bits can hold."""
+    builder, op = context.builder, context.builder.op
+    whole_steps = op("sub", op("floordiv", high, stride), op("floordiv", low, stride))
+    one_more = op("lt", op("mod", low, stride), op("mod", high, stride))
+    count = op("add", whole_steps, builder.convert(one_more, ir.INT))
+    return builder.select(op("le", count, 0), ir.integer(ir.INT_MAX), count)
+
+
+def _are_fixed(*items: Item) -> bool:
+    return any(isinstance(item, tuple | FixedList) for item in items)
+
+
+def enumerate_(context: Context, iterable: Item, start: Item = INT_ZERO) -> Item:
+    first, own = context.integer(start, "the start"), linear(context, iterable)
+    op = context.builder.op
+    numbered = Iterable(own.shape, lambda i: (plain(op("add", i[0], first)), own.at(i)))
+    return _unrolled(context, numbered) if _are_fixed(iterable) else numbered
+
+
+def zip_(context: Context, *iterables: Item, strict: Item = INT_ZERO) -> Item:
+    own = [linear(context, item) for item in iterables]
+    count = own[0].shape[0] if own else ZERO
+    for other in own[1:]:
+        (size,) = other.shape
+        if constant_of(strict):
+            fits = sizes.equal(context.builder, count, size)
+            context.require(fits, ValueError, "zip got {0} and {1} elements", count, size)
+        count = count if sizes.same(count, size) else context.builder.op("min", count, size)
+    zipped = Iterable((count,), lambda i: tuple(each.at(i) for each in own))
+    return _unrolled(context, zipped) if _are_fixed(*iterables) else zipped
+
+
+def reversed_(context: Context, sequence: Item) -> Item:
+    own, op = linear(context, sequence), context.builder.op
+    last = op("sub", own.shape[0], 1)
+    backward = Iterable(own.shape, lambda i: own.at((op("sub", last, i[0]),)))
+    return _unrolled(context, backward) if _are_fixed(sequence) else backward
+
+
+def map_(context: Context, function: Item, *iterables: Item) -> Item:
+    own = linear(context, zip_(context, *iterables))
+    mapped = Iterable(own.shape, lambda i: context.call(function, *parts_of(own.at(i)) or ()))
+    return _unrolled(context, mapped)
+
+
+def _unrolled(context: Context, own: Iterable) -> Item:
+    """The elements of a tuple may be of different kinds, so a loop over them is unrolled."""
+    parts = known_parts(context, own)
+    return own if parts is None else tuple(parts)
+
+
+def flat(context: Context, view: View) -> Iterable:
+    return Iterable(view.shape, lambda i: memory.read(context, view, i), view)

@@ -1,0 +1,1 @@
+"""NumPy's functions, written in the kernel language, so that each runs wherever a kernel does."""

@@ -1,0 +1,405 @@
+"""How a name that holds different things on different paths becomes one thing after them.
+
+Numbers pass through the branch or the loop as its results. So do the bounds of a view, where every
+path holds a view of arrays that were there before. Any other array is copied into memory that is
+set aside before the branch or the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lanewise._compiler import cost, ir
+from lanewise._compiler.builder import Builder
+from lanewise._compiler.frontend import arrays, memory, sizes, types, views
+from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.frontend.values import (
+    UNBOUND,
+    UNREACHED,
+    ZERO,
+    Buffer,
+    FixedList,
+    Item,
+    Maybe,
+    Number,
+    Record,
+    Shape,
+    Static,
+    Storage,
+    View,
+)
+from lanewise._compiler.ir import BOOL, INT, Const, Value
+from lanewise._compiler.source import Refused
+
+# None stands for a value that differs between the paths.
+Template = tuple[Value | None, ...]
+
+
+@dataclass(frozen=True)
+class _Aliased:
+    """`slots` are the shape, the starts and the steps. `first` is the first view that was met."""
+
+    storages: tuple[Storage, ...]
+    slots: Template
+    capacity: Template = field(compare=False)
+    first: View = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Copied:
+    type: Type
+    shape: Template
+    capacity: Shape = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Maybe:
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A tuple, a named one or a list."""
+
+    kinds: tuple[Kind, ...]
+    form: tuple[str, ...] | type
+
+
+@dataclass(frozen=True)
+class _Same:
+    item: Item
+
+
+Kind = Type | _Aliased | _Copied | _Maybe | _Parts | _Same | Refused | None
+
+
+def is_plain(kind: Kind) -> bool:
+    """Whether it holds numbers alone, and so means the same in any attempt."""
+    if isinstance(kind, _Maybe):
+        return is_plain(kind.kind)
+    return all(map(is_plain, kind.kinds)) if isinstance(kind, _Parts) else isinstance(kind, Type)
+
+
+def pick(builder: Builder, position: Value, values: Sequence[Value]) -> Value:
+    result = values[-1]
+    for place in reversed(range(len(values) - 1)):
+        result = builder.select(builder.op("eq", position, place), values[place], result)
+    return result
+
+
+def _slots(view: View) -> Shape:
+    return (*view.shape, *view.starts, *(step for steps in view.steps for step in steps))
+
+
+def _form(item: tuple[Item, ...] | FixedList) -> tuple[str, ...] | type:
+    return item.fields if isinstance(item, Record) else type(item)
+
+
+class Merge:
+    """One branch or loop, made before it starts. Only `flatten` is called inside it.
+
+    `passes` is a loop's count, or 1 if it has none. `spreading` names may turn from a number into
+    an array.
+    """
+
+    def __init__(
+        self, context: Context, passes: Value | None = None, spreading: Sequence[str] = ()
+    ) -> None:
+        self.context, self.passes, self.spreading = context, passes, spreading
+        self.started = context.tick()
+        self.restart()
+
+    def restart(self) -> None:
+        self.hoister = sizes.Hoister(self.context.builder, sizes.mark(), self.context.capacities)
+        self.buffers: dict[Any, View] = {}
+        self.pending: list[tuple[View, Number | View]] = []
+
+    def widen(self, kind: Kind, item: Item, name: str) -> Kind:
+        """A kind that also holds `item`. None holds nothing yet."""
+        if isinstance(kind, Refused) or item is UNREACHED:
+            return kind
+        if isinstance(item, Refused):
+            return item
+        if item is UNBOUND or isinstance(item, Maybe) or isinstance(kind, _Maybe):
+            inner = kind.kind if isinstance(kind, _Maybe) else kind
+            if item is not UNBOUND:
+                inner = self.widen(inner, item.item if isinstance(item, Maybe) else item, name)
+            return inner if isinstance(inner, Refused) else _Maybe(inner)
+        if isinstance(item, View) and not item.rank and isinstance(kind, Type):
+            return types.unified(kind, item.type)
+        if isinstance(item, Number) and isinstance(kind, Type | None):
+            return types.unified(kind or item.type, item.type)
+        if isinstance(item, View | Number) and isinstance(kind, _Aliased | _Copied | Type | None):
+            return self._widen_array(kind, item, name)
+        if isinstance(item, tuple | FixedList) and isinstance(kind, _Parts | None):
+            parts = item if isinstance(item, tuple) else item.parts
+            kind = kind or _Parts((None,) * len(parts), _form(item))
+            if len(parts) == len(kind.kinds) and kind.form == _form(item):
+                found = [self.widen(k, p, name) for k, p in zip(kind.kinds, parts, strict=True)]
+                refused = [own for own in found if isinstance(own, Refused)]
+                return refused[0] if refused else _Parts(tuple(found), kind.form)
+        elif kind is None and isinstance(item, Static):
+            return _Same(item)
+        elif isinstance(kind, _Same) and isinstance(item, Static):
+            assert isinstance(kind.item, Static)
+            a, b = kind.item.value, item.value
+            if a is b or (isinstance(a, str | Type) and a == b):
+                return kind
+        return _mixed(name)
+
+    def _widen_array(
+        self, kind: _Aliased | _Copied | Type | None, item: View | Number, name: str
+    ) -> Kind:
+        exactly = self.hoister.exactly
+        if isinstance(kind, _Aliased | _Copied):
+            type_ = kind.type if isinstance(kind, _Copied) else _type_of(kind.storages)
+            rank = len(kind.capacity)
+            type_ = types.unified(type_, item.type)
+            if isinstance(item, Number) and not rank:
+                return type_
+            if rank_of(item) != rank and not (isinstance(item, Number) and self._spreads(name)):
+                return _mixed(name)
+            shape = kind.shape if isinstance(kind, _Copied) else kind.slots[:rank]
+            capacity = kind.capacity
+            if isinstance(item, View):
+                capacity = tuple(map(self._larger, capacity, item.shape))
+                if isinstance(kind, _Aliased) and self._can_alias(kind.first, item):
+                    storages = tuple(dict.fromkeys(kind.storages + item.storages))
+                    slots = tuple(map(self._common, kind.slots, _slots(item)))
+                    return _Aliased(storages, slots, capacity, kind.first)
+                shape = tuple(map(self._common_size, shape, item.shape))
+                if self.passes is not None:
+                    capacity = tuple(map(self._room_to_grow, kind.capacity, shape, item.shape))
+            return _copied(type_.stored, shape, capacity, name)
+        assert isinstance(item, View)
+        capacity = tuple(map(self.hoister.at_most, item.shape))
+        if kind is None and self._can_alias(item, item):
+            return _Aliased(item.storages, tuple(map(exactly, _slots(item))), capacity, item)
+        if kind is not None and not self._spreads(name):
+            return _mixed(name)
+        type_ = types.unified(kind or item.type, item.type).stored
+        return _copied(type_, tuple(map(exactly, item.shape)), capacity, name)
+
+    def _spreads(self, name: str) -> bool:
+        return name in self.spreading
+
+    def _can_alias(self, first: View, view: View) -> bool:
+        if any(storage.created > self.started for storage in view.storages):
+            return False
+        both = first.storages + view.storages
+        are_alike = all(isinstance(s, Buffer) and len(s.shape) == len(first.starts) for s in both)
+        return first.storages == view.storages or are_alike
+
+    def _common(self, known: Value | None, value: Value) -> Value | None:
+        found = known and self.hoister.exactly(value)
+        return known if known and found and sizes.same(known, found) else None
+
+    def _common_size(self, known: Value | None, size: Value) -> Value | None:
+        """In a loop, a size that only looks different is taken to stay, and checked."""
+        found = self.hoister.exactly(size)
+        if self.passes is None or known is None or found is None:
+            return self._common(known, size)
+        a, b = _typical(known), _typical(found)
+        is_fixed = [isinstance(own, Const) and own.value > 1 for own in (known, found)]
+        return known if a == b or is_fixed[0] != is_fixed[1] else None
+
+    def _larger(self, capacity: Value | None, size: Value) -> Value | None:
+        most = self.hoister.at_most(size)
+        if capacity is None or most is None:
+            return None
+        return (
+            capacity
+            if sizes.same(capacity, most)
+            else self.context.builder.op("max", capacity, most)
+        )
+
+    def _room_to_grow(
+        self, capacity: Value | None, kept: Value | None, size: Value
+    ) -> Value | None:
+        """Room for an axis that grows in every pass by as much as it does in the first."""
+        op, found = self.context.builder.op, self.hoister.exactly(size)
+        if kept is not None or capacity is None or found is None or self.passes is None:
+            return kept or capacity
+        growth = op("max", op("sub", found, capacity), 0)
+        return op("add", capacity, op("mul", growth, op("max", self.passes, 1)))
+
+    def prepare(self, kind: Kind, key: Any) -> None:
+        """Set memory aside, before the branch or the loop."""
+        if isinstance(kind, _Maybe):
+            self.prepare(kind.kind, key)
+        elif isinstance(kind, _Parts):
+            for k, part in enumerate(kind.kinds):
+                self.prepare(part, (key, k))
+        elif isinstance(kind, _Copied):
+            site = self.context.site, key
+            self.buffers[key] = memory.allocate(self.context, kind.capacity, kind.type, site)
+
+    def flatten(self, item: Item, kind: Kind, key: Any) -> list[Value]:
+        """The scalars that carry `item` as a `kind`. `copy` must follow."""
+        context = self.context
+        if isinstance(kind, _Maybe):
+            bound: Value = ir.Undefined(BOOL) if item is UNREACHED else ir.TRUE
+            if isinstance(item, Maybe):
+                bound, item = item.bound, item.item
+            elif item is UNBOUND:
+                item, bound = UNREACHED, ir.FALSE
+            return [bound, *self.flatten(item, kind.kind, key)]
+        if isinstance(kind, Type):
+            if not isinstance(item, Number | View):
+                return [ir.Undefined(kind.ir)]
+            return [context.convert(context.number_of(item), kind)]
+        if isinstance(kind, _Parts):
+            parts = getattr(item, "parts", item if isinstance(item, tuple) else None)
+            pairs = enumerate(zip(parts or [UNREACHED] * len(kind.kinds), kind.kinds, strict=True))
+            return [v for k, (p, own) in pairs for v in self.flatten(p, own, (key, k))]
+        if isinstance(kind, _Aliased):
+            if not isinstance(item, View):
+                return [ir.Undefined(INT)] * ((len(kind.storages) > 1) + kind.slots.count(None))
+            places = [ir.integer(kind.storages.index(storage)) for storage in item.storages]
+            is_same = item.storages == kind.storages
+            choice = item.choice if is_same else pick(context.builder, item.choice, places)
+            moving = (v for v, known in zip(_slots(item), kind.slots, strict=True) if not known)
+            return [*[choice] * (len(kind.storages) > 1), *moving]
+        return (
+            self._flatten_copy(item, kind, self.buffers[key]) if isinstance(kind, _Copied) else []
+        )
+
+    def _flatten_copy(self, item: Item, kind: _Copied, buffer: View) -> list[Value]:
+        context, op = self.context, self.context.builder.op
+        if isinstance(item, Number):
+            self.pending.append((buffer, item))
+            return [
+                room for room, known in zip(kind.capacity, kind.shape, strict=True) if not known
+            ]
+        if not isinstance(item, View):
+            return [ZERO] * kind.shape.count(None)
+        shape = tuple(known or own for known, own in zip(kind.shape, item.shape, strict=True))
+        if self.passes is not None:
+            message = "an array that a loop carries has shape {} after a pass, but had {}"
+            views.require_shape(context, item.shape, shape, message)
+            for own, known, room in zip(shape, kind.shape, kind.capacity, strict=True):
+                if known is None:
+                    message = "an array that a loop carries grows to {0}, past its room of {1}"
+                    context.require(op("le", own, room), ValueError, message, own, room)
+        target = replace(buffer, shape=shape)
+        is_in_place = item.storages == buffer.storages and all(
+            map(sizes.same, _slots(item), _slots(target))
+        )
+        if not is_in_place:
+            self.pending.append((target, item))
+        return [own for own, known in zip(shape, kind.shape, strict=True) if not known]
+
+    def copy(self, others: frozenset[Storage] | None = None) -> bool:
+        """Make the copies, as if all at once. Gives whether arrays share more than was known.
+
+        With `others`, a source that is not among them has no other name, and so is not shared.
+        """
+        context, pending, has_grown = self.context, self.pending, False
+        own = {buffer.storages[0] for buffer in self.buffers.values()}
+        self.pending, sources = [], []
+        for k, (target, item) in enumerate(pending):
+            if isinstance(item, View):
+                roots = memory.roots_of(item) - own
+                roots = roots if others is None else roots & others
+                has_grown |= not roots <= target.storages[0].origins
+                target.storages[0].origins |= roots
+                item = memory.snapshot(context, item, ("carried", k))
+            sources.append(item)
+        for (target, _), source in zip(pending, sources, strict=True):
+            cells = source if isinstance(source, Number) else None
+
+            def visit(
+                i: Shape, target: View = target, source: Any = source, x: Any = cells
+            ) -> None:
+                memory.write(context, target, i, x or memory.read(context, source, i))
+
+            memory.overwrite(context, target, visit)
+        return has_grown
+
+    def assemble(self, kind: Kind, values: Iterator[Value], key: Any) -> Item:
+        """Undoes `flatten`."""
+        if isinstance(kind, _Maybe):
+            bound = next(values)
+            inner = self.assemble(kind.kind, values, key)
+            return UNBOUND if kind.kind is None else Maybe(inner, bound)
+        if isinstance(kind, Type):
+            return Number(next(values), kind)
+        if isinstance(kind, _Parts):
+            parts = [self.assemble(own, values, (key, k)) for k, own in enumerate(kind.kinds)]
+            if isinstance(kind.form, tuple):
+                return Record(parts, kind.form)
+            return (
+                tuple(parts) if kind.form is tuple else FixedList(parts, (self.context.site, key))
+            )
+        if isinstance(kind, _Aliased):
+            choice = next(values) if len(kind.storages) > 1 else ZERO
+            slots = [known or next(values) for known in kind.slots]
+            rank, depth = kind.first.rank, len(kind.first.starts)
+            starts, *steps = (
+                (tuple(slots[k : k + depth]) for k in range(rank, len(slots), depth or 1))
+                if depth
+                else [()] * (rank + 1)
+            )
+            view = View(kind.storages, tuple(slots[:rank]), starts, tuple(steps), choice)
+        elif isinstance(kind, _Copied):
+            view = replace(self.buffers[key], shape=tuple(n or next(values) for n in kind.shape))
+        else:
+            return kind.item if isinstance(kind, _Same) else kind or UNREACHED
+        for size, room in zip(view.shape, kind.capacity, strict=True):
+            if room and size.serial > self.hoister.mark and size is not room:
+                self.context.capacities.setdefault(size, room)
+        return view
+
+
+def rank_of(item: View | Number) -> int:
+    return item.rank if isinstance(item, View) else 0
+
+
+def _type_of(storages: Sequence[Storage]) -> Type:
+    return View(tuple(storages), (), (), ()).type
+
+
+def _typical(size: Value) -> int | None:
+    """Its value if every size that it is made from were one and the same."""
+    leaves: dict[Value, int] = {}
+    pending = [size]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, ir.Compute):
+            pending += value.args
+        elif not isinstance(value, Const):
+            leaves[value] = 120
+    return cost.evaluate(size, leaves, 40)
+
+
+def _copied(type_: Type, shape: Template, capacity: Template, name: str) -> Kind:
+    if None in capacity:
+        return Refused(
+            f"{name} holds an array whose size is only known inside a loop or a branch, and "
+            "outlives it; make an array that is large enough before, and fill part of it"
+        )
+    return _Copied(type_, shape, tuple(filter(None, capacity)))
+
+
+def _mixed(name: str) -> Refused:
+    return Refused(
+        f"{name} holds different kinds of thing on different paths; "
+        "keep it a number, an array with as many axes or a tuple of one length throughout"
+    )
+
+
+def choose_from(context: Context, parts: Sequence[Item], position: Value) -> Item:
+    """`parts[position]`, for a position that is in range."""
+    merge, kind = Merge(context), None
+    for part in parts:
+        kind = merge.widen(kind, part, "the tuple")
+    merge.prepare(kind, "")
+    if merge.buffers:
+        return arrays.settled(
+            context, views.at(context, arrays.stacked(context, parts), [position])
+        )
+    columns = zip(*(merge.flatten(part, kind, "") for part in parts), strict=True)
+    return merge.assemble(kind, (pick(context.builder, position, own) for own in columns), "")

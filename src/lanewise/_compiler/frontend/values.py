@@ -1,0 +1,298 @@
+"""What a Python name can hold while a kernel is translated."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewise._compiler import ir
+from lanewise._compiler.frontend import types
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.ir import Const, Value
+from lanewise._compiler.source import Refused, Source
+
+ZERO, ONE = ir.integer(0), ir.integer(1)
+
+Shape = tuple[Value, ...]
+# A place in the kernel, with the calls that lead to it. It is the same in every attempt.
+Site = Hashable
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Number:
+    """One that `is_cell` may also be read as `w[0]`, as under Numba's `guvectorize`.
+
+    A Python integer past 64 bits wraps in `value`, and is kept whole in `exact`.
+    """
+
+    value: Value
+    type: Type
+    is_cell: bool = False
+    exact: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A Python object that is known while compiling: a function, a type, a string or None."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class Storage:
+    """The cells behind an array and its views. Times are those of the translation's clock.
+
+    `origins` are the storages that it was copied from, and that Python might have shared with it.
+    """
+
+    shape: Shape
+    type: Type
+    created: int
+    site: Site = None
+    origins: frozenset[Storage] = frozenset()
+    is_c_ordered: bool = True
+
+
+@dataclass(eq=False, kw_only=True)
+class Buffer(Storage):
+    """Cells in memory. Integers that are stored must fit in the dtype `limit`."""
+
+    array: ir.Array
+    limit: str | None = None
+    is_inferred: bool = False
+    written: int = 0
+    readers: dict[Lazy, int] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class Lazy(Storage):
+    """Cells that are computed where they are read."""
+
+    compute: Callable[[Shape], Number]
+    frame: Frame
+    cost: int = 0
+    reads: float = 0
+    last_read: tuple[ir.Block, Shape, Number, int] | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Flattened(Storage):
+    """The cells of `base`, in C order along one axis."""
+
+    base: View
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An array. Its cell `i` is `storages[choice]` at `starts + sum(i[k] * steps[k])`.
+
+    There are several storages where names swap arrays. A `()` output that `is_cell` may also be
+    written as `out[0]`.
+    """
+
+    storages: tuple[Storage, ...]
+    shape: Shape
+    starts: Shape
+    steps: tuple[Shape, ...]
+    choice: Value = ZERO
+    is_cell: bool = False
+
+    @staticmethod
+    def of(storage: Storage) -> View:
+        axes = range(len(storage.shape))
+        steps = tuple(tuple(ONE if a == b else ZERO for b in axes) for a in axes)
+        return View((storage,), storage.shape, (ZERO,) * len(axes), steps)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> Type:
+        found = self.storages[0].type
+        for other in self.storages[1:]:
+            found = types.unified(found, other.type)
+        return found
+
+
+class Record(tuple["Item", ...]):
+    """A named tuple."""
+
+    fields: tuple[str, ...]
+
+    def __new__(cls, parts: Sequence[Item], fields: tuple[str, ...]) -> Record:
+        record = super().__new__(cls, parts)
+        record.fields = fields
+        return record
+
+
+@dataclass(eq=False)
+class FixedList:
+    """A list whose length is known while compiling. It can change only in its own `block`."""
+
+    parts: list[Item]
+    site: Site = None
+    block: ir.Block | None = None
+
+
+@dataclass(eq=False)
+class StoredList:
+    """A list whose elements are the rows of an array. One that grows keeps its `length` in a cell.
+
+    Its room is worked out in `prelude`, before the list is made, as each `append` is met.
+    """
+
+    rows: View
+    site: Site
+    length: View | None = None
+    prelude: ir.Block | None = None
+    mark: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Mapping:
+    """A dict whose keys are known while compiling."""
+
+    parts: dict[Any, Item]
+
+
+@dataclass(frozen=True, eq=False)
+class Iterable:
+    """Has an element for each cell of `shape`, in C order. It may be the `.flat` of an array."""
+
+    shape: Shape
+    at: Callable[[Shape], Item]
+    flat: View | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    start: Item
+    stop: Item
+    step: Item
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A message: strings, and numbers from the data with their formats."""
+
+    pieces: tuple[str | tuple[Value, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    tree: ast.FunctionDef
+    frame: Frame
+    defaults: dict[str, Item]
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    owner: Item
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe:
+    """A name that is bound only where `bound` holds."""
+
+    item: Item
+    bound: Value
+
+
+Item = (
+    Number
+    | View
+    | Static
+    | FixedList
+    | StoredList
+    | Mapping
+    | Iterable
+    | Slice
+    | Text
+    | Closure
+    | Method
+    | Maybe
+    | Refused
+    | tuple["Item", ...]
+)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call. `parent` is the frame of the function that this one is nested in.
+
+    Our own code has `blame`, the user's line that its errors quote.
+    """
+
+    source: Source
+    tree: ast.FunctionDef
+    names: dict[str, Item]
+    node: ast.AST
+    caller: Site = None
+    blame: tuple[Source, ast.AST] | None = None
+    parent: Frame | None = None
+
+
+NONE = Static(None)
+UNBOUND = Static(object())
+# What a path holds that never reaches a use.
+UNREACHED = Static(object())
+# What a line that was refused leaves behind. Its uses are not reported again.
+POISON = Refused("")
+TRUE, FALSE = Number(ir.TRUE, types.PYTHON_BOOL), Number(ir.FALSE, types.PYTHON_BOOL)
+INT_ZERO, INT_ONE = Number(ZERO, types.PYTHON_INT), Number(ONE, types.PYTHON_INT)
+
+
+def plain(value: Value) -> Number:
+    return Number(value, types.OF_IR[value.type])
+
+
+def whole(value: int) -> Number:
+    return plain(ir.integer(value))
+
+
+def flag(value: object) -> Number:
+    return TRUE if value else FALSE
+
+
+def is_none(item: Item) -> bool:
+    return isinstance(item, Static) and item.value is None
+
+
+def constant_of(item: Item) -> Any:
+    """The value of a number that is known while compiling, or None."""
+    is_known = isinstance(item, Number) and isinstance(item.value, Const)
+    return item.value.value if is_known else None  # type: ignore[union-attr]
+
+
+def parts_of(item: Item) -> Sequence[Item] | None:
+    """The elements of a tuple, or of a list whose length is known."""
+    return item.parts if isinstance(item, FixedList) else item if isinstance(item, tuple) else None
+
+
+_NOUNS: dict[type, str] = {
+    FixedList: "a list",
+    StoredList: "a list",
+    Mapping: "a dict",
+    Iterable: "an iterator",
+    Slice: "a slice",
+    Text: "a str",
+    Closure: "a function",
+    Method: "a method",
+}
+
+
+def describe(item: Item) -> str:
+    if isinstance(item, Number):
+        return "a float" if item.type.is_float else "a bool" if item.type.is_bool else "an integer"
+    if isinstance(item, View):
+        return f"an array with {item.rank} {'axis' if item.rank == 1 else 'axes'}"
+    if isinstance(item, tuple):
+        return f"a tuple of {len(item)}"
+    if not isinstance(item, Static):
+        return _NOUNS.get(type(item), "nothing")
+    name = {Source: "function", Type: "dtype"}.get(type(item.value), type(item.value).__name__)
+    return "None" if item.value is None else f"a {name}"
