@@ -256,6 +256,8 @@ def test_shapes_that_do_not_match_name_their_line(body, error, message):
         "y = x\nif p[0]:\n    y = -x\ny[0] = 1\nreturn x",
         "y = x\nfor _ in range(p[0]):\n    y = -y\nx[0] = 1\nreturn y",
         "y = x * 1\nz = x * 2\nfor _ in range(p[0]):\n    y += 1\n    y = z = y * 2\nreturn y + z",
+        "y, z = x + 1, x + 2\n(y, z)[p[0] % 2][0] = 1\nreturn y",
+        "path = []\nfor _ in x:\n    x += 1\n    path.append(x)\nreturn path[0]",
         "y = a.T.ravel()\ny[0] = 1\nreturn a[0]",
     ],
 )

@@ -102,13 +102,13 @@ def gathered(context: Context, elements: Iterable) -> View:
 
 
 def fill(context: Context, target: View, source: Number | View) -> None:
-    """For a source of the target's shape, or a number, which shares no cells with the target."""
+    """From a number, or from an array of the target's shape that is lazy or lies elsewhere."""
 
     def copy(cell: Shape) -> None:
         number = source if isinstance(source, Number) else memory.read(context, source, cell)
         memory.write(context, target, cell, number)
 
-    memory.each_cell(context, target.shape, copy)
+    memory.overwrite(context, target, copy)
 
 
 def settled(context: Context, view: View) -> Item:

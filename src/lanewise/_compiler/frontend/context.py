@@ -106,6 +106,7 @@ class Context(ABC):
         # The cell that an assignment to a whole array is about to write.
         self.overwriting: tuple[Any, ...] | None = None
         self.last_write = 0
+        self.has_shared = False
         self.last_return: ast.AST | None = None
         self.outputs: list[Buffer] = []
         self.tables: dict[Any, View] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.frontend import memory, merges
@@ -125,7 +126,7 @@ class Control(Context):
         for name in names:
             known = self.hints.types.get((site, name))
             kinds[name] = merge.widen(known, before.get(name, UNBOUND), name)
-        shared: dict[str, frozenset[Storage]] = {}
+        shared: dict[Any, frozenset[Storage]] = {}
         others = self._named_elsewhere(names)
 
         def flatten(held: dict[str, Item]) -> list[Value]:
@@ -150,7 +151,7 @@ class Control(Context):
                 for name, kind in kinds.items():
                     merge.prepare(kind, name)
                 for key, buffer in merge.buffers.items():
-                    buffer.storages[0].origins = shared.get(key, frozenset())
+                    memory.may_share(self, buffer, shared.get(key, frozenset()))
                 inits = flatten(before)
                 merge.copy(others)
                 results = builder.loop(count, inits, body, alive=0 if ALIVE in kinds else None)
@@ -185,7 +186,7 @@ class Control(Context):
                     seen |= roots
         return frozenset(found)
 
-    def _share_more(self, merge: Merge, shared: dict[str, frozenset[Storage]]) -> bool:
+    def _share_more(self, merge: Merge, shared: dict[Any, frozenset[Storage]]) -> bool:
         """Note what a pass leaves shared. If that is news, the next pass must know of it."""
         token_of = {key: buffer.storages[0] for key, buffer in merge.buffers.items()}
         has_grown = False

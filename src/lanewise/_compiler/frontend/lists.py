@@ -46,7 +46,10 @@ def of_rows(context: Context, rows: View) -> Item:
     """A new list with the rows of an array."""
     site = context.site, "rows"
     if site not in context.hints.stored:
-        return StoredList(memory.snapshot(context, rows, "rows"), site)
+        copy = memory.snapshot(context, rows, "rows")
+        if rows.rank > 1:
+            memory.may_share(context, copy, memory.roots_of(rows))
+        return StoredList(copy, site)
     own = _growing(context, site)
     memory.each_cell(
         context, rows.shape[:1], lambda i: append(context, own, element(context, rows, i)), True
@@ -115,7 +118,13 @@ def append(context: Context, own: FixedList | StoredList, item: Item) -> None:
         message = "the arrays in a list must have one shape, got {} and {}"
         views.require_shape(context, row.shape, rows.shape[1:], message)
         if isinstance(item, View):
-            rows.storages[0].origins |= memory.roots_of(row)
+            memory.may_share(context, rows, memory.roots_of(row))
+            if any(
+                storage.created < loop.started < getattr(storage, "written", 0)
+                for storage in row.storages
+                for loop in context.loops
+            ):
+                memory.object_to_sharing(context, "what the list already holds")
     length = memory.read(context, own.length).value
     if not is_certain:
         message = f"a list takes at most {MAX_UNCOUNTED_APPENDS} appends from a loop with no count"

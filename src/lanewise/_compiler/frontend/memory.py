@@ -350,6 +350,12 @@ def roots_of(view: View) -> frozenset[Storage]:
     return frozenset(found)
 
 
+def may_share(context: Context, copy: View, roots: frozenset[Storage]) -> None:
+    """Note that `copy` stands for an array that Python may not have copied."""
+    copy.storages[0].origins |= roots
+    context.has_shared |= bool(roots)
+
+
 def views_in(item: Item) -> Iterator[View]:
     if isinstance(item, View):
         yield item
@@ -369,16 +375,22 @@ def _cells_of(view: View) -> set[Storage]:
 
 def check_unshared(context: Context, target: View) -> None:
     """Refuse a write that Python would show through another name, where we have made a copy."""
+    if not context.has_shared:
+        return
     roots, own = roots_of(target), _cells_of(target)
     held = [pair for frame in context.frames for pair in frame.names.items()]
     held += [(output.array.name, View.of(output)) for output in context.outputs]
     for name, item in held:
         for view in views_in(item) if not isinstance(item, Number) else ():
             if own.isdisjoint(_cells_of(view)) and not roots.isdisjoint(roots_of(view)):
-                context.object_to(
-                    f"this array may or may not share its cells with {name}, since it came out "
-                    "of a branch, a loop, a list or a reshape; write to a .copy() of it"
-                )
+                object_to_sharing(context, name)
+
+
+def object_to_sharing(context: Context, other: str) -> None:
+    context.object_to(
+        f"this array may or may not share its cells with {other}, since one of them came out of "
+        "a branch, a loop, a list or a reshape; write to a .copy() of it"
+    )
 
 
 def is_zero(value: Value) -> bool:

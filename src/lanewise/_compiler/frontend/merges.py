@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from lanewise._compiler import cost, ir
@@ -160,7 +161,7 @@ class Merge:
             type_ = types.unified(type_, item.type)
             if isinstance(item, Number) and not rank:
                 return type_
-            if rank_of(item) != rank and not (isinstance(item, Number) and self._spreads(name)):
+            if rank_of(item) != rank and not (isinstance(item, Number) and name in self.spreading):
                 return _mixed(name)
             shape = kind.shape if isinstance(kind, _Copied) else kind.slots[:rank]
             capacity = kind.capacity
@@ -178,13 +179,10 @@ class Merge:
         capacity = tuple(map(self.hoister.at_most, item.shape))
         if kind is None and self._can_alias(item, item):
             return _Aliased(item.storages, tuple(map(exactly, _slots(item))), capacity, item)
-        if kind is not None and not self._spreads(name):
+        if kind is not None and name not in self.spreading:
             return _mixed(name)
         type_ = types.unified(kind or item.type, item.type).stored
         return _copied(type_, tuple(map(exactly, item.shape)), capacity, name)
-
-    def _spreads(self, name: str) -> bool:
-        return name in self.spreading
 
     def _can_alias(self, first: View, view: View) -> bool:
         if any(storage.created > self.started for storage in view.storages):
@@ -292,32 +290,22 @@ class Merge:
             self.pending.append((target, item))
         return [own for own, known in zip(shape, kind.shape, strict=True) if not known]
 
-    def copy(self, others: frozenset[Storage] | None = None) -> bool:
-        """Make the copies, as if all at once. Gives whether arrays share more than was known.
+    def copy(self, others: frozenset[Storage] | None = None) -> None:
+        """Make the copies, as if all at once.
 
         With `others`, a source that is not among them has no other name, and so is not shared.
         """
-        context, pending, has_grown = self.context, self.pending, False
+        context, pending, sources = self.context, self.pending, []
         own = {buffer.storages[0] for buffer in self.buffers.values()}
-        self.pending, sources = [], []
+        self.pending = []
         for k, (target, item) in enumerate(pending):
             if isinstance(item, View):
                 roots = memory.roots_of(item) - own
-                roots = roots if others is None else roots & others
-                has_grown |= not roots <= target.storages[0].origins
-                target.storages[0].origins |= roots
+                memory.may_share(context, target, roots if others is None else roots & others)
                 item = memory.snapshot(context, item, ("carried", k))
             sources.append(item)
         for (target, _), source in zip(pending, sources, strict=True):
-            cells = source if isinstance(source, Number) else None
-
-            def visit(
-                i: Shape, target: View = target, source: Any = source, x: Any = cells
-            ) -> None:
-                memory.write(context, target, i, x or memory.read(context, source, i))
-
-            memory.overwrite(context, target, visit)
-        return has_grown
+            arrays.fill(context, target, source)
 
     def assemble(self, kind: Kind, values: Iterator[Value], key: Any) -> Item:
         """Undoes `flatten`."""
@@ -337,13 +325,10 @@ class Merge:
         if isinstance(kind, _Aliased):
             choice = next(values) if len(kind.storages) > 1 else ZERO
             slots = [known or next(values) for known in kind.slots]
-            rank, depth = kind.first.rank, len(kind.first.starts)
-            starts, *steps = (
-                (tuple(slots[k : k + depth]) for k in range(rank, len(slots), depth or 1))
-                if depth
-                else [()] * (rank + 1)
-            )
-            view = View(kind.storages, tuple(slots[:rank]), starts, tuple(steps), choice)
+            taken, depth = iter(slots), len(kind.first.starts)
+            shape = tuple(islice(taken, kind.first.rank))
+            starts, *steps = (tuple(islice(taken, depth)) for _ in range(len(shape) + 1))
+            view = View(kind.storages, shape, starts, tuple(steps), choice)
         elif isinstance(kind, _Copied):
             view = replace(self.buffers[key], shape=tuple(n or next(values) for n in kind.shape))
         else:
@@ -398,8 +383,9 @@ def choose_from(context: Context, parts: Sequence[Item], position: Value) -> Ite
         kind = merge.widen(kind, part, "the tuple")
     merge.prepare(kind, "")
     if merge.buffers:
-        return arrays.settled(
-            context, views.at(context, arrays.stacked(context, parts), [position])
-        )
+        rows = arrays.stacked(context, parts)
+        roots = (memory.roots_of(view) for view in memory.views_in(tuple(parts)))
+        memory.may_share(context, rows, frozenset().union(*roots))
+        return arrays.settled(context, views.at(context, rows, [position]))
     columns = zip(*(merge.flatten(part, kind, "") for part in parts), strict=True)
     return merge.assemble(kind, (pick(context.builder, position, own) for own in columns), "")

@@ -1,4 +1,7 @@
-"""What a Python name can hold while a kernel is translated."""
+"""What a Python name can hold while a kernel is translated.
+
+Only storages, lists and frames ever change. The rest are not frozen, since that slows the import.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ Shape = tuple[Value, ...]
 Site = Hashable
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Number:
     """One that `is_cell` may also be read as `w[0]`, as under Numba's `guvectorize`.
 
@@ -33,14 +36,14 @@ class Number:
     exact: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Static:
     """A Python object that is known while compiling: a function, a type, a string or None."""
 
     value: Any
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Storage:
     """The cells behind an array and its views. Times are those of the translation's clock.
 
@@ -55,7 +58,7 @@ class Storage:
     is_c_ordered: bool = True
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Buffer(Storage):
     """Cells in memory. Integers that are stored must fit in the dtype `limit`."""
 
@@ -66,7 +69,7 @@ class Buffer(Storage):
     readers: dict[Lazy, int] = field(default_factory=dict)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Lazy(Storage):
     """Cells that are computed where they are read."""
 
@@ -77,14 +80,14 @@ class Lazy(Storage):
     last_read: tuple[ir.Block, Shape, Number, int] | None = None
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Flattened(Storage):
     """The cells of `base`, in C order along one axis."""
 
     base: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class View:
     """An array. Its cell `i` is `storages[choice]` at `starts + sum(i[k] * steps[k])`.
 
@@ -128,7 +131,7 @@ class Record(tuple["Item", ...]):
         return record
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class FixedList:
     """A list whose length is known while compiling. It can change only in its own `block`."""
 
@@ -137,7 +140,7 @@ class FixedList:
     block: ir.Block | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class StoredList:
     """A list whose elements are the rows of an array. One that grows keeps its `length` in a cell.
 
@@ -151,14 +154,14 @@ class StoredList:
     mark: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Mapping:
     """A dict whose keys are known while compiling."""
 
     parts: dict[Any, Item]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Iterable:
     """Has an element for each cell of `shape`, in C order. It may be the `.flat` of an array."""
 
@@ -167,34 +170,34 @@ class Iterable:
     flat: View | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Slice:
     start: Item
     stop: Item
     step: Item
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Text:
     """A message: strings, and numbers from the data with their formats."""
 
     pieces: tuple[str | tuple[Value, str], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Closure:
     tree: ast.FunctionDef
     frame: Frame
     defaults: dict[str, Item]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Method:
     owner: Item
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Maybe:
     """A name that is bound only where `bound` holds."""
 
@@ -220,7 +223,7 @@ Item = (
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Frame:
     """One inlined call. `parent` is the frame of the function that this one is nested in.
 

@@ -258,7 +258,7 @@ def reshaped(context: Context, view: View, shape: Shape) -> View:
         return line
     if not is_contiguous(view):
         line = memory.snapshot(context, line, "reshape")
-        line.storages[0].origins = memory.roots_of(view)
+        memory.may_share(context, line, memory.roots_of(view))
     line = flattened(context, line)
     strides = (sizes.product(context.builder, shape[k + 1 :]) for k in range(len(shape)))
     steps = tuple(strided(context, line, 0, ZERO, ONE, stride).steps[0] for stride in strides)
