@@ -187,7 +187,7 @@ class _Entry:
         is_unsigned = dtype == "uint64" and loaded == INT and not translator.wraps
         origin = (name, dtype) if dtype != loaded else None
         type_ = Type("uint64" if is_unsigned else loaded, origin=origin)
-        if dtype == F64 != self.types.floating and not core:
+        if dtype == loaded == F64 != self.types.floating and not core:
             type_ = translator.python_float
         self.program.inputs.append(array)
         buffer, view = self._declare(array, core, type_)
