@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise._compiler import ir
-from lanewise._compiler.cost import evaluate
 from lanewise._compiler.ir import INT, Array, Block, Compute, Const, Program, Value
 from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
@@ -20,17 +19,14 @@ from lanewise._devices.cpu.codegen import prefetch
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
+from lanewise._devices.cpu.codegen.narrow import NarrowVariable, computes_in_32_bits, fits_32_bits
+from lanewise._devices.cpu.codegen.polling import long_loops
 from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
 
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNSWITCHED_STEPS = 400
-_NARROW = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "select"}
-_NARROW |= {"lt", "le", "eq", "ne"}
-_MAX_UNPOLLED_STEPS = 2**20
-# Slices are sized as if a loop that follows the data were short, so it may not be much longer.
-_MAX_UNPOLLED_PASSES = 256
 
 
 class Body:
@@ -49,8 +45,7 @@ class Body:
         self.main_loop = prefetch.main_loop(program.body)
         self.ahead: list[prefetch.Stretch] = []
         self.uses = count_uses(*program.body.statements)
-        indices = (n.index for n in ir.walk(*program.body.statements) if isinstance(n, ir.Loop))
-        self.sizes = dict.fromkeys([*program.sizes.values(), *indices], 1)
+        self.work = long_loops(program)
         self.decided: dict[Value, bool] = {}
         self.reorderable: set[Compute] = set()
         nodes = list(ir.walk(*program.body.statements))
@@ -95,7 +90,7 @@ class Body:
         flags = "reassoc" if node in self.reorderable else ""
         if node.op == "sum":
             self.values[node] = self.accumulate(self.get(node.args[0]), node.args[1], flags)
-        elif node in self.varying and _computes_in_32_bits(node):
+        elif node in self.varying and computes_in_32_bits(node):
             result = self.arithmetic.compute(node, [self.narrow(arg) for arg in node.args])
             self.values[node] = self.f.cast("sext", result, ELEMENTS[node.type])
         else:
@@ -114,7 +109,7 @@ class Body:
         )
 
     def place(self, access: ir.Load | ir.Store) -> tuple[Memory, list[Operand]]:
-        is_narrow = [index in self.varying and _fits_32_bits(index) for index in access.indices]
+        is_narrow = [index in self.varying and fits_32_bits(index) for index in access.indices]
         pairs = zip(access.indices, is_narrow, strict=True)
         return self.memory[access.array], [
             self.narrow(i) if fits else self.get(i) for i, fits in pairs
@@ -144,7 +139,7 @@ class Body:
         if node.index.low < 0:
             position = f.select(f.compare("slt", index, 0), f.add(index, size), index)
         ends = position, size
-        if index.lanes and _fits_32_bits(node.index) and _fits_32_bits(node.size):
+        if index.lanes and fits_32_bits(node.index) and fits_32_bits(node.size):
             ends = f.cast("trunc", position, "i32"), self.narrow(node.size)
         outside = self.anywhere(f.compare("uge", *ends))
         self.runtime.fail_if(outside, node.failure, [index, size])
@@ -177,8 +172,8 @@ class Body:
         return [self.variable(value, self.lanes_of(value)) for value in values]
 
     def variable(self, like: Value, lanes: int) -> Variable:
-        if lanes and like.type == INT and _fits_32_bits(like):
-            return _NarrowVariable(self.f, constant("i32", 0), lanes)
+        if lanes and like.type == INT and fits_32_bits(like):
+            return NarrowVariable(self.f, constant("i32", 0), lanes)
         return Variable(self.f, constant(ELEMENTS[like.type], 0), lanes)
 
     def on_If(self, node: ir.If) -> None:
@@ -213,51 +208,8 @@ class Body:
         self.mask = outer
         return ends
 
-    def work(self, loop: ir.Loop) -> int:
-        """The steps of a pass, if the loop may run so long that it must look for Ctrl-C, else 0."""
-        return self._steps(loop.body) if self._is_long(loop, self._steps(loop.body)) else 0
-
-    def _is_long(self, loop: ir.Loop, steps: int) -> bool:
-        count, passes = loop.index.count, loop.index.high + 1
-        follows_data = count is None or evaluate(count, self.sizes) is None
-        return passes * steps > _MAX_UNPOLLED_STEPS or (
-            follows_data and passes > _MAX_UNPOLLED_PASSES
-        )
-
-    def _steps(self, block: Block) -> int:
-        """At most, but for the long loops, which count their own."""
-        total = 1
-        for node in block.statements:
-            steps = sum(map(self._steps, ir.blocks_of(node)))
-            if isinstance(node, ir.Loop):
-                steps *= 0 if self._is_long(node, steps) else node.index.high + 1
-            total += 1 + steps
-        return total
-
     def on_Loop(self, node: ir.Loop) -> None:
-        self.unswitch(node, self.steady_tests(node))
-
-    def steady_tests(self, loop: ir.Loop) -> list[Value]:
-        """The conditions that pick between arrays in the same way for every pass and lane."""
-        nodes = list(ir.walk(*loop.body.statements))
-        tests = {
-            node.condition: None
-            for node in nodes
-            if isinstance(node, ir.If) and node.condition not in self.varying
-            if all(
-                any(isinstance(n, ir.Load | ir.Store) for n in side.statements)
-                for side in ir.blocks_of(node)
-            )
-        }
-        if not tests or any(isinstance(node, ir.Loop) for node in nodes):
-            return []
-        inner = Induction(loop).inner
-        steady = [
-            test
-            for test in tests
-            if test not in inner or (isinstance(test, Compute) and inner.isdisjoint(test.args))
-        ]
-        return steady if len(nodes) << len(steady) <= _MAX_UNSWITCHED_STEPS else []
+        self.unswitch(node, _steady_tests(node, self.varying))
 
     def unswitch(self, loop: ir.Loop, tests: Sequence[Value]) -> None:
         """Write the loop once for each outcome of the tests."""
@@ -288,7 +240,7 @@ class Body:
         assign(results, self.each(node.inits))
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
-        with self.runtime.loop(passes, 1, self.work(node)) as (number, done):
+        with self.runtime.loop(passes, 1, self.work.get(node, 0)) as (number, done):
             index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
             self.values[node.index] = index
             self.values.update(zip(node.carried, (v.get() for v in carried), strict=True))
@@ -321,24 +273,28 @@ class Body:
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))
 
 
-class _NarrowVariable(Variable):
-    """An integer that fits in 32 bits, of which a register holds twice as many."""
+def _steady_tests(loop: ir.Loop, varying: set[Any]) -> list[Value]:
+    """The conditions that pick between arrays in the same way for every pass and lane."""
+    nodes = list(ir.walk(*loop.body.statements))
+    tests = dict.fromkeys(
+        node.condition
+        for node in nodes
+        if isinstance(node, ir.If) and all(map(_touches_memory, ir.blocks_of(node)))
+    )
+    if not tests or any(isinstance(node, ir.Loop) for node in nodes):
+        return []
+    inner = Induction(loop).inner
+    steady = [
+        test
+        for test in tests
+        if test not in varying
+        and (test not in inner or (isinstance(test, Compute) and inner.isdisjoint(test.args)))
+    ]
+    return steady if len(nodes) << len(steady) <= _MAX_UNSWITCHED_STEPS else []
 
-    def get(self) -> Operand:
-        return self.function.cast("sext", super().get(), "i64")
 
-    def set(self, value: Operand) -> None:
-        super().set(self.function.cast("trunc", value, "i32"))
-
-
-def _fits_32_bits(value: Value) -> bool:
-    return value.type == ir.BOOL or (value.low >= -(2**31) and value.high < 2**31)
-
-
-def _computes_in_32_bits(node: Compute) -> bool:
-    divides = node.op in ("floordiv", "mod") and all(arg.low >= 0 for arg in node.args)
-    is_integer = node.args[-1].type == INT and (divides or node.op in _NARROW)
-    return is_integer and all(map(_fits_32_bits, (node, *node.args)))
+def _touches_memory(block: Block) -> bool:
+    return any(isinstance(node, ir.Load | ir.Store) for node in block.statements)
 
 
 def _is_light_test(node: ir.If) -> bool:

@@ -121,13 +121,10 @@ class ItemLoop:
         with self.f.count(self.count) as item:
             self.body.memory.update(group := self.at(item))
             if isinstance(self.body, VectorBody):
-                self.body.next_item = {
-                    array: self.f.add(
-                        self.f.cast("ptrtoint", memory.base, "i64"), self.steps[array]
-                    )
-                    for array, memory in group.items()
-                    if len(array.shape) == 1 and self.accesses[array][2:4] == ("dense", "any")
-                }
+                for array, access in self.accesses.items():
+                    if len(array.shape) == 1 and access.core == "dense" and access.step == "any":
+                        here = self.f.cast("ptrtoint", group[array].base, "i64")
+                        self.body.next_item[array] = self.f.add(here, self.steps[array])
             self.body.block(self.program.body)
 
     def across_items(self, shared: set[Array]) -> None:

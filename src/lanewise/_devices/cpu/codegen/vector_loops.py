@@ -103,8 +103,8 @@ class VectorBody(Body):
             isinstance(node, Compute) and (ir.is_float(node.type) or loaded & set(node.args))
             for node in nodes
         )
-        # An inner loop is as likely to be the copy as the work.
         steps = Cost(loop.body.statements)({}, unknown=1) + 3 * len(loop.carried)
+        # A long inner loop that carries nothing is better left for LLVM to copy or vectorise.
         inner = [n for n in nodes if isinstance(n, Loop) and not n.carried and n.index.high > 16]
         is_worth = steps >= _STEPS_PER_GATHER * gathers and loop.index.high + 1 >= _MIN_PASSES
         return bool(computes) and is_worth and not inner
@@ -167,7 +167,7 @@ class VectorBody(Body):
         starts = merging.starts(reductions, inits) + [never] * len(reductions.selections)
         state = [Variable(f, start, wide) for start in starts]
         whole, self.lanes = f.binary("and", length, -wide), wide
-        with self.runtime.loop(whole, wide, self.work(loop)) as (start, _):
+        with self.runtime.loop(whole, wide, self.work.get(loop, 0)) as (start, _):
             self.look_ahead(loop, start)
             self.vector_pass(loop, reductions, start, state)
         ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)

@@ -1,6 +1,7 @@
 """Chooses between an item in each lane ("across") and vectors inside one item ("within").
 
-"wide" is "across" with two vectors of items at a time.
+"wide" is "across" with two vectors of items at a time. "scalar" is "within" with no vectors in the
+loops that can fail, which finds the first failure.
 """
 
 from __future__ import annotations
