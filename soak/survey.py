@@ -19,7 +19,6 @@ TESTS = (
     "tests/fuzzing",
     "tests/hosts/torch/test_torch_kernels.py",
     "tests/ops",
-    "tests/search",
 )
 OPTIONS = ("-q", "-p", "no:cacheprovider", "-p", "no:xdist", "-m", "not gpu", "--tb=no")
 

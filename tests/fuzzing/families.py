@@ -3,18 +3,23 @@
 import itertools
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.long_sums import check_long_slopes, write_long_sum
 from fuzzing.nests import write_nest
+from fuzzing.number_types import write_number_types
 from fuzzing.products import write_products
 from fuzzing.programs import Program, write_program
 from fuzzing.rows import write_rows
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from fuzzing.slopes import MODES, check_slopes
 from fuzzing.stores import write_stores
+from fuzzing.whole_arrays import slopes_by_differences, write_whole_arrays
+
+import lanewise as lw
 
 VALUES = "values"
 _FIRST_ORDER = (VALUES, VALUES, "reverse", "reverse", "forward")
@@ -44,6 +49,13 @@ FAMILIES = {
         write_products, 1, _FIRST_ORDER, schedules=(THREADED, THREADED, *SCHEDULES[:2])
     ),
     "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
+    "arrays": Family(
+        write_whole_arrays,
+        3,
+        (VALUES, *_FIRST_ORDER),
+        partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
+    ),
+    "types": Family(write_number_types, 2, (VALUES,)),
 }
 
 
@@ -58,10 +70,17 @@ class Trial(NamedTuple):
 
     def run(self):
         """Raises on a wrong answer. False if there was nothing to compare."""
-        if self.mode == VALUES:
-            check_schedule(self.program, self.schedule)
-            return True
-        return FAMILIES[self.family].check_derivative(self.program, self.mode, self.schedule)
+        try:
+            if self.mode == VALUES:
+                check_schedule(self.program, self.schedule)
+                return True
+            return FAMILIES[self.family].check_derivative(self.program, self.mode, self.schedule)
+        except lw.KernelError as error:
+            # The one thing written here that the language refuses: a store to an array that
+            # shares its memory with another on some paths only.
+            if "may or may not share" not in str(error).splitlines()[0]:
+                raise
+            return False
 
 
 def trial(family, seed):

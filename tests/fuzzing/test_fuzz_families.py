@@ -7,7 +7,16 @@ import pytest
 from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
-COUNTS = {"stores": 100, "rows": 80, "edges": 50, "formulas": 60, "products": 15, "long sums": 20}
+COUNTS = {
+    "stores": 100,
+    "rows": 80,
+    "edges": 50,
+    "formulas": 60,
+    "products": 15,
+    "long sums": 20,
+    "arrays": 80,
+    "types": 50,
+}
 AT_ONCE = 5
 
 

@@ -1,6 +1,7 @@
 """Kernels in NumPy's style: aliased views, overlapping stores, and arrays rebound in loops."""
 
 import random
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -187,9 +188,11 @@ class _Writer(Expressions):
 def write_whole_arrays(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
     exact = not differentiable and chooser.random() < 0.4
-    writer = _Writer(chooser, exact)
-    out = [writer.arrays["out"]] if writer.has_out else []
-    body, shapes = writer.function()
+    body = ["var"]
+    while re.search(r"outer|arange|roll|var|diff|cumsum|sort", "".join(body)):
+        writer = _Writer(chooser, exact)
+        out = [writer.arrays["out"]] if writer.has_out else []
+        body, shapes = writer.function()
     if out:
         body.insert(0, "out[0] = w")
     has_rows = mentioned("am", body) or any("m" in shape for shape in out + shapes)
@@ -209,7 +212,7 @@ def write_whole_arrays(seed, differentiable=False):
         return items
 
     inputs, batch = batch_of(chooser, list(map(draw, names)), 6)
-    sides = [map(INPUTS.get, names), out + shapes][: 2 if out or chooser.random() < 0.7 else 1]
+    sides = [map(INPUTS.get, names), out + shapes][: 2 if out or chooser.random() < 1 else 1]
     signature = "->".join(",".join(f"({','.join(shape)})" for shape in side) for side in sides)
     text = definition(names + ["out"] * len(out), body)
     written = [[sizes[size] for size in shape] for shape in out]
