@@ -13,12 +13,6 @@ _PROOF_STEPS = 60
 _FORM_DEPTH = 12
 
 
-def interval(op: str, args: Sequence[Value]) -> tuple[int, int]:
-    from lanewise._compiler import operations
-
-    return operations.interval(op, args)
-
-
 def combine(a: Form, b: Form, factor: int) -> Form:
     """a + factor * b"""
     result = dict(a)
