@@ -15,6 +15,7 @@ from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Call, Operator, Options
 from lanewise._operator.abstract import AbstractCall
+from lanewise._signature import Shape
 
 
 def run_reference(
@@ -26,41 +27,57 @@ def run_reference(
     if not all(own in ITEMSIZE for own in dtypes):
         AbstractCall(operator, Call(NUMPY, inputs, options, dtype))
         raise TypeError(f"{operator.name}: the loop does not run on {dtype}")
-    signature, types = operator.signature, operator.types(dtypes, dtype)
-    names = operator.parameters
-    found = signature.resolve(
-        operator.name, names.inputs, [array.shape for array in inputs], options
-    )
-    given = {name: options[name] for name in names.options}
-    try:
-        baked = {name: value for name, value in given.items() if not isinstance(value, float)}
-        program = translate(operator.source, signature, types, baked, lenient=True)
-        finals = [array.dtype for array in program.outputs]
-    except KernelError:
-        # Python can run more than compiles, and seeing it run may be why the user is here.
-        finals = [told or types.floating for told in types.outputs]
-    floating = np.dtype(value_type(types.compute or types.floating)).type
+    types, shapes = operator.types(dtypes, dtype), [array.shape for array in inputs]
+    found = operator.signature.resolve(operator.name, operator.parameters.inputs, shapes, options)
     sources = [
         np.broadcast_to(
-            _readable(array, loaded, types), (*found.batch, *array.shape[array.ndim - len(core) :])
+            readable(array, loaded, types), (*found.batch, *array.shape[array.ndim - len(core) :])
         )
-        for array, loaded, core in zip(inputs, types.loaded, signature.inputs, strict=True)
+        for array, loaded, core in zip(inputs, types.loaded, operator.signature.inputs, strict=True)
     ]
-    outputs = [
-        np.zeros((*found.batch, *core), _held_as(final, floating, types))
-        for core, final in zip(found.cores, finals, strict=True)
-    ]
-    given = {name: thaw(value, floating) for name, value in given.items()}
-    function = partial(interpret(operator.source, floating), **given)
+    floating = np.dtype(value_type(types.compute or types.floating)).type
+    given = {name: thaw(value, floating) for name, value in operator.arguments(options).items()}
+    function: Any = partial(interpret(operator.source, floating), **given)
     with np.errstate(all="ignore"):
+        try:
+            operator = operator.completed(dtypes, dtype, options)
+        except KernelError:
+            # Python can run more than compiles, and seeing it run may be why the user is here.
+            if 0 in found.batch:
+                raise
+            operator, function = _completed_by_trial(operator, function, found.batch, sources)
+        signature, names = operator.signature, operator.parameters
+        types = operator.types(dtypes, dtype)
+        found = signature.resolve(operator.name, names.inputs, shapes, options)
+        try:
+            program = translate(operator.source, signature, types, operator.baked(options), True)
+            finals = [array.dtype for array in program.outputs]
+        except KernelError:
+            finals = [told or types.floating for told in types.outputs]
+        outputs = [
+            np.zeros((*found.batch, *core), _held_as(final, floating, types))
+            for core, final in zip(found.cores, finals, strict=True)
+        ]
         for item in np.ndindex(found.batch):
             run_item(function, names, item, sources, outputs)
         return [out.astype(final, copy=False) for out, final in zip(outputs, finals, strict=True)]
 
 
-def _readable(array: Any, loaded: str, types: Types) -> Any:
+def _completed_by_trial(
+    operator: Operator, function: Any, batch: Shape, inputs: Sequence[Any]
+) -> tuple[Operator, Any]:
+    """The first item shows the outputs' shapes. The new function does not run that item again."""
+    first: list[Any] = []
+    run_item(
+        lambda *x: first.append(function(*x)), operator.parameters, (0,) * len(batch), inputs, []
+    )
+    cores = tuple(map(np.shape, first[0] if isinstance(first[0], tuple) else first))
+    return operator.with_outputs(cores), lambda *x: first.pop() if first else function(*x)
+
+
+def readable(array: Any, loaded: str, types: Types) -> Any:
     """As the loop reads it. A Python float stays one, so that it does not widen what it meets."""
-    if array.dtype == np.float64 and types.floating != "float64" and not types.compute:
+    if array.dtype == np.float64 and loaded == "float64" != types.floating and not types.compute:
         return array.astype(object)
     is_unsigned = array.dtype == np.uint64 and loaded == "int64" and not types.wraps
     return array if is_unsigned else array.astype(loaded, copy=False)

@@ -35,7 +35,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Formula:
-    """An output size that is computed from other sizes."""
+    """A size that is computed from other sizes."""
 
     symbol: str
     left: Size
@@ -66,11 +66,14 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Signature:
+    """One with no `outputs` leaves them to be inferred from the function."""
+
     inputs: tuple[Core, ...]
     outputs: tuple[Core, ...]
 
     def __str__(self) -> str:
-        return "->".join(",".join(map(_format_core, side)) for side in (self.inputs, self.outputs))
+        sides = filter(None, (self.inputs, self.outputs))
+        return "->".join(",".join(map(_format_core, side)) for side in sides)
 
     def names(self) -> list[str]:
         """Every size name, in order of first use."""
@@ -87,20 +90,31 @@ class Signature:
         """Match `shapes` to the inputs. Sizes are only compared, so they may be symbolic."""
         sizes = {name: options[name] for name in self.names() if name in options}
         origins = {name: f"the option {name}={size}" for name, size in sizes.items()}
-        for argument, shape, core in zip(arguments, shapes, self.inputs, strict=True):
-            for size, found in zip(core, _core_of(function, argument, shape, core), strict=True):
-                wanted = size if isinstance(size, int) else sizes.setdefault(str(size), found)
-                origins.setdefault(str(size), argument)
-                if found != wanted:
-                    why = f" with {size} = {wanted} (from {origins[str(size)]})"
-                    raise ValueError(
-                        f"{function}: expected {argument} of shape {_format_shape(core)}"
-                        f"{'' if isinstance(size, int) else why}, got shape {tuple(shape)}"
-                    )
+        axes = [
+            (argument, shape, core, *axis)
+            for argument, shape, core in zip(arguments, shapes, self.inputs, strict=True)
+            for axis in zip(core, _core_of(function, argument, shape, core), strict=True)
+        ]
+        # Formulas come last, when the names in them are known.
+        for argument, shape, core, size, found in sorted(axes, key=lambda a: type(a[3]) is Formula):
+            wanted, why = size, ""
+            if isinstance(size, Formula):
+                wanted = sizes[str(size)] = _computed_size(function, "input", size, sizes)
+            elif isinstance(size, str):
+                wanted = sizes.setdefault(size, found)
+                origins.setdefault(size, argument)
+            if found != wanted:
+                if not isinstance(size, int):
+                    origin = " and ".join(dict.fromkeys(origins[name] for name in _names(size)))
+                    why = f" with {size} = {wanted}" + (f" (from {origin})" if origin else "")
+                raise ValueError(
+                    f"{function}: expected {argument} of shape {_format_shape(core)}{why}, "
+                    f"got shape {tuple(shape)}"
+                )
         for core in self.outputs:
             for size in core:
                 if not isinstance(size, int):
-                    sizes[str(size)] = _output_size(function, size, sizes)
+                    sizes[str(size)] = _computed_size(function, "output", size, sizes)
         batches = [
             tuple(shape[: len(shape) - len(core)])
             for shape, core in zip(shapes, self.inputs, strict=True)
@@ -148,7 +162,7 @@ def _core_of(function: str, argument: str, shape: Sequence[int], core: Core) -> 
     return shape[len(shape) - len(core) :]
 
 
-def _output_size(function: str, size: Size, sizes: Mapping[str, int]) -> int:
+def _computed_size(function: str, side: str, size: Size, sizes: Mapping[str, int]) -> int:
     try:
         value: int = evaluate(size, sizes)
         if value >= 0:
@@ -158,7 +172,7 @@ def _output_size(function: str, size: Size, sizes: Mapping[str, int]) -> int:
         problem = "divides by zero"
     known = ", ".join(f"{name} = {sizes[name]}" for name in dict.fromkeys(_names(size)))
     raise ValueError(
-        f"{function}: expected the output size {size} to be 0 or more, "
+        f"{function}: expected the {side} size {size} to be 0 or more, "
         f"but it {problem}{f' for {known}' if known else ''}"
     )
 
@@ -229,13 +243,11 @@ class _Parser:
 
     def signature(self) -> Signature:
         inputs = self.side()
-        self.expect("->")
-        outputs = self.side()
-        self.expect("")
+        outputs = self.side() if self.accept("->") else ()
+        if self.tokens[-1]:
+            self.unexpected("the end" if outputs else "'->' or the end")
         if len(inputs) + len(outputs) > MAX_OPERANDS:
             self.fail(f"it has more than {MAX_OPERANDS} inputs and outputs")
-        if any(isinstance(size, Formula) for core in inputs for size in core):
-            self.fail("an input's sizes are names or integers; only outputs may use arithmetic")
         return Signature(inputs, outputs)
 
     def side(self) -> tuple[Core, ...]:

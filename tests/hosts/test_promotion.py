@@ -72,7 +72,7 @@ def test_promotion_is_pytorchs_for_every_mixture():
     for a, b in itertools.product(tensors, [*tensors, *SCALARS[:3]]):
         host = host_of("add", [a, b])
         for operator, own in [(elementwise.ADD, torch.add), (elementwise.DIVIDE, torch.divide)]:
-            dtype = host.dtype_for(operator, host.arrays_for(operator, [a, b]))
+            dtype = host.dtype_for(*host.convert(operator, [a, b]))
             if torch.result_type(a, b) != torch.complex32:
                 assert dtype == dtype_name(own(a, b)), (a, b)
 

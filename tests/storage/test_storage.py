@@ -108,14 +108,15 @@ def test_a_stored_kernel_names_nothing_private():
 
 def test_the_format_is_the_documented_one():
     helper = {"name": "half", "text": "def half(x, by=2):\n    return x / by\n", "file": "a.py"}
-    helper |= {"line": 1, "names": {}, "defaults": {"by": 2}}
+    helper |= {"line": 1, "names": {}, "defaults": {"by": 2}, "bound": ["tuple"]}
     text = "def f(x, out):\n    for i in grid(2):\n        out[i] = half(sqrt(x)) * W[i]\n"
     names = {"half": ["function", 0], "W": ["tuple", 1, 2.5], "grid": ["primitive", "grid"]}
     loop = {"name": "f", "text": text, "file": "a.py", "line": 4, "defaults": {}}
+    loop["bound"] = ["tuple"]
     loop["names"] = {**names, "sqrt": ["object", math.sqrt]}
     fields = {"signature": "()->(2)", "out_dtypes": ("float32",), "functions": [helper, loop]}
     kernel = lw.Kernel.__new__(lw.Kernel)
-    kernel.__setstate__((1, {**fields, "backward": None}))
+    kernel.__setstate__((1, {**fields, "compute_dtype": None, "backward": None}))
     assert (kernel(16.0).tolist(), kernel(16.0).dtype) == ([2, 5], np.float32)
 
 

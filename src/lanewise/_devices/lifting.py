@@ -26,9 +26,9 @@ _known: WeakKeyDictionary[Specializer, list[tuple[Liftable, Specializer]]] = Wea
 
 
 class Lift(NamedTuple):
-    """A loop of `count` passes, along these `axes` of the arrays, and the program for one pass."""
+    """A loop along these `axes` of the arrays, and the programs for one of its `passes`."""
 
-    count: int
+    passes: int
     axes: tuple[int | None, ...]
     specializer: Specializer
 
@@ -38,7 +38,7 @@ class Lift(NamedTuple):
     def _moved(self, layout: Layout, axis: int | None) -> Layout:
         core = list(layout.core)
         stride = 0 if axis is None else core.pop(axis)
-        return layout._replace(batch=(*layout.batch, stride * (self.count > 1)), core=tuple(core))
+        return layout._replace(batch=(*layout.batch, stride * (self.passes > 1)), core=tuple(core))
 
 
 def choose_lift(

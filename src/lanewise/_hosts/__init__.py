@@ -12,6 +12,7 @@ from lanewise._hosts.base import Host
 from lanewise._hosts.containers import SEQUENCES, arrays_in
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Callee, Options
+from lanewise._operator.options import is_source
 
 _NEUTRAL = (bool, int, float, complex, *SEQUENCES, range, np.generic, type(None))
 _PLAIN = frozenset({np.ndarray, int, float})
@@ -28,6 +29,16 @@ def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> 
     """The one call path."""
     operands = inputs if out is None else (*inputs, *out) if type(out) is tuple else (*inputs, out)
     return host_of(callee.name, operands).call(callee, inputs, out, options)
+
+
+def bind_functions(
+    callee: Callee, inputs: Sequence[Any], options: Options
+) -> tuple[Callee, dict[str, Any]]:
+    """Move the options that are not plain data, such as functions, into the kernel's source."""
+    functions = {name: value for name, value in options.items() if is_source(value)}
+    if functions:
+        callee = host_of(callee.name, inputs).with_functions(callee, functions)
+    return callee, {name: value for name, value in options.items() if name not in functions}
 
 
 def host_of(function: str, operands: Sequence[Any]) -> Host:

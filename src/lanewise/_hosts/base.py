@@ -8,9 +8,12 @@ from typing import Any
 
 from lanewise._bounded import remember
 from lanewise._dtypes import FLOATS, ITEMSIZE
+from lanewise._errors import Warned
 from lanewise._hosts import outs
 from lanewise._hosts.plan import Plan
+from lanewise._hosts.warning import after_warning
 from lanewise._operator import Call, Callee, HostProtocol, Operator, Options, Summed
+from lanewise._operator.abstract import AbstractCall
 
 _MAX_PLANS = 256
 SCALARS = (bool, int, float, complex)
@@ -37,38 +40,53 @@ class Host(HostProtocol):
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         """A call from outside: any operands in, and the result as the user expects it."""
-        operator = callee.current()
-        return self.run(operator, self.arrays_for(operator, inputs), out, options)
+        return self.run(*self.convert(callee.current(), inputs), out, options)
+
+    def with_functions(self, kernel: Any, functions: Options) -> Callee:
+        """The kernel whose source holds these options."""
+        callee: Callee = kernel.with_functions(functions)
+        return callee
 
     def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(host, *arguments)` on plain arrays, unseen by derivatives and tracers."""
         return function(self, *arguments)
 
-    def arrays_for(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+    def convert(self, operator: Operator, inputs: Sequence[Any]) -> tuple[Operator, list[Any]]:
+        """The inputs as arrays, and the operator's variant for the Python floats among them."""
         operator.check_count(inputs)
         names = operator.parameters.inputs
         operands = self.adopt(operator.name, names, inputs)
         if not any(type(operand) in SCALARS for operand in operands):
-            return operands
+            return operator, operands
         dtype = self.dtype_for(operator, operands)
-        arrays = list(operands)
+        arrays, kept = list(operands), {}
+        if operator.typing.promotes == "floats":
+            kept = {bool: "bool", int: "int64", complex: "complex128"}
+            floats = [k for k, operand in enumerate(operands) if type(operand) is float]
+            if floats and dtype != "float64" and not operator.routes.external:
+                operator, kept[float] = operator.with_weak(floats), "float64"
         for k, operand in enumerate(operands):
             if type(operand) in SCALARS:
-                keeps_kind = operator.typing.promotes == "floats" and type(operand) is not float
-                own = {bool: "bool", int: "int64", complex: "complex128"} if keeps_kind else {}
                 try:
-                    arrays[k] = self.scalar(operand, own.get(type(operand), dtype), operands)
+                    arrays[k] = self.scalar(operand, kept.get(type(operand), dtype), operands)
                 except OverflowError:
                     raise OverflowError(
-                        f"{operator.name}: expected {names[k]} to fit in {own.get(int, dtype)}, "
+                        f"{operator.name}: expected {names[k]} to fit in {kept.get(int, dtype)}, "
                         f"got {operand}; convert the other inputs to a wider type"
                     ) from None
-        return arrays
+        return operator, arrays
+
+    def completed(self, operator: Operator, inputs: Sequence[Any], options: Options) -> Operator:
+        """The variant whose signature has the outputs of this call."""
+        if operator.signature.outputs:
+            return operator
+        call = Call(self, inputs, operator.bind(options), self.dtype_for(operator, inputs))
+        return AbstractCall(operator, call).operator
 
     def dtype_for(self, operator: Operator, operands: Sequence[Any]) -> str:
         """The type that the inputs are promoted to."""
-        promotes = operator.typing.promotes
-        voters = [x for k, x in enumerate(operands) if k not in operator.typing.indices]
+        promotes, apart = operator.typing.promotes, operator.typing.indices + operator.typing.weak
+        voters = [x for k, x in enumerate(operands) if k not in apart]
         if promotes == "floats":
             voters = [x for x in voters if type(x) not in SCALARS and self.dtype_of(x) in FLOATS]
         try:
@@ -93,12 +111,21 @@ class Host(HostProtocol):
         dtype: str | None = None,
         summed: Summed = (),
     ) -> Any:
-        targets = None if out is None else outs.as_tuple(self, operator, out)
+        targets = None
+        if out is not None:
+            if not operator.signature.outputs:
+                operator = self.completed(operator, inputs, options)
+            targets = outs.as_tuple(self, operator, out)
         key: Any = self.describe(inputs if targets is None else [*inputs, *targets])
         if options or dtype or summed:
             key = (key, dtype, summed)
             for name, value in options.items():
-                key += (name, type(value), isinstance(value, float) or value)
+                kind = type(value)
+                key += (
+                    name,
+                    kind,
+                    repr(value) if kind is tuple else isinstance(value, float) or value,
+                )
         try:
             plan = operator.plans.get(key)
         except TypeError:
@@ -109,5 +136,10 @@ class Host(HostProtocol):
                 self, inputs, operator.bind(options), dtype or self.dtype_for(operator, inputs)
             )
             plan = remember(operator.plans, key, Plan(operator, call, targets, summed), _MAX_PLANS)
-        results = plan.run(inputs, targets, options)
-        return results[0] if len(results) == 1 else tuple(results)
+        try:
+            results = plan.run(inputs, targets, options)
+        except Warned as error:
+            warned = error
+        else:
+            return results[0] if len(results) == 1 else tuple(results)
+        return self.run(after_warning(plan.operator, warned), inputs, out, options, dtype, summed)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+from typing import Any
 
-from lanewise._compiler.source import Source
-from lanewise._operator import Callee, Operator, registry
+from lanewise._compiler.source import Called, Frozen, Source, Table, Vectorized
+from lanewise._operator import Callee, Operator, Options, Typing, registry
 from lanewise._signature import Signature
 
 _MAX_DIGESTED = 100_000
@@ -13,8 +14,8 @@ _MAX_DIGESTED = 100_000
 _pinned: dict[str, Callee] = {}
 
 
-def digest(signature: Signature, out_dtypes: tuple[str | None, ...] | None, source: Source) -> str:
-    """Tells kernels of one name apart. Saved graphs hold it, so its recipe must never change."""
+def digest(signature: Signature, typing: Typing, source: Source, functions: Options) -> str:
+    """Tells kernels of one name apart. Saved graphs hold it, so no kernel's may ever change."""
     known: dict[Source, str] = {}
 
     def content(source: Source) -> str:
@@ -22,10 +23,26 @@ def digest(signature: Signature, out_dtypes: tuple[str | None, ...] | None, sour
             bound = (*source.names.values(), *source.defaults.values())
             helpers = {content(value) for value in bound if isinstance(value, Source)}
             numbers = (repr(value) for value in bound if isinstance(value, int | float))
-            known[source] = "".join([source.text, *numbers, *sorted(helpers)])[:_MAX_DIGESTED]
+            others = [value for value in bound if isinstance(value, Table | Vectorized | Called)]
+            parts = [source.text, *numbers, *sorted(helpers), *map(text, [*others, *source.bound])]
+            known[source] = "".join(parts)[:_MAX_DIGESTED]
         return known[source]
 
-    return hashlib.sha256(f"{signature}{out_dtypes}{content(source)}".encode()).hexdigest()[:12]
+    def text(value: Any) -> str:
+        match value:
+            case Source():
+                return content(value)
+            case Vectorized(function) | Called(function):
+                return content(function)
+            case Table(array):
+                return hashlib.sha256(array.tobytes()).hexdigest()
+            case tuple(items) | Frozen(_, items):
+                return f"({','.join(map(text, items))})"
+        return repr(value)
+
+    given = "".join(name + text(source.defaults[name]) for name in sorted(functions))
+    whole = f"{signature}{typing.out_dtypes}{content(source)}{typing.compute or ''}{given}"
+    return hashlib.sha256(whole.encode()).hexdigest()[:12]
 
 
 def find(key: str, latest: bool = False) -> Operator:

@@ -39,7 +39,7 @@ class NumpyHost(Host):
             operator.check_count(inputs)
         for operand in inputs:
             if type(operand) is not np.ndarray:
-                inputs = self._as_arrays(operator, inputs)
+                operator, inputs = self._convert_again(operator, inputs)
                 break
         result = self.run(operator, inputs, out, options)
         if out is not None:
@@ -48,28 +48,34 @@ class NumpyHost(Host):
             return tuple(array if array.ndim else array[()] for array in result)
         return result[()] if getattr(result, "ndim", 1) == 0 else result
 
-    def _as_arrays(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
-        """`arrays_for`, but modest Python numbers get the types that they got last time."""
+    def _convert_again(
+        self, operator: Operator, inputs: Sequence[Any]
+    ) -> tuple[Operator, list[Any]]:
+        """`convert`, but modest Python numbers get the types that they got last time."""
         kinds: list[Any] = ["dtypes"]
+        keeps_floats = operator.typing.promotes == "floats" and not operator.routes.external
         for x in inputs:
             if type(x) is np.ndarray or isinstance(x, np.number):
                 kinds.append(x.dtype)
-            elif (type(x) is float and -6e4 < x < 6e4) or (type(x) is int and 0 <= x < 128):
+            elif (type(x) is float and (keeps_floats or -6e4 < x < 6e4)) or (
+                type(x) is int and 0 <= x < 128
+            ):
                 kinds.append(type(x).__name__)
             else:
-                return self.arrays_for(operator, inputs)
-        dtypes = operator.plans.get(key := tuple(kinds))
-        if dtypes is None:
-            dtypes = operator.plans[key] = [x.dtype for x in self.arrays_for(operator, inputs)]
-        return [*map(np.asarray, inputs, dtypes)]
+                return self.convert(operator, inputs)
+        known = operator.plans.get(key := tuple(kinds))
+        if known is None:
+            variant, arrays = self.convert(operator, inputs)
+            known = operator.plans[key] = variant, [x.dtype for x in arrays]
+        return known[0], [*map(np.asarray, inputs, known[1])]
 
-    def arrays_for(self, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+    def convert(self, operator: Operator, inputs: Sequence[Any]) -> tuple[Operator, list[Any]]:
         """Only here is it known which axes meet, for inputs that have labels."""
         if not _PLAIN.issuperset(map(type, inputs)):
             operator.check_count(inputs)
             names, cores = operator.parameters.inputs, operator.signature.inputs
             inputs = _converted(operator.name, names, inputs, cores)
-        return super().arrays_for(operator, inputs)
+        return super().convert(operator, inputs)
 
     def adopt(self, function: str, names: Sequence[str], operands: Sequence[Any]) -> list[Any]:
         is_plain = _PLAIN.issuperset(map(type, operands))

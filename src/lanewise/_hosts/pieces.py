@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.failure import Location
 from lanewise._devices.job import batch_origin
+from lanewise._hosts.warning import shown
 from lanewise._operator import Call, Operator
 from lanewise._signature import Shape
 
@@ -37,16 +39,17 @@ def run_in_pieces(
 ) -> None:
     """The pieces run in C order, so that the first error is still the lowest item's."""
     outer = batch_origin.get() or (0,) * len(batch)
-    cores = operator.signature.inputs
+    cores, warned = operator.signature.inputs, set[Location]()
     for piece in _pieces(batch, items):
         inputs = [_part(x, piece, len(core)) for x, core in zip(call.inputs, cores, strict=True)]
         origin = tuple(cut.start + start for cut, start in zip(piece, outer, strict=False))
-        token = batch_origin.set(origin)
+        token, other = batch_origin.set(origin), shown.set(warned)
         try:
             parts = tuple(target[piece] for target in targets)
             call.host.run(operator, inputs, parts, call.options, call.dtype)
         finally:
             batch_origin.reset(token)
+            shown.reset(other)
 
 
 def _pieces(batch: Shape, items: int) -> Iterator[tuple[slice, ...]]:

@@ -22,7 +22,7 @@ class Plan(AbstractCall):
         self, operator: Operator, call: Call, targets: Sequence[Any] | None, summed: Summed
     ) -> None:
         super().__init__(operator, call, summed)
-        host, on_cpu = self.host, not self.host.on_gpu(call.inputs[0])
+        host, operator, on_cpu = self.host, self.operator, not self.host.on_gpu(call.inputs[0])
         results = list(zip(self.shapes, self.dtypes, strict=True))
         for target, (shape, dtype) in zip(targets or (), results, strict=False):
             outs.check(host, operator, target, shape, dtype)

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import numbers
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
-
-import numpy as np
 
 from lanewise._bounded import cached_property, remember
 from lanewise._compiler.derivatives.forward import push_forward
 from lanewise._compiler.derivatives.reverse import pull_back
-from lanewise._compiler.frontend.translate import Parameters, Types, parameters_of, translate
-from lanewise._compiler.ir import INT_MAX, INT_MIN, Program
+from lanewise._compiler.failure import Location
+from lanewise._compiler.frontend.translate import (
+    Parameters,
+    Types,
+    infer_outputs,
+    parameters_of,
+    translate,
+)
+from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
@@ -31,14 +38,16 @@ from lanewise._operator.definition import (
     Summed,
     Typing,
 )
-from lanewise._signature import Core, Signature
+from lanewise._operator.options import as_plain, is_plain
+from lanewise._signature import Core, Formula, Signature, Size
 
 __all__ = [
     "Call", "Callee", "Derivative", "Hints", "HostProtocol", "Operator", "Options", "Route",
-    "Routes", "Rules", "Runner", "Summed", "Typing", "broadcast_axes", "registry",
+    "Routes", "Rules", "Runner", "Summed", "Typing", "broadcast_axes", "check_out_dtypes",
+    "registry",
 ]  # fmt: skip
 
-_MAX_SPECIALIZERS = 128
+_MAX_CACHED = 512
 
 
 class Callee(Protocol):
@@ -56,10 +65,17 @@ _serials = itertools.count()
 
 
 class Operator:
-    """It holds no arrays. `read` gives the loop, and is first called when that is needed."""
+    """It holds no arrays. `read` gives the loop, and is first called when that is needed.
+
+    Its variants, derivatives among them, are operators too. Each has its key, a slash and a step.
+    """
 
     # The derivatives that lead to this operator from the one that was written.
     derivatives: tuple[Derivative, ...] = ()
+    # The outputs of the operators that it derives from, whose sizes its program may still read.
+    earlier_outputs: tuple[Core, ...] = ()
+    # The `warnings.warn` calls that are left out. None stands for all of them.
+    silenced: frozenset[Location] | None = frozenset()
 
     def __init__(
         self,
@@ -76,7 +92,8 @@ class Operator:
         self.typing, self.rules, self.routes, self.hints = typing, rules, routes, hints
         self.serial = next(_serials)
         self.plans: dict[Any, Any] = {}
-        self._specializers: dict[Any, Specializer] = {}
+        # What the compiler has made of the source, for this operator and its variants.
+        self.cache: dict[Any, Any] = {}
         self._derived: dict[str, Operator] = {}
         registry[key] = self
 
@@ -101,7 +118,7 @@ class Operator:
         """A size that no input has is an option too, even where the loop does not take it."""
         given = {size for core in self.signature.inputs for size in core}
         free = [name for name in self.signature.names() if name not in given]
-        return tuple(dict.fromkeys([*self.parameters.options, *free]))
+        return tuple(n for n in dict.fromkeys([*self.parameters.options, *free]) if n != "out")
 
     def check_count(self, inputs: Sequence[Any]) -> None:
         names = self.parameters.inputs
@@ -111,49 +128,69 @@ class Operator:
                 f"got {len(inputs)}; give outputs as out=, and options by name"
             )
 
+    def check_names(self, options: Iterable[str]) -> None:
+        for name in options:
+            if name not in self.option_names:
+                known = ", ".join([*self.option_names, "out"])
+                raise TypeError(f"{self.name}: expected only the keywords {known}, got {name}")
+
     def bind(self, options: Options) -> dict[str, Any]:
-        """Every option, with the defaults, as a bool, an int or a float."""
-        for name in options.keys() - set(self.option_names):
-            known = ", ".join([*self.option_names, "out"])
-            raise TypeError(f"{self.name}: expected only the keywords {known}, got {name}")
-        bound = {}
+        """Every option that has a plain value, given or by default."""
+        self.check_names(options)
+        bound, defaults, sizes = {}, self.source.defaults, self.signature.names()
         for name in self.option_names:
-            if name not in options and name not in self.source.defaults:
+            if name not in options and name not in defaults:
                 raise TypeError(f"{self.name}: expected the option {name}=, got none")
-            value = options[name] if name in options else self.source.defaults[name]
-            bound[name] = self._option(name, value)
+            if name in options or name in sizes or is_plain(defaults[name]):
+                value = options[name] if name in options else defaults[name]
+                bound[name] = as_plain(self.name, name, value, name in sizes)
         return bound
 
-    def _option(self, name: str, value: Any) -> bool | int | float:
-        if isinstance(value, bool | np.bool_):
-            return bool(value)
-        if isinstance(value, numbers.Integral):
-            if not INT_MIN <= int(value) <= INT_MAX:
-                raise OverflowError(f"{self.name}: expected {name} to fit in 64 bits, got {value}")
-            return int(value)
-        is_size = name in self.signature.names()
-        if isinstance(value, numbers.Real) and not is_size:
-            return float(value)
-        wanted = "an int, since it is a size" if is_size else "a bool, an int or a float"
-        raise TypeError(
-            f"{self.name}: expected the option {name} to be {wanted}, got {type(value).__name__}"
-            f"{'' if is_size else '; pass arrays as inputs'}"
-        )
+    def arguments(self, options: Options) -> dict[str, Any]:
+        """What the loop takes for each of its options: the bound value, or its source's."""
+        known = {**self.source.defaults, **options}
+        return {name: known[name] for name in self.parameters.options}
 
     def specializer(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Specializer:
-        """For inputs kept as `dtypes` and promoted to `dtype`, with bound options."""
-        baked = {
-            name: value
-            for name, value in options.items()
-            if name in self.parameters.options and not isinstance(value, float)
-        }
-        key = (dtypes, dtype, repr(baked))
-        return self._specializers.get(key) or remember(
-            self._specializers, key, self._make_specializer(dtypes, dtype, baked), _MAX_SPECIALIZERS
-        )
+        """The programs for inputs of `dtypes` that are promoted to `dtype`, and bound options."""
+        made: Specializer = self._cached(self._make_specializer, dtypes, dtype, options)
+        return made
 
-    def _make_specializer(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Specializer:
-        program = translate(self.source, self.signature, self.types(dtypes, dtype), baked)
+    def completed(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Operator:
+        """The variant whose signature has this call's outputs, if its own leaves them out."""
+        if self.signature.outputs:
+            return self
+        return self.with_outputs(self._cached(self._infer_outputs, dtypes, dtype, options))
+
+    def _cached(
+        self, make: Callable[..., Any], dtypes: tuple[str, ...], dtype: str, options: Options
+    ) -> Any:
+        # The key holds their repr, since 1, 1.0 and True are equal.
+        baked = repr(
+            [
+                (n, v)
+                for n, v in options.items()
+                if n in self.parameters.options and type(v) is not float
+            ]
+        )
+        key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, baked)
+        known = self.cache.get(key)
+        return known or remember(self.cache, key, make(dtypes, dtype, options), _MAX_CACHED)
+
+    def baked(self, options: Options) -> Options:
+        return {n: v for n, v in self.arguments(options).items() if type(v) is not float}
+
+    def _infer_outputs(
+        self, dtypes: tuple[str, ...], dtype: str, options: Options
+    ) -> tuple[Core, ...]:
+        types = replace(self.types(dtypes, dtype), outputs=())
+        return infer_outputs(self.source, self.signature.inputs, types, self.baked(options))
+
+    def _make_specializer(
+        self, dtypes: tuple[str, ...], dtype: str, options: Options
+    ) -> Specializer:
+        types, baked = self.types(dtypes, dtype), self.baked(options)
+        program = translate(self.source, self.signature, types, baked, silenced=self.silenced)
         for array in program.outputs:
             array.complete = self.hints.complete
         return Specializer(trust_indices(program) if self.hints.in_range else program)
@@ -165,14 +202,15 @@ class Operator:
                 f"{self.name}: expected numbers, got only bools; convert them to integers"
             )
         everything = typing.promotes != "floats"
-        loaded = tuple(
-            wide if k not in typing.indices and (everything or own in FLOATS) else value_type(own)
-            for k, own in enumerate(dtypes)
-        )
+        loaded = [value_type(own) for own in dtypes]
+        for k, own in enumerate(dtypes):
+            if k not in (*typing.indices, *typing.weak) and (everything or own in FLOATS):
+                loaded[k] = typing.compute or wide
         told = typing.out_dtypes or (None,) * len(self.signature.outputs)
         usual = dtype if everything else None
         outputs = tuple(wide if own == "wide" else own or usual for own in told)
-        return Types(dtypes, loaded, dtype if dtype in FLOATS else "float64", outputs, everything)
+        floating = dtype if dtype in FLOATS else "float64"
+        return Types(dtypes, tuple(loaded), floating, outputs, everything, compute=typing.compute)
 
     def pullback(self, wanted: Sequence[int], given: Sequence[int]) -> Operator:
         """Takes the inputs and the `given` outputs' gradients, and gives the `wanted` inputs'."""
@@ -182,10 +220,57 @@ class Operator:
         """Takes the inputs and the `moving` ones' tangents, and gives the `floating` outputs'."""
         return self.derived(str(Derivative(False, moving, floating)))
 
+    def with_weak(self, inputs: Sequence[int]) -> Operator:
+        """The variant for Python floats at these positions."""
+        return self.derived("weak:" + ",".join(map(str, inputs)))
+
+    def with_outputs(self, outputs: tuple[Core, ...]) -> Operator:
+        if self.typing.out_dtypes is not None:
+            check_out_dtypes(self.name, self.typing.out_dtypes, outputs)
+        sizes = json.dumps(outputs, separators=(",", ":"), default=lambda f: [*vars(f).values()])
+        return self.derived("outputs:" + quote(sizes, safe='[],"'))
+
+    def silencing(self, location: Location | None) -> Operator:
+        """The variant that leaves out one more warning or, for None, all of them."""
+        silenced = None if location is None or self.silenced is None else self.silenced | {location}
+        step = f"silent:{hash(silenced)}"
+        if step not in self._derived:
+            self._derived[step] = self._variant(step, self.signature, self.typing, silenced)
+        return self._derived[step]
+
     def derived(self, step: str) -> Operator:
-        """The derivative whose key is this one's, a slash and `step`."""
-        return self._derived.get(step) or self._derived.setdefault(
-            step, _Differentiated(self, step)
+        """The variant whose key ends in `step`. Saved graphs hold these keys."""
+        return self._derived.get(step) or self._derived.setdefault(step, self._derive(step))
+
+    def _derive(self, step: str) -> Operator:
+        (kind, _, detail), signature, typing = step.partition(":"), self.signature, self.typing
+        if kind == "weak":
+            typing = replace(typing, weak=tuple(map(int, detail.split(","))))
+        elif kind == "outputs":
+            outputs = tuple(tuple(map(_size, core)) for core in json.loads(unquote(detail)))
+            signature = replace(signature, outputs=outputs)
+        else:
+            return _Differentiated(self, step)
+        return self._variant(step, signature, typing, self.silenced)
+
+    def _variant(
+        self, step: str, signature: Signature, typing: Typing, silenced: frozenset[Location] | None
+    ) -> Operator:
+        key, more = f"{self.key}/{step}", (self.rules, self.routes, self.hints)
+        variant = Operator(self.name, key, signature, typing, lambda: self.source, *more)
+        variant.cache, variant.silenced = self.cache, silenced
+        return variant
+
+
+def _size(stored: Any) -> Size:
+    return Formula(stored[0], *map(_size, stored[1:])) if isinstance(stored, list) else stored
+
+
+def check_out_dtypes(function: str, dtypes: Sequence[Any], outputs: Sequence[Core]) -> None:
+    if len(dtypes) != len(outputs):
+        raise ValueError(
+            f"{function}: expected out_dtypes to hold a dtype or None for each of the "
+            f"{len(outputs)} outputs, got {len(dtypes)}"
         )
 
 
@@ -219,18 +304,25 @@ class _Differentiated(Operator):
         signature = Signature(base.signature.inputs + extra, results)
         key, routes = f"{base.key}/{step}", Routes(external=base.routes.external)
         super().__init__(base.name, key, signature, Typing(), lambda: base.source, routes=routes)
+        self.cache, self.silenced = base.cache, base.silenced
+        self.earlier_outputs = base.earlier_outputs + base.signature.outputs
         self.derivatives = (*base.derivatives, Derivative.parse(step))
         own = base.parameters
         self.option_names = base.option_names
-        self.parameters = Parameters(
-            own.inputs + tuple(f"derivative {k}" for k in range(len(extra))),
-            tuple(f"result {k}" for k in range(len(results))),
-            own.options,
+        self.parameters = replace(
+            own,
+            inputs=own.inputs + tuple(f"derivative {k}" for k in range(len(extra))),
+            outputs=tuple(f"result {k}" for k in range(len(results))),
         )
 
-    def _make_specializer(self, dtypes: tuple[str, ...], dtype: str, baked: Options) -> Specializer:
+    def silencing(self, location: Location | None) -> Operator:
+        return self.base.silencing(location).derived(str(self.derivatives[-1]))
+
+    def _make_specializer(
+        self, dtypes: tuple[str, ...], dtype: str, options: Options
+    ) -> Specializer:
         count = len(self.base.signature.inputs)
-        base = self.base.specializer(dtypes[:count], dtype, baked)
+        base = self.base.specializer(dtypes[:count], dtype, options)
 
         def derive(program: Program) -> Program:
             try:

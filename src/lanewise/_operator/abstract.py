@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +11,23 @@ from lanewise._devices.job import Job, Layout
 from lanewise._devices.lifting import Lift, choose_lift
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._operator import Call, HostProtocol, Operator, Summed
+from lanewise._signature import evaluate
 
 
 class AbstractCall:
     def __init__(self, operator: Operator, call: Call, summed: Summed = ()) -> None:
-        self.operator, self.host = operator, call.host
+        self.host = call.host
         self.options, self.dtype = call.options, call.dtype
         self.input_dtypes = tuple(self.host.dtype_of(array) for array in call.inputs)
         self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
         names, given = operator.parameters.inputs, [array.shape for array in call.inputs]
         if not self.compiles:
             _check_fallback(operator, self.input_dtypes)
+        self.operator = operator = operator.completed(self.input_dtypes, call.dtype, call.options)
         found = operator.signature.resolve(operator.name, names, given, call.options)
         self.batch, self.sizes = found.batch, found.sizes
+        for size in itertools.chain(*operator.earlier_outputs):
+            self.sizes.setdefault(str(size), evaluate(size, {**call.options, **self.sizes}))
         summed = summed or ((),) * len(found.cores)
         self.summed = tuple(map(bool, summed))
         rank = len(self.batch)
@@ -61,7 +66,7 @@ class AbstractCall:
         specializer, batch, layouts = self.specializer, self.batch, self._layouts(arrays)
         if lift := self.lift(arrays[: len(self.input_dtypes)]):
             specializer, layouts = lift.specializer, lift.layouts(layouts)
-            batch = (*batch, lift.count)
+            batch = (*batch, lift.passes)
         return Job(
             self.operator.name,
             specializer.program(self.sizes, math.prod(batch)),

@@ -41,6 +41,10 @@ class Typing:
     out_dtypes: tuple[str | None, ...] | None = None
     # The inputs that hold positions, which are not promoted.
     indices: tuple[int, ...] = ()
+    # The inputs that were Python floats. They are float64, and do not widen the others.
+    weak: tuple[int, ...] = ()
+    # The type that all floating arithmetic runs in, if it is not the promoted one.
+    compute: str | None = None
     accepts_bools: bool = True
     autocast: Literal["lower", "float32"] | None = None
 

@@ -85,19 +85,19 @@ def _mark(
     query: Any, tile: Any, floor: Any, row_floors: Any, out: Any, *, packed: bool, mutual: bool
 ) -> None:
     """Bit j of the words says that row j reaches the query's floor or, if `mutual`, its own."""
-    scale = _SCALE * _SCALE if packed else 1.0
+    scale = np.float32(_SCALE * _SCALE if packed else 1.0)
     own_level = floor * scale
     for w in range(len(out)):
-        word = 0.0
+        word = np.float32(0)
         for part in range((min(len(tile) - w * WORD_BITS, WORD_BITS) + ROWS - 1) // ROWS):
             top = w * WORD_BITS + part * ROWS
-            sums, bits = multiply_rows(query, tile, top, packed), 0.0
+            sums, bits = multiply_rows(query, tile, top, packed), np.float32(0)
             for r in range(ROWS):
                 level = own_level
                 if mutual:
                     level = min(level, row_floors[min(top + r, len(tile) - 1)] * scale)
-                bits += float(1 << r) if sums[r] >= level else 0.0
-            word += bits * float(1 << part * ROWS)
+                bits += np.float32(1 << r if sums[r] >= level else 0)
+            word += bits * np.float32(1 << part * ROWS)
         out[w] = word
 
 

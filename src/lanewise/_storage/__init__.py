@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import importlib
 import pickle
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from lanewise._compiler import primitives
-from lanewise._compiler.source import Refused, Source
+from lanewise._compiler.source import (
+    Called,
+    Frozen,
+    Refused,
+    Source,
+    Table,
+    Vectorized,
+    attribute_of,
+)
 from lanewise._operator import Operator, Typing
 from lanewise._signature import Signature, parse
 
@@ -21,6 +31,7 @@ def dump(operator: Operator, backward: Any) -> Stored:
     return VERSION, {
         "signature": str(operator.signature),
         "out_dtypes": operator.typing.out_dtypes,
+        "compute_dtype": operator.typing.compute,
         "functions": source_to_data(operator.source),
         "backward": backward,
     }
@@ -33,7 +44,7 @@ def load(stored: Stored) -> tuple[Source, Signature, Typing, Any]:
             f"lanewise: expected a kernel stored in format {VERSION} or earlier, got format "
             f"{version}, which a newer lanewise wrote; upgrade lanewise to open it"
         )
-    typing = Typing(out_dtypes=fields["out_dtypes"])
+    typing = Typing(out_dtypes=fields["out_dtypes"], compute=fields["compute_dtype"])
     source, signature = source_from_data(fields["functions"]), parse(fields["signature"])
     return source, signature, typing, fields["backward"]
 
@@ -51,6 +62,7 @@ def source_to_data(source: Source) -> list[dict[str, Any]]:
             "line": function.first_line,
             "names": {name: encode(value) for name, value in function.names.items()},
             "defaults": {name: encode(value) for name, value in function.defaults.items()},
+            "bound": encode(function.bound),
         }
 
     def encode(value: Any) -> Any:
@@ -66,10 +78,20 @@ def source_to_data(source: Source) -> list[dict[str, Any]]:
                 return ["function", places[value]]
             case Refused():
                 return ["refused", value.problem]
+            case Table(array):
+                return ["table", array.dtype.str, array.shape, array.tobytes()]
+            case Frozen(kind, items, fields):
+                return ["collection", kind, encode(items), encode(fields)]
+            case Vectorized(function):
+                return ["vectorized", encode(function)]
+            case Called(function, signature):
+                return ["kernel", encode(function), str(signature)]
             case ModuleType():
                 return ["module", value.__name__]
-            case _ if any(value is primitive for primitive in primitives.PRIMITIVES):
+            case FunctionType() if value.__module__ == primitives.__name__:
                 return ["primitive", value.__name__]
+            case FunctionType() if value is attribute_of("lanewise", value.__name__):
+                return ["operator", value.__name__]
         return ["object", value]
 
     encode(source)
@@ -87,10 +109,20 @@ def source_from_data(records: list[dict[str, Any]]) -> Source:
                 return functions[place]
             case ["refused", problem]:
                 return Refused(problem)
+            case ["table", dtype, shape, data]:
+                return Table(np.frombuffer(data, dtype).reshape(shape))
+            case ["collection", kind, items, fields]:
+                return Frozen(kind, decode(items), decode(fields))
+            case ["vectorized", function]:
+                return Vectorized(decode(function))
+            case ["kernel", function, signature]:
+                return Called(decode(function), parse(signature))
             case ["module", name]:
                 return importlib.import_module(name)
             case ["primitive", name]:
                 return getattr(primitives, name)
+            case ["operator", name]:
+                return attribute_of("lanewise", name)
             case ["object", own]:
                 return own
             case [kind, *_]:
@@ -99,7 +131,6 @@ def source_from_data(records: list[dict[str, Any]]) -> Source:
 
     for own in records:
         names, defaults = ({n: decode(v) for n, v in own[k].items()} for k in ("names", "defaults"))
-        functions.append(
-            Source(own["name"], own["text"], own["file"], own["line"], names, defaults)
-        )
+        where = own["name"], own["text"], own["file"], own["line"]
+        functions.append(Source(*where, names, defaults, decode(own["bound"])))
     return functions[-1]

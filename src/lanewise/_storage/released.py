@@ -1,7 +1,7 @@
 """Opens the pickles of lanewise 0.1.0, which call `Kernel(source, signature, traits)`.
 
-They also name `Source`, `Refused`, `Signature`, `Formula`, `grid`, `_OwnBackward`, the classes of
-`_taichi` and the built-in functions. If one of those moves, its old name belongs here.
+They also name `Source`, `Refused`, `Signature`, `Formula`, `grid`, the classes of `_taichi` and the
+built-in functions. If one of those moves, its old name belongs here.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from lanewise import _operator
 from lanewise._operator import Route, Routes, Typing
 
 
@@ -26,6 +25,22 @@ class Traits:
         return Typing(out_dtypes=self.out_dtypes), routes, backward
 
 
-vars(_operator)["Traits"] = Traits
-_search = sys.modules["lanewise._ops.search"] = ModuleType("lanewise._ops.search")
-vars(_search)["__getattr__"] = lambda name: getattr(sys.modules.get("lanewise._search"), name)
+class _OwnBackward:
+    """A pickle holds its two methods, bound to an instance that has the user's `function`."""
+
+    def backward(self) -> None: ...
+
+    forward = backward
+
+
+class _Search(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("cosine_topk", "cosine_pairs", "TopK", "Pairs"):
+            raise AttributeError(name)
+        return getattr(sys.modules["lanewise._search"], name)
+
+
+def install_old_names() -> None:
+    vars(sys.modules["lanewise._operator"])["Traits"] = Traits
+    vars(sys.modules["lanewise._kernel"])["_OwnBackward"] = _OwnBackward
+    sys.modules["lanewise._ops.search"] = _Search("lanewise._ops.search")

@@ -33,6 +33,8 @@ def from_taichi(
     TypeError: from_taichi: expected a function made by @ti.kernel, got builtin_function_or_method
     """
     parsed = parse(signature)
+    if not parsed.outputs:
+        raise ValueError(f"from_taichi: expected a signature with a -> part, got {signature!r}")
     arguments = _arguments_of(taichi_kernel, parsed)
     if reference is not None and not isinstance(reference, Kernel):
         raise TypeError(

@@ -16,11 +16,12 @@ import numpy as np
 
 from lanewise._compiler.failure import Location
 from lanewise._compiler.primitives import grid
-from lanewise._compiler.reference import interpret
-from lanewise._compiler.source import Source
+from lanewise._compiler.reference import interpret, run_item
+from lanewise._compiler.source import Called, Source, Vectorized
 from lanewise._dtypes import value_type
 from lanewise._operator import Call, Operator, Options
 from lanewise._operator.abstract import AbstractCall
+from lanewise._reference import readable
 from lanewise._verify.slow import marked, on_sample
 from lanewise._verify.watching import READS, WRITES, addresses, position, watched
 
@@ -75,22 +76,20 @@ class _Tracer:
         self.unset: dict[int, tuple[Any, Location]] = {}
 
     def run(self, operator: Operator, call: Call) -> Sequence[Any]:
-        function = interpret(self.instrumented(operator.source), np.float64)
-        abstract = AbstractCall(operator, call)
-        loaded = operator.types(abstract.input_dtypes, call.dtype).loaded
-        inputs = [
-            watched(array.astype(dtype), self.touch)
-            for array, dtype in zip(call.inputs, loaded, strict=True)
-        ]
-        options = {name: call.options[name] for name in operator.parameters.options}
+        source, abstract = self.instrumented(operator.source), AbstractCall(operator, call)
+        # The function takes its other options, such as functions, from its source.
+        options = {n: v for n, v in call.options.items() if n in operator.parameters.options}
+        function = partial(interpret(source, np.float64), **options)
+        types = operator.types(abstract.input_dtypes, call.dtype)
+        inputs = [readable(*each, types) for each in zip(call.inputs, types.loaded, strict=True)]
+        outputs = [*map(np.zeros, abstract.shapes, map(value_type, abstract.dtypes))]
+
+        def run(*operands: Any) -> Any:
+            return function(*(watched(x, self.touch) if np.ndim(x) else x for x in operands))
+
         with np.errstate(all="ignore"):
             for item in range(len(inputs[0]) if self.is_needed else 0):
-                outputs = [
-                    self.make(np.zeros, shape[1:], value_type(dtype))
-                    for shape, dtype in zip(abstract.shapes, abstract.dtypes, strict=True)
-                    if shape[1:]
-                ]
-                function(*(array[item] for array in inputs), *outputs, **options)
+                run_item(run, operator.parameters, (item,), inputs, outputs)
                 self.arrays.clear()
                 self.unset.clear()
         return marked(operator, call)
@@ -101,11 +100,17 @@ class _Tracer:
                 self.lines[source.file, node.lineno] = source.locate(node)
             if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub):
                 self.sums.add(source.locate(node))
-        return replace(source, names={n: self.stand_in(v) for n, v in source.names.items()})
+        names, defaults = (
+            {name: self.stand_in(value) for name, value in own.items()}
+            for own in (source.names, source.defaults)
+        )
+        return replace(source, names=names, defaults=defaults)
 
     def stand_in(self, value: Any) -> Any:
         if isinstance(value, Source):
             return self.instrumented(value)
+        if isinstance(value, Called | Vectorized):
+            return replace(value, source=self.instrumented(value.source))
         if value is grid:
             self.is_needed = True
             return self.grid

@@ -70,10 +70,11 @@ class SamplingHost(NumpyHost):
         return "float64" if dtype in FLOATS else dtype
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
-        operator = _in_float64(callee.current())
-        arrays = [np.asarray(array) for array in self.arrays_for(operator, inputs)]
+        operator, probes = self.convert(_in_float64(callee.current()), inputs)
+        arrays = [np.asarray(array) for array in probes]
         call = Call(NUMPY, arrays, operator.bind(options), self.dtype_for(operator, arrays))
         abstract = AbstractCall(operator, call)
+        operator = abstract.operator
         if not abstract.compiles:
             raise TypeError(
                 f"verify: expected types that {operator.name} has a loop for, got {call.dtype}, "

@@ -67,7 +67,9 @@ def lift(program: Program, liftable: Liftable) -> Program:
 
 def _only_loop(block: Block) -> Loop | None:
     """The loop that ends a block, if it carries nothing and all before it only computes."""
-    *setup, last = block.statements or [None]
+    if not block.statements:
+        return None
+    *setup, last = block.statements
     is_pure = all(
         isinstance(node, ir.Compute) or (isinstance(node, ir.Load) and node.array.role == "input")
         for node in setup

@@ -27,7 +27,9 @@ def by_blocks(
     host: Host, operator: Operator, operands: Sequence[Any], options: Options, is_builtin: bool
 ) -> list[Any]:
     """`operands` are Dask arrays, and Python scalars, which each task is given as they are."""
-    arrays = host.arrays_for(operator, operands)
+    # Each task makes an ordinary call, which finds its own variant of the operator.
+    sent = Serialized(operator.key) if is_builtin else serialize(operator)
+    operator, arrays = host.convert(operator, operands)
     if all(a.ndim >= len(core) for a, core in zip(arrays, operator.signature.inputs, strict=True)):
         places = cutting.places_of(arrays, cutting.labels_of(operator, arrays))
         cutting.check_unknown(operator, arrays, places)
@@ -35,8 +37,7 @@ def by_blocks(
     call = Call(host, shaped, operator.bind(options), host.dtype_for(operator, arrays))
     abstract = AbstractCall(operator, call)
     dtypes = abstract.dtypes if abstract.compiles else [_fallback_dtype(operator, call)]
-    blocks = _Blocks(operator, operands, arrays, abstract)
-    sent = Serialized(operator.key) if is_builtin else serialize(operator)
+    blocks = _Blocks(abstract.operator, operands, arrays, abstract)
     may_fail = not is_builtin or operator.routes.explain is not None
     if len(dtypes) > 1:
         return blocks.several_results(sent, may_fail, dtypes)

@@ -26,8 +26,9 @@ class TorchHost(Differentiating):
 
             tensors = self.adopt(callee.name, [f"input {k}" for k in range(len(inputs))], inputs)
             return compiled.call(callee.key, tensors, out, dict(options))
-        operator = callee.current()
-        tensors = self.arrays_for(operator, inputs)
+        operator, tensors = self.convert(callee.current(), inputs)
+        if not operator.signature.outputs:
+            operator = self.completed(operator, tensors, options)
         if operator.typing.autocast and torch._C._is_any_autocast_enabled():
             tensors = _autocast(operator, tensors)
         if out is not None:
@@ -37,6 +38,14 @@ class TorchHost(Differentiating):
         return self.invoke(
             operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
         )
+
+    def with_functions(self, kernel: Any, functions: Options) -> Callee:
+        if not torch.compiler.is_dynamo_compiling():
+            return super().with_functions(kernel, functions)
+        from lanewise._hosts.torch import compiled
+
+        named: Callee = compiled.with_functions(kernel, functions)
+        return named
 
     def off_record(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
