@@ -159,6 +159,13 @@ BODIES = {
                     return x * np.finfo(x.dtype).eps
         return open("never translated")
     """,
+    "arrays that become the outputs": """
+        y, z, q = np.zeros(len(x)), np.full(a.shape, -0.0), np.zeros(len(x), int)
+        y[1:] = x[1:]
+        z[0] = 1 / z[1]
+        q[p] = 1
+        return y, y, y[::-1], z, z.T, q, np.ones(len(x))
+    """,
     "joining": "return np.r_[x, 1, x[:2]], np.c_[a, x], np.concatenate([a, a * 2], axis=1)",
 }
 
@@ -181,8 +188,9 @@ def by_python(function, inputs):
     ]
 
 
-def signature_for(expected):
-    outputs = (f"({','.join(map(str, part.shape[1:]))})" for part in expected)
+def signature_for(expected, n):
+    sizes = ([{n: "n"}.get(size, str(size)) for size in part.shape[1:]] for part in expected)
+    outputs = (f"({','.join(core)})" for core in sizes)
     return f"(n),(n,n),(n)->{','.join(outputs)}"
 
 
@@ -192,7 +200,10 @@ def signature_for(expected):
 def test_it_gives_what_numpy_gives(name, n, schedule):
     text, inputs = text_of(BODIES[name]), items(n)
     expected = by_python(function_from(text, **NAMES), inputs)
-    kernel, before = kernel_from(text, signature_for(expected), **NAMES), [x.copy() for x in inputs]
+    kernel, before = (
+        kernel_from(text, signature_for(expected, n), **NAMES),
+        [x.copy() for x in inputs],
+    )
     for run in (kernel, kernel.reference):
         results = run(*inputs)
         for result, wanted in zip(
@@ -222,6 +233,14 @@ def test_a_shift_within_an_output():
 def test_an_expression_that_is_reduced_takes_no_memory(body):
     kernel = kernel_from(text_of(body), "(d),(m,d),(d)->()")
     assert "scratch" not in kernel.source("ir", np.ones(40), np.ones((50, 40)), np.ones(40, int))
+
+
+def test_an_array_that_is_returned_whole_is_not_copied():
+    body = "y = np.zeros(len(x))\nfor i in range(1, len(x)):\n    y[i] = y[i - 1] + x[i]\nreturn y"
+    kernel, inputs = kernel_from(text_of(body), "(n),(n,n),(n)->(n)"), items(40)
+    assert "scratch" not in kernel.source("ir", *inputs)
+    expected = np.cumsum(inputs[0], 1) - inputs[0][:, :1]
+    np.testing.assert_array_equal(kernel(*inputs, out=np.full((9, 40), 7.0)), expected)
 
 
 def test_a_costly_cell_is_computed_once():

@@ -91,10 +91,6 @@ def pick(builder: Builder, position: Value, values: Sequence[Value]) -> Value:
     return result
 
 
-def _slots(view: View) -> Shape:
-    return (*view.shape, *view.starts, *(step for steps in view.steps for step in steps))
-
-
 def _form(item: tuple[Item, ...] | FixedList) -> tuple[str, ...] | type:
     return item.fields if isinstance(item, Record) else type(item)
 
@@ -169,7 +165,7 @@ class Merge:
                 capacity = tuple(map(self._larger, capacity, item.shape))
                 if isinstance(kind, _Aliased) and self._can_alias(kind.first, item):
                     storages = tuple(dict.fromkeys(kind.storages + item.storages))
-                    slots = tuple(map(self._common, kind.slots, _slots(item)))
+                    slots = tuple(map(self._common, kind.slots, views.slots(item)))
                     return _Aliased(storages, slots, capacity, kind.first)
                 shape = tuple(map(self._common_size, shape, item.shape))
                 if self.passes is not None:
@@ -178,7 +174,7 @@ class Merge:
         assert isinstance(item, View)
         capacity = tuple(map(self.hoister.at_most, item.shape))
         if kind is None and self._can_alias(item, item):
-            return _Aliased(item.storages, tuple(map(exactly, _slots(item))), capacity, item)
+            return _Aliased(item.storages, tuple(map(exactly, views.slots(item))), capacity, item)
         if kind is not None and name not in self.spreading:
             return _mixed(name)
         type_ = types.unified(kind or item.type, item.type).stored
@@ -259,7 +255,9 @@ class Merge:
             places = [ir.integer(kind.storages.index(storage)) for storage in item.storages]
             is_same = item.storages == kind.storages
             choice = item.choice if is_same else pick(context.builder, item.choice, places)
-            moving = (v for v, known in zip(_slots(item), kind.slots, strict=True) if not known)
+            moving = (
+                v for v, known in zip(views.slots(item), kind.slots, strict=True) if not known
+            )
             return [*[choice] * (len(kind.storages) > 1), *moving]
         return (
             self._flatten_copy(item, kind, self.buffers[key]) if isinstance(kind, _Copied) else []
@@ -284,7 +282,7 @@ class Merge:
                     context.require(op("le", own, room), ValueError, message, own, room)
         target = replace(buffer, shape=shape)
         is_in_place = item.storages == buffer.storages and all(
-            map(sizes.same, _slots(item), _slots(target))
+            map(sizes.same, views.slots(item), views.slots(target))
         )
         if not is_in_place:
             self.pending.append((target, item))

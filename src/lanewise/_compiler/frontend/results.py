@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import arrays, batches, types, views
+from lanewise._compiler.folding import identity
+from lanewise._compiler.frontend import arrays, batches, memory, sizes, types, views
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     Buffer,
@@ -18,6 +19,7 @@ from lanewise._compiler.frontend.values import (
     is_none,
 )
 from lanewise._compiler.ir import Compute, Const, Value
+from lanewise._compiler.passes.outputs import uses_of
 from lanewise._signature import Core, Formula, Signature, Size
 
 _SYMBOLS = {name: symbol for symbol, name in batches.OPERATIONS.items()} | {
@@ -49,8 +51,45 @@ def store(context: Context, result: Item, outputs: Sequence[View], signature: Si
         if isinstance(found, View):
             message = f"it returns shape {{}}, where the signature {signature} gives {{}}"
             views.require_shape(context, found.shape, output.shape, message)
+            if _take_over(context, found, output):
+                continue
             found = _as_made(found)
         arrays.fill(context, output, found)
+
+
+def _take_over(context: Context, view: View, output: View) -> bool:
+    """Let an array that is returned whole be the output from the start, to save the copy."""
+    (own, *others), (target,) = view.storages, output.storages
+    if others or not isinstance(own, Buffer) or not isinstance(target, Buffer):
+        return False
+    array, statements = own.array, context.builder.block.statements
+    made = [node for node in statements if isinstance(node, ir.Alloc) and node.array is array]
+    is_whole = len(own.shape) == output.rank and all(
+        sizes.same(a, b) for a, b in zip(views.slots(view), views.slots(output), strict=True)
+    )
+    is_checked = own.limit or target.limit or "uint64" in (own.type.name, target.type.name)
+    if not made or not is_whole or is_checked or not all(map(sizes.same, own.shape, output.shape)):
+        return False
+    if target.is_inferred:
+        memory.infer(context, target, own.type)
+    if array.type != target.array.type:
+        return False
+    statements.remove(made[0])
+    # An output starts as zeros anyway.
+    first = next((k for k, node in enumerate(statements) if uses_of(array, node)), None)
+    if first is not None and _only_clears(statements[first]):
+        del statements[first]
+    array.role, array.dtype, target.array = "output", target.array.dtype, array
+    return True
+
+
+def _only_clears(statement: ir.Statement) -> bool:
+    def clears(node: ir.Statement) -> bool:
+        is_set = isinstance(node, ir.Store) and node.mode == "set"
+        return is_set and identity(node.value) == identity(Const(0, node.value.type))  # type: ignore[union-attr]
+
+    nodes = list(ir.walk(statement))
+    return clears(nodes[-1]) and all(isinstance(n, ir.Loop) and not n.results for n in nodes[:-1])
 
 
 def _as_made(view: View) -> View:

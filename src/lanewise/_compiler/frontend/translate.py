@@ -218,7 +218,6 @@ class _Entry:
             array = Array(name, "output", type_.ir, told or type_.ir, ())
             buffer, view = self._declare(array, core, type_)
             buffer.is_inferred, buffer.limit = not told, told if type_.ir == INT != told else None
-            self.program.outputs.append(array)
             self.buffers.append(buffer)
             if is_written:
                 translator.outputs.append(buffer)
@@ -231,6 +230,7 @@ class _Entry:
 
     def finish(self) -> Program:
         for buffer in self.buffers:
+            self.program.outputs.append(buffer.array)
             if buffer.is_inferred:
                 memory.settle_type(self.translator, buffer)
                 type_ = buffer.type

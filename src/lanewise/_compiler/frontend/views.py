@@ -44,6 +44,11 @@ def axes_of(context: Context, item: Item, rank: int) -> list[int]:
     return axes
 
 
+def slots(view: View) -> Shape:
+    """All the integers that place it in its storage."""
+    return (*view.shape, *view.starts, *(step for steps in view.steps for step in steps))
+
+
 def permuted(view: View, order: Sequence[int]) -> View:
     """An axis that `order` leaves out stays at its first cell."""
     shape, steps = (tuple(own[axis] for axis in order) for own in (view.shape, view.steps))
