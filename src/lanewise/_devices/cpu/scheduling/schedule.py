@@ -193,11 +193,16 @@ def _least_passes(loop: Loop, lanes: int) -> int | None:
 
 def _llvm_vectorises(loop: Loop, induction: Induction) -> bool:
     """It also takes counters, and stores that it tests for overlap as it runs."""
-    sums = accumulators(loop)
+    sums = accumulators(loop, integers=True)
+    counters = {
+        k
+        for k, end in enumerate(loop.body.yields)
+        if end.type == ir.INT and isinstance(end, ir.Compute) and end.op in ("add", "sub")
+    }
     return (
         loop.alive is None
         and not _reads_back(induction)
-        and all(k in sums or value.type == ir.INT for k, value in enumerate(loop.carried))
+        and len(sums.keys() | counters) == len(loop.carried)
         and not any(isinstance(node, ir.Push | ir.Pop | ir.Check) for node in induction.nodes)
     )
 
