@@ -1,6 +1,7 @@
 """The forms, options and types of a kernel, through every way to call one."""
 
 import functools
+import io
 import math
 import pickle
 import warnings
@@ -13,6 +14,7 @@ import torch
 
 import lanewise as lw
 from lanewise._hosts import pieces
+from lanewise._operator import registry
 
 X = np.random.default_rng(0).standard_normal((4, 40))
 TABLE = np.array([2.0, 3.0, 5.0])
@@ -319,6 +321,39 @@ def test_reference_runs_what_does_not_compile_once_for_each_item(capsys):
     with pytest.raises(lw.KernelError, match="print") as caught:
         chatty(X)
     assert len(caught.traceback) == 2
+
+
+def test_a_float64_tensor_with_no_axes_is_not_a_python_float():
+    x, w = torch.ones(2), torch.tensor(0.1, dtype=torch.float64)
+    product, copy = lw.kernel(lambda x, w: (x * w, w))(x, w)
+    assert (product.dtype, copy.dtype) == (torch.float32, torch.float64)
+
+
+def test_a_saved_graph_finds_a_kernels_variant_from_its_key_alone():
+    def tail(x, gain, how="last"):
+        return x[-3:] * gain if how == "last" else x[: len(x) // 2] * gain
+
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return kernels[0](x, 0.1, how="half")
+
+    kernels, x, file = [lw.kernel("(n),()")(tail)], torch.ones(2, 7), io.BytesIO()
+    sizes = ({0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC},)
+    torch.export.save(torch.export.export(Module(), (x,), dynamic_shapes=sizes), file)
+    # As in another process, the kernel has another number and no variants yet.
+    registry.pop(kernels[0]._callee.key)
+    kernels.append(lw.kernel("(n),()")(tail))
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+    torch.testing.assert_close(loaded(torch.ones(3, 11)), torch.full((3, 5), 0.1))
+
+
+def test_tables_operators_and_containers_are_stored():
+    limits, scales, spread = Limits(-1, 1), [2, 3], np.vectorize(half)
+    kernel = lw.kernel("(n)")(lambda x: spread(limited(x[:3], limits)) * TABLE * scales[1])
+    data = pickle.dumps(kernel)
+    assert b"lanewise._" not in data
+    assert_close(pickle.loads(data)(X), [X[:, :3].clip(-1, 1) / 2 * TABLE * 3])
+    assert b"lanewise._" not in pickle.dumps(lw.kernel("(n)")(lambda x: lw.length(x)))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise._bounded import remember
-from lanewise._compiler.source import Called, Refused, Source, Watch, freeze, snapshot
+from lanewise._compiler.source import (
+    MAX_HELPER_DEPTH,
+    Called,
+    Refused,
+    Source,
+    Watch,
+    freeze,
+    snapshot,
+)
 from lanewise._hosts.lookup import digest
 from lanewise._operator import Call, Operator, Routes, Rules, Typing, registry
 from lanewise._signature import Signature
@@ -80,6 +88,10 @@ class Following:
         if self in _inlining.get():
             return Refused(
                 f"{self.name} calls itself, and recursion is not supported; write a loop"
+            )
+        if len(_inlining.get()) == MAX_HELPER_DEPTH:
+            return Refused(
+                f"kernels call each other more than {MAX_HELPER_DEPTH} deep; flatten them"
             )
         if self.routes.external:
             return Refused(

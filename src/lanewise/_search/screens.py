@@ -42,7 +42,7 @@ def _ceiling(x: Any) -> Any:
     """The best key that a row can reach: a zero row scores 0, and one with NaN or infinity NaN."""
     unit = norms.unit_of(x)
     squares = norms.scaled_dot(x, unit, x, unit)
-    return 1.0 if squares > 0 else 0.0 if squares == 0 else NAN_KEY
+    return np.float32(1 if squares > 0 else 0 if squares == 0 else int(NAN_KEY))
 
 
 def _write_row(x: Any, unit: Any, factor: Any, out: Any, packed: bool) -> None:
@@ -62,7 +62,7 @@ def _prepare(x: Any, out: Any, *, packed: bool) -> Any:
     scale, squares = _SCALE if packed else 1.0, norms.dot(x, x)
     if norms.is_moderate(squares):
         _write_row(x, 1.0, scale / math.sqrt(squares), out, packed)
-        return 1.0
+        return np.float32(1)
     ceiling, unit = _ceiling(x), norms.unit_of(x)
     if ceiling == 1:
         _write_row(x, unit, scale / math.sqrt(norms.scaled_dot(x, unit, x, unit)), out, packed)
