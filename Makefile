@@ -20,6 +20,7 @@ test: .venv-test/ready
 
 # Results are kept in build/soak, and a run that was stopped goes on from there.
 soak: .venv-soak/ready
+	.venv-soak/bin/pytest -q -n auto --dist worksteal -m soak
 	.venv-soak/bin/python -m soak.programs
 	.venv-soak/bin/python -m soak.planted
 	.venv-soak/bin/python -m soak.mutants

@@ -20,7 +20,16 @@ TESTS = (
     "tests/hosts/torch/test_torch_kernels.py",
     "tests/ops",
 )
-OPTIONS = ("-q", "-p", "no:cacheprovider", "-p", "no:xdist", "-m", "not gpu", "--tb=no")
+OPTIONS = (
+    "-q",
+    "-p",
+    "no:cacheprovider",
+    "-p",
+    "no:xdist",
+    "-m",
+    "not gpu and not soak",
+    "--tb=no",
+)
 
 
 def quietly(arguments, plugin):

@@ -19,13 +19,6 @@ from lanewise._compiler.failure import Failure
 BOOL, INT, F32, F64 = "bool", "int64", "float32", "float64"
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 
-UNARY_MATH = frozenset({
-    "sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan",
-    "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc",
-    "tgamma", "lgamma", "floor", "ceil", "trunc", "rint",
-})  # fmt: skip
-BINARY_MATH = frozenset({"pow", "atan2", "hypot", "fmod", "remainder", "copysign", "nextafter"})
-
 _serials = itertools.count()
 
 

@@ -139,7 +139,7 @@ def short_lgamma(x: float) -> float:
 
 def lgamma_by_a_root(x: float) -> float:
     """For a negative x where |gamma(x)| is near 1, from 1 / gamma(x) to about 104 bits."""
-    offset = x - np.rint(x)
+    offset: float = x - np.rint(x)
     high = low = offset * 0.0
     for k in range(len(INVERSE_GAMMA[0]) - 1, -1, -1):
         high, low = plus(times((high, low), (offset, 0.0)), INVERSE_GAMMA[0][k])
