@@ -109,6 +109,17 @@ def accumulated_names(loop: ast.For | ast.While) -> Names:
     return frozenset(found - {node.id for node in reads if node not in updates})
 
 
+def summed_names(loop: ast.For) -> Names:
+    """The names that a loop does nothing to but `+=` and `-=`."""
+    sums = {
+        node.target
+        for node in own_nodes(loop.body)
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub)
+    }
+    names = [node for node in ast.walk(loop) if isinstance(node, ast.Name)]
+    return frozenset({n.id for n in names if n in sums} - {n.id for n in names if n not in sums})
+
+
 def _operands(node: ast.expr) -> Iterator[ast.expr]:
     if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
         yield from (*_operands(node.left), *_operands(node.right))

@@ -9,7 +9,12 @@ from collections.abc import Callable, Sequence
 from lanewise._compiler.frontend import iteration, memory
 from lanewise._compiler.frontend.calls import Calls
 from lanewise._compiler.frontend.control import ALIVE, BROKE, RESULT, RETURNED, SKIP
-from lanewise._compiler.frontend.liveness import accumulated_names, carried_names, jumps_in
+from lanewise._compiler.frontend.liveness import (
+    accumulated_names,
+    carried_names,
+    jumps_in,
+    summed_names,
+)
 from lanewise._compiler.frontend.values import (
     FALSE,
     TRUE,
@@ -121,16 +126,25 @@ class Loops(Calls):
             self.refuse("lw.grid takes one or more integers")
         if jumps_in(node.body) or node.orelse:
             self.refuse("break, return and else cannot be used with lw.grid; loop over range")
-        for name in carried_names(frame.tree)[node]:
+        before, totals = frame.names, carried_names(frame.tree)[node]
+        for name in sorted(set(totals) - summed_names(node)):
             self.refuse(
                 f"{name} is carried between or out of lw.grid iterations, which must be "
-                "independent; use range, or add into an array cell with +="
+                "independent; use range, or only add to it with +="
             )
-        before = frame.names
+
+        def cell(indices: Shape) -> Item:
+            return tuple(map(plain, indices)) if len(indices) > 1 else plain(indices[0])
+
+        if totals:
+            # The devices cut any long loop that only sums into parts.
+            self.nest(node, tuple(sizes), (), cell)
+            self.finish_loop(node)
+            return
 
         def body(indices: Shape) -> None:
-            frame.names, cell = dict(before), tuple(map(plain, indices))
-            self.assign(node.target, cell if len(cell) > 1 else cell[0])
+            frame.names = dict(before)
+            self.assign(node.target, cell(indices))
             self.run(node.body)
 
         memory.each_cell(self, tuple(sizes), body)
