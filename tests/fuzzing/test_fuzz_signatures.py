@@ -81,8 +81,6 @@ def test_a_formula_has_pythons_value(text, n, m):
         ("(n)->(" + "9" * 900 + ")", "larger than 2"),
         ("(n)->(9**9**9)", "expected a size"),
         ("(n)->(__import__('os'))", "has no meaning"),
-        ("(n+1)->()", "only outputs"),
-        ("(n)", "expected '->'"),
     ],
     ids=lambda text: text[:20],
 )

@@ -51,7 +51,7 @@ UNSUPPORTED = {
     "match 1:\n        case 1: pass": "if and elif",
     "for i in range(2.5):\n        pass": "expected an integer",
     "for i in lw.grid(3):\n        break": "loop over range",
-    "for i in lw.grid(3):\n        total += x[i]": "total is carried",
+    "for i in lw.grid(3):\n        total *= x[i]": "total is carried",
 }
 
 

@@ -98,9 +98,9 @@ def test_a_worker_prepares_a_kernel_once_for_all_its_tasks(client):
     def count_translations():
         from lanewise import _operator
 
-        def translate(source, *arguments):
+        def translate(source, *arguments, **more):
             translate.names.append(source.name)
-            return translate.usual(source, *arguments)
+            return translate.usual(source, *arguments, **more)
 
         translate.names, translate.usual = [], _operator.translate
         _operator.translate = translate
