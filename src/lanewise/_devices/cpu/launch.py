@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -12,23 +13,32 @@ import numpy as np
 
 from lanewise._compiler import pipeline
 from lanewise._compiler.cost import Cost
-from lanewise._compiler.ir import INT, Program
+from lanewise._compiler.ir import INT, Loop, Program
 from lanewise._compiler.passes.footprints import Tracer
+from lanewise._compiler.passes.induction import Induction
+from lanewise._compiler.passes.parts import Parted, PartedStage, cut_into_parts, outer_loops
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._devices.axes import axes_of
-from lanewise._devices.cpu import jit
+from lanewise._devices.cpu import jit, ragged
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import lower
+from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.cpu.dispatch import Dispatch
+from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
 from lanewise._devices.cpu.parallel.interrupts import raise_interruption
 from lanewise._devices.cpu.parallel.team import Lender
+from lanewise._devices.cpu.ragged import Ragged
 from lanewise._devices.cpu.scheduling import traversal
-from lanewise._devices.cpu.scheduling.split import choose_split, run_in_parts
+from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses
+from lanewise._devices.cpu.scheduling.split import Split, choose_split, run_in_parts
 from lanewise._devices.cpu.summed_outputs import SummedOutput
 from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
+# Each stage is compiled apart, which only a long call repays.
+_MAX_ITEMS_TO_CUT, _MIN_SLICES_TO_CUT = 8, 40
+_MIN_GROUP_FOR_VECTORS = 3
 _STEPS_PER_TRACED_PASS, _MAX_TRACED_PASSES = 256, 2**18
 
 Made = TypeVar("Made")
@@ -66,12 +76,20 @@ class Launch:
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
         self.lend, self.target = lend, forced.target or host_target()
         self.totals = self._sums(job)
-        self.dispatches = (self._split() or self._whole(job)) if job.items else []
+        self.groups = [] if job.is_bounded else find_groups(job)
+        self.guesses = guesses(job, self.groups)
+        if self.groups:
+            self.job = job = self._for_groups(job)
+        self.uneven = (self._few_long_items() or self._ragged()) if job.items else None
+        is_plain = job.items and not self.uneven
+        self.dispatches = (self._split() or self._whole(job)) if is_plain else []
         is_single = len(self.dispatches) == 1 and not self.totals
         self.run = self.dispatches[0].run if is_single else self._run_each
 
     def _run_each(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
         self._clear_totals(addresses)
+        if self.uneven and self.uneven.attempt(addresses, floats):
+            self._explain(addresses, floats)
         return any(dispatch.run(addresses, floats) for dispatch in self.dispatches)
 
     def source(self, assembly: bool) -> str:
@@ -117,14 +135,54 @@ class Launch:
         if job.items >= _MAX_ITEMS_TO_SPLIT or job.steps < 4 * traversal.MIN_SLICE_STEPS:
             return []
         stages = _once(job.program, "stages", split_stages) or []
-        return [dispatch for stage in stages for dispatch in self._in_parts(stage)]
+        splits = ((stage, choose_split(stage, self.guesses)) for stage in stages)
+        return [dispatch for pair in splits for dispatch in self._staged(job, *pair)]
 
-    def _in_parts(self, stage: Stage) -> list[Dispatch]:
+    def _for_groups(self, job: Job) -> Job:
+        steps = max(job.steps, Cost(job.program.body.statements)(self.guesses))
+        # Lanes would gather their groups cell by cell, and wait for the longest.
+        suits_one = all(
+            is_shared and mean >= _MIN_GROUP_FOR_VECTORS and independent_passes(n, Induction(n))
+            for n, _, mean, is_shared in self.groups
+        )
+        return replace(job, steps=steps, schedule=job.schedule or ("within" if suits_one else None))
+
+    def _parted(self, loops: tuple[Loop, ...]) -> Parted | None:
+        return _once(self.job.program, loops, cut_into_parts, loops, PARTS)
+
+    def _few_long_items(self) -> InParts | None:
+        job = self.job
+        is_long = job.steps >= _MIN_SLICES_TO_CUT * traversal.MIN_SLICE_STEPS
+        if job.items >= _MAX_ITEMS_TO_CUT or not is_long or job.schedule not in (None, "within"):
+            return None
+        loops = long_loops(job.program, self.guesses)
+        parted = None if all(loop.parallel for loop in loops) else self._parted(loops)
+        return parted and InParts(job, parted, self._staged)
+
+    def _ragged(self) -> Ragged | None:
+        job, outer = self.job, set(outer_loops(self.job.program.body))
+        groups = [group for group in self.groups if group.is_shared and group.loop in outer]
+        cells = max((group.cells for group in groups), default=0)
+        if self.totals or cells <= ragged.MIN_FOR_LANES:
+            return None
+        loops = tuple(group.loop for group in groups)
+        parted = self._parted(loops) if cells > ragged.MIN_FOR_THREADS else None
+        layouts = tuple(layout._replace(batch=()) for layout in job.layouts)
+        one = replace(job, batch=(), layouts=layouts, steps=job.steps * job.items)
+        program = _once(job.program, ("limit", loops), ragged.with_limit, loops)
+        return Ragged(
+            replace(job, program=program),
+            cells,
+            lambda own: self._whole(own, ordered=True)[0],
+            None if parted is None else partial(InParts, one, parted, self._staged),
+        )
+
+    def _staged(self, job: Job, stage: Stage, split: Split | None) -> list[Dispatch]:
         program = stage.program
-        known = program.known(self.job.sizes)
-        steps = Cost(program.body.statements)(known)
-        job = replace(self.job, program=program, steps=steps, schedule="within")
-        split = choose_split(stage, known)
+        # The passes of a part are hidden from a guess.
+        is_parted = isinstance(stage, PartedStage)
+        steps = job.steps if is_parted else Cost(program.body.statements)(self.guesses)
+        job = replace(job, program=program, steps=steps, schedule="within")
         if split is None:
             return self._whole(job)
         parts = np.array([split.cuts[:-1], split.cuts[1:]], np.int64).T.copy()
