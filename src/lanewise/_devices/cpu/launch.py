@@ -163,13 +163,14 @@ class Launch:
         job, outer = self.job, set(outer_loops(self.job.program.body))
         groups = [group for group in self.groups if group.is_shared and group.loop in outer]
         cells = max((group.cells for group in groups), default=0)
-        if self.totals or cells <= ragged.MIN_FOR_LANES:
+        if self.totals or cells < ragged.MIN_CELLS:
             return None
         loops = tuple(group.loop for group in groups)
         parted = self._parted(loops) if cells > ragged.MIN_FOR_THREADS else None
         layouts = tuple(layout._replace(batch=()) for layout in job.layouts)
         one = replace(job, batch=(), layouts=layouts, steps=job.steps * job.items)
-        program = _once(job.program, ("limit", loops), ragged.with_limit, loops)
+        limited = loops, job.schedule == "within"
+        program = _once(job.program, limited, ragged.with_limit, *limited)
         return Ragged(
             replace(job, program=program),
             cells,

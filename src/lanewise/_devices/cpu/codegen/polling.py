@@ -8,7 +8,7 @@ from lanewise._compiler.ir import Block, Loop, Program
 
 _MAX_STEPS = 2**20
 # Slices are sized as if a loop that follows the data were short, so it may not be much longer.
-_MAX_PASSES = 256
+MAX_PASSES = 256
 
 
 def long_loops(program: Program) -> dict[Loop, int]:
@@ -25,7 +25,7 @@ def long_loops(program: Program) -> dict[Loop, int]:
             sizes[node.index] = 1
             count, passes, steps = node.index.count, node.index.high + 1, most_steps(node.body)
             follows_data = count is None or evaluate(count, sizes) is None
-            if passes * steps > _MAX_STEPS or (follows_data and passes > _MAX_PASSES):
+            if passes * steps > _MAX_STEPS or (follows_data and passes > MAX_PASSES):
                 found[node], passes = steps, 0
             total += 1 + passes * steps
         return total

@@ -24,6 +24,7 @@ from lanewise._devices.cpu.codegen.body import Body, assign
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
 from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, i64, vector
 from lanewise._devices.cpu.codegen.memory import Memory, RowMemory
+from lanewise._devices.cpu.codegen.polling import MAX_PASSES
 from lanewise._devices.cpu.codegen.runtime import Runtime
 from lanewise._devices.cpu.target import Target
 
@@ -47,6 +48,12 @@ def independent_passes(loop: Loop, induction: Induction) -> Reductions | None:
     if not all(array in own or induction.owning(array) for array in induction.changed):
         return None
     return find_reductions(loop)
+
+
+def _follows_data(value: Value, depth: int = 8) -> bool:
+    if isinstance(value, Compute) and depth:
+        return any(_follows_data(arg, depth - 1) for arg in value.args)
+    return isinstance(value, ir.Load)
 
 
 class VectorBody(Body):
@@ -161,6 +168,9 @@ class VectorBody(Body):
         carried = max(len(loop.carried) + len(reductions.selections), 1)
         most = 4 if steps <= _STEPS_FOR_FOUR else 2 if steps <= _STEPS_FOR_TWO else 1
         copies = max(min(most, _CHAINS // carried, count.high // (2 * lanes)), 1)
+        if reductions.selections and count.high <= MAX_PASSES and _follows_data(count):
+            # Such a loop is often far shorter, and each doubling of a maximum is slow to merge.
+            copies = 1
         wide = lanes << (copies.bit_length() - 1)
         length, inits = f.intrinsic("smax", self.get(count), 0), self.each(loop.inits)
         never = constant("i32" if count.high < 2**30 else "i64", -1)
@@ -170,9 +180,12 @@ class VectorBody(Body):
         with self.runtime.loop(whole, wide, self.work.get(loop, 0)) as (start, _):
             self.look_ahead(loop, start)
             self.vector_pass(loop, reductions, start, state)
-        ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)
-        state, self.lanes = [Variable(f, end) for end in ends], lanes
-        with f.count(f.sub(length, whole), lanes) as past:
+        # If the count is hard to predict, one wide pass costs less than a branch for each vector.
+        is_one_pass = most == 4 and count.low < lanes and _follows_data(count)
+        rest = wide if is_one_pass else lanes
+        ends = merging.narrow(f, reductions, [part.get() for part in state], rest)
+        state, self.lanes = [Variable(f, end) for end in ends], rest
+        with f.count(f.sub(length, whole), rest) as past:
             start = wanted = f.add(whole, past)
             if count.low >= lanes:
                 # The last vector goes back over passes already made, and masks them.
@@ -181,10 +194,11 @@ class VectorBody(Body):
                 self.mask = self.repeats = f.compare("sge", vector("i32", range(lanes)), repeated)
             else:
                 left = f.cast("trunc", f.sub(length, start), "i32")
-                self.mask = f.compare("slt", vector("i32", range(lanes)), left)
+                self.mask = f.compare("slt", vector("i32", range(rest)), left)
             self.vector_pass(loop, reductions, start, state)
             self.mask = self.repeats = None
-        ends = merging.finish(f, reductions, [part.get() for part in state], inits)
+        ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)
+        ends = merging.finish(f, reductions, ends, inits)
         self.values.update(zip(loop.results, ends, strict=True))
 
     def look_ahead(self, loop: Loop, start: Operand) -> None:
