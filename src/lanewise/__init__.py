@@ -4,6 +4,7 @@ from lanewise._compiler.primitives import detach, grid
 from lanewise._devices.cpu.parallel.threads import get_num_threads, set_num_threads
 from lanewise._errors import KernelError, SingularMatrixError
 from lanewise._kernel import Kernel, kernel
+from lanewise._linearize import jvp, vjp
 from lanewise._ops.elementwise import add, divide, multiply, subtract
 from lanewise._ops.geometry import cross, length, normalize, vecdot
 from lanewise._ops.gram import gram_triangle
@@ -33,6 +34,7 @@ __all__ = [
     "get_num_threads",
     "gram_triangle",
     "grid",
+    "jvp",
     "kernel",
     "length",
     "matmul",
@@ -49,4 +51,5 @@ __all__ = [
     "unpack_triangle",
     "vecdot",
     "verify",
+    "vjp",
 ]

@@ -20,8 +20,9 @@ _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
 _OWNERS = {
     ("cupy", "ndarray"): "cupy",
     ("dask", "Array"): "dask",
-    # The arrays of `lw.verify`, which bring their own host.
+    # The arrays of `lw.verify`, `lw.vjp` and `lw.jvp`, which bring their own host.
     ("lanewise", "Probe"): "probe",
+    ("lanewise", "Tracked"): "probe",
 }
 
 

@@ -100,6 +100,8 @@ class NumpyHost(Host):
         return _name(np.result_type(*(x if type(x) in SCALARS else x.dtype for x in operands)))
 
     def can_cast(self, dtype: str, out: Any) -> bool:
+        if out.dtype.kind == "V":
+            return bool(out.dtype.name == dtype)
         return out.dtype.kind in "biufcOmM" and bool(np.can_cast(dtype, out.dtype, "same_kind"))
 
     def scalar(self, value: Any, dtype: str, beside: Sequence[Any]) -> Any:
@@ -124,6 +126,12 @@ class NumpyHost(Host):
             return np.linalg.solve(a, b)
         except np.linalg.LinAlgError:
             return None
+
+    def guard_higher_orders(
+        self, name: str, gradients: Sequence[Any], used: Sequence[Any]
+    ) -> list[Any]:
+        """Nothing differentiates these again. Arithmetic on 0-d arrays has given scalars."""
+        return [np.asarray(g) if isinstance(g, np.generic) else g for g in gradients]
 
     def is_swapped(self, array: Any) -> bool:
         return not array.dtype.isnative

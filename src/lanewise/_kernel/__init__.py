@@ -17,12 +17,14 @@ from lanewise._compiler.source import Called, Refused, Source, Watch, is_compila
 from lanewise._dtypes import ITEMSIZE
 from lanewise._errors import KernelError
 from lanewise._hosts import apply, bind_functions, host_of
+from lanewise._hosts.axes import AXIS_KEYWORDS, along_axes
+from lanewise._hosts.named import DIM_KEYWORDS
 from lanewise._hosts.plan import Plan
 from lanewise._kernel.following import Backward, Following
 from lanewise._operator import Call, Callee, Operator, Options, Routes, Typing, check_out_dtypes
 from lanewise._operator.options import PLAIN_TYPES
 from lanewise._reference import run_reference
-from lanewise._signature import Signature, parse
+from lanewise._signature import Core, Signature, parse
 from lanewise._storage.released import Traits, install_old_names
 
 install_old_names()
@@ -30,6 +32,9 @@ install_old_names()
 
 class Kernel:
     """An operator made by `lw.kernel`. Call it with its inputs, its options by name, and `out=`.
+
+    `axis=`, `axes=` and `keepdims=` choose the core axes as for a NumPy gufunc. `dim=`,
+    `input_core_dims=` and `output_core_dims=` choose those of xarray's `DataArray`s by name.
 
     >>> import lanewise as lw
     >>> @lw.kernel("(n)->()")
@@ -59,21 +64,50 @@ class Kernel:
         self._callee = Following(loop, signature, typing, routes, backward)
         _check_options(self._callee.first_source, signature)
         self.__name__ = self._callee.name
+        own = parameters_of(self._callee.first_source, signature)
+        taken = (*own.options, *signature.names())
+        self._input_names = own.inputs
+        self._keywords = tuple(n for n in (*AXIS_KEYWORDS, *DIM_KEYWORDS) if n not in taken)
         if not isinstance(loop, Source):
             update_wrapper(self, loop, updated=())
             _join_autoreload()
 
     def __call__(self, /, *inputs: Any, out: Any = None, **options: Any) -> Any:
         callee: Callee = self._callee
-        for value in options.values():
-            if type(value) not in PLAIN_TYPES:
-                callee, options = bind_functions(self._callee, inputs, options)
-                break
+        if options:
+            for name in options:
+                if name in self._keywords:
+                    return self._with_keywords(self.__call__, inputs, out, options)
+            for value in options.values():
+                if type(value) not in PLAIN_TYPES:
+                    callee, options = bind_functions(self._callee, inputs, options)
+                    break
         try:
             return apply(callee, inputs, out, options)
         except KernelError as error:
             # The message has the kernel's own lines, which the compiler's frames would only bury.
             raise error.with_traceback(None) from None
+
+    def _with_keywords(
+        self, plain: Callable[..., Any], inputs: Sequence[Any], out: Any, options: Options
+    ) -> Any:
+        """`plain` is given the inputs with their core axes last, and the other options."""
+        name, names, signature = self._callee.name, self._input_names, self._callee.signature
+        if len(inputs) != len(names):
+            self._callee.current().check_count(inputs)
+        keywords = {key: value for key, value in options.items() if key in self._keywords}
+        rest = {key: value for key, value in options.items() if key not in keywords}
+
+        def call(arrays: Sequence[Any], out: Any = None) -> Any:
+            return plain(*arrays, **rest) if out is None else plain(*arrays, out=out, **rest)
+
+        if not [key for key in keywords if key in DIM_KEYWORDS]:
+            return along_axes(name, names, signature, call, inputs, out, keywords)
+        from lanewise._hosts.xarray import by_names
+
+        keywords |= {} if out is None else {"out": out}
+        infer = partial(_output_cores, self._callee, rest)
+        return by_names(name, names, signature, call, inputs, keywords, infer)
 
     def __repr__(self) -> str:
         return f"<lanewise.Kernel {self._callee.name} {self._callee.signature}>"
@@ -95,6 +129,8 @@ class Kernel:
 
     def reference(self, /, *inputs: Any, **options: Any) -> Any:
         """Run the same function uncompiled, item by item, so that `print` and pdb work in it."""
+        if any(name in self._keywords for name in options):
+            return self._with_keywords(self.reference, inputs, None, options)
         operator, (host, arrays, bound, dtype) = _call_of(self._callee, inputs, options)
         plain = [host.to_numpy(array) for array in arrays]
         outputs = run_reference(operator, plain, bound, dtype.replace("bfloat16", "float32"))
@@ -244,6 +280,12 @@ def _call_of(callee: Callee, inputs: Sequence[Any], options: Options) -> tuple[O
     operator, arrays = host.convert(callee.current(), inputs)
     call = Call(host, arrays, operator.bind(options), host.dtype_for(operator, arrays))
     return operator, call
+
+
+def _output_cores(callee: Callee, options: Options, inputs: Sequence[Any]) -> tuple[Core, ...]:
+    operator, call = _call_of(callee, inputs, options)
+    dtypes = tuple(map(call.host.dtype_of, call.inputs))
+    return operator.completed(dtypes, call.dtype, call.options).signature.outputs
 
 
 def generated_source(callee: Callee, target: str, inputs: Sequence[Any], options: Options) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from lanewise._hosts import apply
+from lanewise._hosts.named import takes_dims
 from lanewise._operator import Operator, Routes, Typing
 from lanewise._ops.builtin import ALL, FRACTIONAL, Array, builtin
 
@@ -34,6 +35,7 @@ MULTIPLY = _elementwise("multiply", _product)
 DIVIDE = _elementwise("divide", _quotient, FRACTIONAL)
 
 
+@takes_dims("(),()->()")
 def add(a: Array, b: Array, *, out: Array = None) -> Array:
     """`a + b`, with NumPy's values bit for bit.
 
@@ -44,6 +46,7 @@ def add(a: Array, b: Array, *, out: Array = None) -> Array:
     return apply(ADD, (a, b), out, {})
 
 
+@takes_dims("(),()->()")
 def subtract(a: Array, b: Array, *, out: Array = None) -> Array:
     """`a - b`, with NumPy's values bit for bit.
 
@@ -54,6 +57,7 @@ def subtract(a: Array, b: Array, *, out: Array = None) -> Array:
     return apply(SUBTRACT, (a, b), out, {})
 
 
+@takes_dims("(),()->()")
 def multiply(a: Array, b: Array, *, out: Array = None) -> Array:
     """`a * b`, with NumPy's values bit for bit.
 
@@ -64,6 +68,7 @@ def multiply(a: Array, b: Array, *, out: Array = None) -> Array:
     return apply(MULTIPLY, (a, b), out, {})
 
 
+@takes_dims("(),()->()")
 def divide(a: Array, b: Array, *, out: Array = None) -> Array:
     """`a / b`, with NumPy's values bit for bit. Integers give floats.
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._hosts.named import takes_dims
 from lanewise._operator import Call, Routes, Rules, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import FRACTIONAL, Array, along_axis, builtin, promoted
@@ -43,6 +44,7 @@ NORMALIZE = builtin("normalize", "(n)->(n)", norms.direction, FRACTIONAL)
 _SCALED_DIRECTION = builtin("length", "(n),()->(n)", norms.scaled_direction, FRACTIONAL)
 
 
+@takes_dims("(3),(3)->(3)")
 def cross(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
     """The cross product of 3-vectors along `axis`, as `np.linalg.cross`.
 
@@ -54,6 +56,7 @@ def cross(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
     return along_axis(CROSS, ("a", "b"), (a, b), axis, out)
 
 
+@takes_dims("(n),(n)->()")
 def vecdot(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
     """The dot product of vectors along `axis`, as `np.vecdot`: a complex `a` is conjugated.
 
@@ -64,6 +67,7 @@ def vecdot(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
     return along_axis(VECDOT, ("a", "b"), (a, b), axis, out)
 
 
+@takes_dims("(n)->()")
 def length(x: Array, *, axis: int = -1, out: Array = None) -> Array:
     """The Euclidean length of vectors along `axis`, with no overflow or underflow on the way.
 
@@ -74,6 +78,7 @@ def length(x: Array, *, axis: int = -1, out: Array = None) -> Array:
     return along_axis(LENGTH, ("x",), (x,), axis, out)
 
 
+@takes_dims("(n)->(n)")
 def normalize(x: Array, *, axis: int = -1, out: Array = None) -> Array:
     """Vectors along `axis` at unit length, however small they were. A zero vector stays zero.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, Hints, Route, Routes, Rules, Typing
 from lanewise._operator.abstract import AbstractCall
@@ -108,6 +109,7 @@ GRAM = builtin(
 _GRADIENT = builtin("gram_triangle", "(n,d),(p)->(n,d)", _gram_gradient, hints=_HINTS)
 
 
+@takes_dims("(n,d)->(p)")
 def gram_triangle(
     x: Array, *, lower: bool = False, diagonal: bool = True, out: Array = None
 ) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function, by_operator
 from lanewise._operator import Call, Route, Routes, Rules
 from lanewise._operator.abstract import AbstractCall
@@ -155,6 +156,7 @@ ALL_PAIRS = builtin(
 )
 
 
+@takes_dims("(d),(d)->()")
 def paired_cosine(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> Array:
     """The cosine of each vector of `a` with its partner in `b`, along `axis`.
 
@@ -167,6 +169,7 @@ def paired_cosine(a: Array, b: Array, *, axis: int = -1, out: Array = None) -> A
     return along_axis(PAIRED, ("a", "b"), (a, b), axis, out)
 
 
+@takes_dims("(n,d),(m,d)->(n,m)")
 def cosine_similarity(x: Array, y: Array = None, *, out: Array = None) -> Array:
     """The cosine of every row of `x` with every row of `y`.
 

@@ -9,6 +9,7 @@ import numpy as np
 from lanewise._compiler.primitives import grid
 from lanewise._hosts import apply
 from lanewise._hosts.base import SCALARS
+from lanewise._hosts.named import takes_dims
 from lanewise._operator import Call, Hints, Routes, Typing
 from lanewise._ops.builtin import ALL, FRACTIONAL, Array, as_arrays, builtin, differ, flag, promoted
 
@@ -170,6 +171,7 @@ def _side_of(packed: Any, diagonal: bool) -> int:
     return n
 
 
+@takes_dims("(n,n)->(p)")
 def pack_triangle(
     x: Array,
     *,
@@ -195,6 +197,7 @@ def pack_triangle(
     return apply(PACK, (x,), out, options)
 
 
+@takes_dims("(p)->(n,n)")
 def unpack_triangle(
     v: Array,
     *,

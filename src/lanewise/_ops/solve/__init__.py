@@ -9,6 +9,7 @@ import numpy as np
 from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function, by_operator
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing
 from lanewise._operator.abstract import AbstractCall
@@ -111,6 +112,7 @@ def _options(function: str, singular: str, rtol: float) -> dict[str, Any]:
     }
 
 
+@takes_dims("(n,n),(n,k)->(n,k)")
 def solve(
     a: Array,
     b: Array,
@@ -146,6 +148,7 @@ def solve(
     return apply(SOLVE_ONE if b.ndim == 1 else SOLVE, (a, b), out, options)
 
 
+@takes_dims("(n,n),(n)->(n)")
 def solve_vectors(
     matrix: Array,
     vectors: Array,
