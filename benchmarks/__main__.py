@@ -24,6 +24,8 @@ CASES = {
     "math": ["functions"],
     "arrays": ["arrays.cases"],
     "own": ["own_loops"],
+    "groups": ["ragged"],
+    "pairs": ["ragged"],
 }
 COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
 GROUPS = [*CASES, *COSTS, "sweep"]

@@ -29,6 +29,8 @@ GOALS = {
     "math": [("the fastest peer", "peer", 1.1, 0.6)],
     "arrays": [("Numba", "peer", 8, 1), ("the scalar loop", "kernel", 0.9, 0.7)],
     "own": [("the built-in", "peer", None, 1 / 1.1)],
+    "groups": [("the fastest peer", "peer", 3, 1)],
+    "pairs": [("the fastest peer", "peer", 2, 1)],
 }
 
 
@@ -270,10 +272,7 @@ def tables() -> dict[str, str]:
         "nearby": speed_table(rows, "nearby"),
         "costs": cost_table(rows, "cost"),
         "sweep": sweep_table(rows),
-        "loops": peers_table(rows, "loops"),
-        "math": peers_table(rows, "math"),
-        "arrays": peers_table(rows, "arrays"),
-        "own": peers_table(rows, "own"),
+        **{group: peers_table(rows, group) for group in GOALS},
         "compile": cost_table(rows, "compile"),
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzing.plain import Chooser, PlainProgram, batch_of, definition, indent, mentioned
 
 
-class _Writer(Chooser):
+class RowWriter(Chooser):
     def __init__(self, random):
         super().__init__(random)
         self.starts = {}
@@ -107,17 +107,25 @@ class _Writer(Chooser):
             return [*lines, f"if {self.term()} > 8:", f"    {self.any('break', 'continue')}"]
         return lines
 
-    def body(self):
-        bounds = self.usually("n", "1, n", "n - 1, -1, -1", "k, n", "n - k", "0, n, 2", "n // 2")
+    def loop(self, bounds):
         steps = [line for _ in range(self.any(1, 2, 2, 3)) for line in self.step()]
+        return [f"for i in range({bounds}):", *indent(steps)]
+
+    def loops(self):
+        return self.loop(
+            self.usually("n", "1, n", "n - 1, -1, -1", "k, n", "n - k", "0, n, 2", "n // 2")
+        )
+
+    def body(self):
+        loops = self.loops()
         starts = [f"{name} = {start}" for name, start in self.starts.items()]
         end = [f"return {', '.join(self.starts)}"] if self.starts else []
-        return ["n = len(x)", *starts, f"for i in range({bounds}):", *indent(steps), *end]
+        return ["n = len(x)", *starts, *loops, *end]
 
 
 def write_rows(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
-    writer = _Writer(chooser)
+    writer = RowWriter(chooser)
     body = writer.body()
     names, written = mentioned("xypkw", body), mentioned(["out"], body)
     n = chooser.choice([7, 17, 24, 32, 33, 47, 64, 67, 131, 300])

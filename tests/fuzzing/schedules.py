@@ -8,6 +8,7 @@ from forcing import forcing
 from fuzzing.layouts import dirty
 from fuzzing.programs import assert_same_outcome
 
+from lanewise._devices.cpu import ragged
 from lanewise._devices.cpu.launch import Launch
 from lanewise._devices.cpu.scheduling import split, traversal
 
@@ -23,6 +24,7 @@ def running(schedule, target=None, may_fail=False):
             stack.enter_context(forcing(target=target, threads=3))
             for module in (split, traversal):
                 stack.enter_context(mock.patch.object(module, "MIN_SLICE_STEPS", 4))
+            stack.enter_context(mock.patch.multiple(ragged, MIN_CELLS=64, MIN_FOR_THREADS=300))
         else:
             stack.enter_context(forcing(schedule=schedule, target=target))
         if not may_fail:

@@ -22,7 +22,6 @@ from lanewise._compiler.rewriter import Rewriter
 
 # The part of an innermost loop is a multiple of this, so that only the last ends in mid-vector.
 _GRAIN = 64
-_MAX_COUNT = 2**60
 
 
 @dataclass(frozen=True)
@@ -91,9 +90,7 @@ def _stores(program: Program) -> bool:
 
 def _cut_of(loop: Loop, parts: int) -> _Cut | None:
     reductions, induction = find_reductions(loop), Induction(loop)
-    if reductions is None or loop.index.high > _MAX_COUNT:
-        return None
-    if not all(map(_merges_by_key, reductions.selections)):
+    if reductions is None or not all(map(_merges_by_key, reductions.selections)):
         return None
     own, shared = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}, []
     for array, accesses in induction.accesses.items():
@@ -219,7 +216,7 @@ class _InParts(_Replayer):
         assert loop.index.count is not None
         is_innermost = not any(isinstance(n, Loop) for n in ir.walk(*loop.body.statements))
         grain, count = _GRAIN if is_innermost else 1, op("max", self.value(loop.index.count), 0)
-        grains = op("floordiv", op("add", count, self.parts * grain - 1), self.parts * grain)
+        grains = op("add", op("floordiv", op("sub", count, 1), self.parts * grain), 1)
         size = op("mul", grains, grain)
         first = op("min", op("mul", self.part, size), count)
 

@@ -43,7 +43,6 @@ def find_groups(job: Job) -> list[Group]:
                 cells, array = found
                 count = min(cells // max(runs * owners[array], 1), node.index.high + 1)
                 yield Group(node, cells, count, owners[array] > 1)
-                known = {**known, node.index.count: count}
             if count is not None:
                 yield from search(node.body, {**known, node.index: count // 2}, runs * count)
 
