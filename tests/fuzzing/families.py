@@ -14,6 +14,7 @@ from fuzzing.number_types import write_number_types
 from fuzzing.products import write_products
 from fuzzing.programs import Program, write_program
 from fuzzing.rows import write_rows
+from fuzzing.scans import write_scans
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from fuzzing.slopes import MODES, check_slopes
 from fuzzing.stores import write_stores
@@ -41,6 +42,7 @@ FAMILIES = {
     "rows": Family(
         write_rows, 5, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
     ),
+    "scans": Family(write_scans, 1, (VALUES,)),
     "edges": Family(write_edges, 3, (VALUES,)),
     "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
     "mixed": Family(write_program, 2),

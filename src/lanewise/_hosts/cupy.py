@@ -93,6 +93,9 @@ class CupyHost(Host):
             return _is_capturing()
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
+        if a.dtype.name == "bfloat16":
+            # CuPy has this type only through ml_dtypes, and promises no product of it.
+            return cupy.matmul(a.astype(np.float32), b.astype(np.float32))
         return cupy.matmul(a, b, out=out if out is not None and out.flags.c_contiguous else None)
 
     def solve(self, a: Any, b: Any) -> Any:

@@ -35,10 +35,10 @@ def _matrix_product(a: Any, b: Any, out: Any) -> None:
         out[i, j] = total
 
 
-def blas_product(call: Call, a: Any, b: Any, out: Any) -> Any:
-    """A half type is widened, so that it is summed in float32 in every library."""
+def blas_product(call: Call, a: Any, b: Any, out: Any, is_final: bool = True) -> Any:
+    """A half type is widened to be summed in float32, unless cuBLAS does that and rounds once."""
     host = call.host
-    if call.dtype in _BLAS_TYPES:
+    if call.dtype in _BLAS_TYPES or (is_final and host.on_gpu(a)):
         return host.matmul(host.astype(a, call.dtype), host.astype(b, call.dtype), out)
     return host.matmul(host.astype(a, "float32"), host.astype(b, "float32"), None)
 

@@ -55,7 +55,8 @@ def _by_blas(call: Call, out: Any) -> None:
     matrix, vectors, *offset = call.inputs
     matrix = transposed(matrix.reshape(matrix.shape[-2:]))
     fits = tuple(out.shape[:-1]) == tuple(vectors.shape[:-1]) and out.ndim > 1
-    result = blas_product(call, vectors if fits else vectors[None], matrix, out if fits else None)
+    rows, target = (vectors, out) if fits else (vectors[None], None)
+    result = blas_product(call, rows, matrix, target, is_final=not offset)
     result = result if fits else result[0]
     if offset:
         call.host.run(ADD, [result, *offset], out, {}, call.dtype)

@@ -264,3 +264,54 @@ def restarted_sum(x):
 BY_WARPS = [floored, centred, mirrored, overwritten, relaxed, scaled_rows, column_sums, interleaved]
 # The loops of these look much the same, but one pass touches what another does.
 NOT_BY_WARPS = [shifted, halved_places, diagonals, crossed, restarted_sum]
+
+
+@lw.kernel("(n)->(n)")
+def softmax(x):
+    e = np.exp(x - x.max())
+    return e / e.sum()
+
+
+@lw.kernel("(n)->()")
+def log_sum_exp(x):
+    peak = -math.inf
+    for i in range(len(x)):
+        peak = max(peak, x[i])
+    total = 0.0
+    for i in range(len(x)):
+        total += math.exp(x[i] - peak)
+    return peak + math.log(total)
+
+
+@lw.kernel("(n)->(),(),(),(),(),(),(),(),()")
+def extremes(x):
+    """Ties, zeros of both signs and NaN all tell the passes apart."""
+    low, last, peak, above, below, count = math.inf, -1, -math.inf, -1, -1, 0
+    for i in range(len(x)):
+        if x[i] <= low:
+            low, last = x[i], i
+        peak = np.maximum(peak, x[i])
+        if x[i] * x[i] > 0:
+            above = i
+            count += 1
+        else:
+            below = i
+    return low, last, peak, above, below, count, x.argmax(), x.min(), np.any(x != x)
+
+
+@lw.kernel("(n),()->(n)")
+def smoothed(x, rate, out):
+    level = 0.0
+    for i in range(len(x)):
+        level = level + rate * (x[i] - level)
+        out[i] = level
+
+
+@lw.kernel("(n),(m)->(k)")
+def correlated(x, taps, out, *, k):
+    """Its indices are in range only if k + m - 1 <= n, and `out[-1]` counts from the end."""
+    assert len(taps) <= len(x), "too many taps"
+    for i in range(len(out)):
+        out[i] = x[i - 1]
+        for j in range(len(taps)):
+            out[i] += x[i + j] * taps[j]

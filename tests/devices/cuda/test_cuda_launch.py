@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise as lw
 from lanewise._devices.cuda import launch
-from lanewise._devices.cuda.source import BLOCK_THREADS
+from lanewise._devices.cuda.warp import BLOCK_THREADS
 
 
 def ones(*shape):

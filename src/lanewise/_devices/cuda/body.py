@@ -16,7 +16,6 @@ from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, bare,
 from lanewise._devices.cuda.function import Function
 from lanewise._devices.cuda.memory import Memory, dense_strides
 from lanewise._devices.cuda.schedule import Schedule
-from lanewise._devices.cuda.warp import WARP
 from lanewise._devices.cuda.workspace import Region, SizeBounds, stack_of
 from lanewise._dtypes import ITEMSIZE
 
@@ -43,7 +42,7 @@ class Body:
         self._stacks: dict[Hashable, tuple[str, int]] = {}
         self._local_bytes = 0
         # Outside its shared loops a warp is uniform: all its lanes compute the same values.
-        self._is_uniform = bool(schedule.shared)
+        self.is_uniform = False
 
     def write(self) -> None:
         for node in ir.walk(*self.schedule.program.body.statements):
@@ -80,8 +79,11 @@ class Body:
 
     def block(self, block: Block) -> list[str]:
         for node in block.statements:
-            getattr(self, f"on_{type(node).__name__}")(node)
+            self.statement(node)
         return self.each(block.yields)
+
+    def statement(self, node: ir.Statement) -> None:
+        getattr(self, f"on_{type(node).__name__}")(node)
 
     def on_Compute(self, node: Compute) -> None:
         if node.op == "sum":
@@ -116,10 +118,10 @@ class Body:
             if node.mode != "set":
                 text = self._added(self._read(array, indices), node)
             statement = memory.store(indices, expressions.encode(text, array.type, memory.dtype))
-        if self._is_uniform:
-            self._barrier([node])
+        if self.is_uniform:
+            self.barrier([node])
             self.f.line(f"if (lane == 0) {statement};")
-            self._barrier([node])
+            self.barrier([node])
         else:
             self.f.line(f"{statement};")
 
@@ -130,7 +132,7 @@ class Body:
             return self._accumulate(old, store.value)
         return f"({old} + {self.get(store.value)})"
 
-    def _barrier(self, nodes: Sequence[ir.Statement]) -> None:
+    def barrier(self, nodes: Sequence[ir.Statement]) -> None:
         """If these statements store, a barrier must part them from the other lanes' accesses."""
         writes = any(isinstance(node, ir.Store) for node in nodes)
         if writes and self.f.lines[-1].strip() != "__syncwarp();":
@@ -142,7 +144,7 @@ class Body:
         The host reports only the lowest unit that failed, so the worker skips its later units.
         """
         with self.f.braces(f"if ({bare(condition)})"):
-            if self._is_uniform:
+            if self.is_uniform:
                 self.f.line("if (lane) return;")
             self.f.line("i64* const record = records + worker * record_words;")
             self.f.line(f"record[0] = {len(self.exits)};")
@@ -165,7 +167,7 @@ class Body:
         array, shape = node.array, self.each(node.array.shape)
         name, cells = self.f.name(array.name), array.fixed_size()
         self.memory[array] = Memory(name, array.type, dense_strides(shape))
-        if cells is not None and not self._is_uniform:
+        if cells is not None and not self.is_uniform:
             local_bytes = self._local_bytes + cells * ITEMSIZE[array.type]
             if local_bytes <= _MAX_LOCAL_BYTES:
                 self._local_bytes = local_bytes
@@ -215,8 +217,6 @@ class Body:
     def on_Loop(self, node: Loop) -> None:
         if node in self.schedule.grid:
             self.block(node.body)
-        elif node in self.schedule.shared:
-            self._shared_loop(node)
         else:
             self._plain_loop(node)
 
@@ -231,26 +231,10 @@ class Body:
             tests = [] if count is None else [f"{index} < {count}"]
             tests += [] if node.alive is None else [names[node.alive]]
             header = f"for (i64 {index} = 0; {' && '.join(tests)}; ++{index})"
-        self._passes(header, node, names)
+        self.passes(header, node, names)
         self.texts.update(zip(node.results, names, strict=True))
 
-    def _shared_loop(self, node: Loop) -> None:
-        assert node.index.count is not None
-        nodes = list(ir.walk(node))
-        names = [
-            self.declare(total, self.get(Const(-0.0, total.type)), "") for total in node.carried
-        ]
-        index = self.texts[node.index] = self.f.name(node.index.name or "i")
-        count = self.get(node.index.count)
-        self._barrier(nodes)
-        self._is_uniform = False
-        self._passes(f"for (i64 {index} = lane; {index} < {count}; {index} += {WARP})", node, names)
-        self._is_uniform = True
-        self._barrier(nodes)
-        for result, init, name in zip(node.results, node.inits, names, strict=True):
-            self.declare(result, f"{self.get(init)} + warp_sum({name})")
-
-    def _passes(self, header: str, node: Loop, names: Sequence[str]) -> None:
+    def passes(self, header: str, node: Loop, names: Sequence[str]) -> None:
         with self.f.braces(header):
             ends = self.block(node.body)
             for k, (value, end) in enumerate(zip(node.carried, ends, strict=True)):

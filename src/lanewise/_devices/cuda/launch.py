@@ -12,15 +12,11 @@ from lanewise._bounded import cached_property
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import BOOL, F32, F64, INT
 from lanewise._devices.cuda import graphs, reductions
+from lanewise._devices.cuda.packs import VECTOR_BYTES
 from lanewise._devices.cuda.prelude import with_prelude
 from lanewise._devices.cuda.schedule import schedules_of
-from lanewise._devices.cuda.source import (
-    BLOCK_THREADS,
-    VECTOR_BYTES,
-    Alignment,
-    Kernel,
-    write_kernel,
-)
+from lanewise._devices.cuda.source import Alignment, Kernel, write_kernel
+from lanewise._devices.cuda.warp import BLOCK_THREADS
 from lanewise._devices.cuda.widening import widen
 from lanewise._devices.job import MAX_SCRATCH_BYTES, Job, item_error, scratch_error
 from lanewise._dtypes import ITEMSIZE
@@ -180,9 +176,10 @@ class _LoadedKernel:
     def run(
         self, items: int, addresses: Sequence[int], floats: Sequence[float], capacities: list[int]
     ) -> _EarlyExit | None:
-        kernel, device, units = self.kernel, self.device, items * self._units_per_item
+        kernel, device = self.kernel, self.device
+        units = -(-items * self._units_per_item // kernel.pack)
         workers = min(units, self._max_workers(capacities))
-        given: dict[Hashable, Any] = {"units": units, "workers": workers}
+        given: dict[Hashable, Any] = {"items": items, "units": units, "workers": workers}
         given.update((("address", k), address) for k, address in enumerate(addresses))
         given.update((("option", k), option) for k, option in enumerate(floats))
         spaces = [

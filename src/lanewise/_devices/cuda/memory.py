@@ -35,6 +35,7 @@ class Memory:
     """Strides count elements, or bytes if it is `unaligned`.
 
     If the cells hold bit patterns, `from_bits` names the function that gives their values.
+    If only a part of the array is here, `origin` is the offset of that part.
     """
 
     name: str
@@ -42,9 +43,11 @@ class Memory:
     strides: list[list[str]]
     unaligned: bool = False
     from_bits: str = ""
+    origin: str = ""
 
     def cell(self, indices: Sequence[str]) -> str:
-        return f"{self.name}[{bare(offset(indices, self.strides))}]"
+        place = offset(indices, self.strides)
+        return f"{self.name}[{f'{place} - {self.origin}' if self.origin else bare(place)}]"
 
     def load(self, indices: Sequence[str]) -> str:
         if self.unaligned:

@@ -25,6 +25,11 @@ __device__ inline i64 floor_mod(i64 a, i64 b) {
 __device__ inline i64 capped_mul(i64 a, i64 b) {
     return a <= 0 || b <= 0 ? 0 : (a | b) >> 31 ? greater(greater(a, b), 1LL << 31) : a * b;
 }""",
+    "quotient": """
+// n / d, where the host has turned d into `magic` and `shift`.
+__device__ inline i64 quotient(i64 n, i64 magic, i64 shift) {
+    return __umul64hi(2 * (u64)n, magic) >> shift;
+}""",
     "minimum": """
 template <class T> __device__ inline T minimum(T a, T b) { return a < b || a != a ? a : b; }""",
     "maximum": """
@@ -84,6 +89,73 @@ __device__ inline void atomic_add(float* cell, float x) {
 template <class T> __device__ inline T warp_sum(T x) {
     for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(~0u, x, distance);
     return __shfl_sync(~0u, x, 0);
+}""",
+    "takes": """
+enum { LESS = 1, EQUAL = 2, GREATER = 4, NEW_IS_NAN = 8, BEST_IS_NAN = 16, BOTH_ARE_NAN = 32 };
+// Whether a new value stands to the best so far in one of these ways.
+template <int CASES, class T> __device__ inline bool takes(T x, T best) {
+    return (CASES & LESS && x < best) || (CASES & EQUAL && x == best)
+        || (CASES & GREATER && x > best) || (CASES & NEW_IS_NAN && x != x && best == best)
+        || (CASES & BEST_IS_NAN && x == x && best != best)
+        || (CASES & BOTH_ARE_NAN && x != x && best != best);
+}""",
+    "winning_lane": """
+// The lane with the pass that the plain loop would keep. `won` is a lane's own last, or -1.
+template <int CASES, class T> __device__ inline int winning_lane(T key, i64 won) {
+    for (int distance = 16; distance; distance /= 2) {
+        const T other = __shfl_xor_sync(~0u, key, distance);
+        const i64 other_won = __shfl_xor_sync(~0u, won, distance);
+        if (other_won > won ? takes<CASES>(other, key) : !takes<CASES>(key, other)) {
+            key = other;
+            won = other_won;
+        }
+    }
+    return __shfl_sync(~0u, int(won & 31), 0);
+}""",
+    "Pack": """
+template <class T, int N> struct alignas(N * sizeof(T)) Pack { T cells[N]; };
+// Past the end of the batch a pack repeats its first item, and is not stored.
+template <int N, class T> __device__ inline Pack<T, N> load_pack(const T* place, i64 left) {
+    if (left >= N) return *(const Pack<T, N>*)place;
+    Pack<T, N> pack;
+    #pragma unroll
+    for (int k = 0; k < N; ++k) pack.cells[k] = place[k < left ? k : 0];
+    return pack;
+}
+template <int N, class T> __device__ inline void store_pack(T* place, Pack<T, N> pack, i64 left) {
+    if (left >= N) { *(Pack<T, N>*)place = pack; return; }
+    #pragma unroll
+    for (int k = 0; k < N; ++k) if (k < left) place[k] = pack.cells[k];
+}""",
+    "load_tile|store_tile": """
+// Copies `cells` for each lane. A lane's pointers are its neighbour's plus the steps. A whole warp
+// takes one row after another; in a warp that lacks some lanes, each copies its own.
+template <int WIDTH, class T> __device__ inline void copy_rows(
+    T* to, i64 to_step, const T* from, i64 from_step, i64 cells, bool is_whole_warp
+) {
+    if (!is_whole_warp) {
+        #pragma unroll 1
+        for (i64 k = 0; k < cells; ++k) to[k] = from[k];
+        return;
+    }
+    const int lane = threadIdx.x % 32, k = lane % WIDTH;
+    __syncwarp();
+    if (k < cells) {
+        #pragma unroll 8
+        for (int row = 0; row < 32; row += 32 / WIDTH) {
+            const i64 away = row + lane / WIDTH - lane;
+            to[away * to_step + k] = from[away * from_step + k];
+        }
+    }
+    __syncwarp();
+}
+template <int WIDTH, class T>
+__device__ inline void load_tile(T* tile, const T* row, i64 step, i64 cells, bool is_whole_warp) {
+    copy_rows<WIDTH>(tile, WIDTH + 1, row, step, cells, is_whole_warp);
+}
+template <int WIDTH, class T>
+__device__ inline void store_tile(const T* tile, T* row, i64 step, i64 cells, bool is_whole_warp) {
+    copy_rows<WIDTH>(row, step, tile, WIDTH + 1, cells, is_whole_warp);
 }""",
     "Interleaved": """
 // One thread's array, laid out so that neighbouring threads touch neighbouring addresses.

@@ -13,6 +13,8 @@ from lanewise._compiler.passes.cell_sums import long_cell_sums
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.cuda import warp
+from lanewise._devices.cuda.checks import drop_idle_checks
+from lanewise._devices.cuda.tiles import Tiling, tiling_of
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
 
@@ -31,7 +33,8 @@ class Schedule:
 
     A unit is an item together with one index of each loop in `grid`, whose counts are `extents`.
     Several workers may add to one cell of an output in `atomic`. The lanes of a warp divide the
-    passes of the loops in `shared` between them; if there are none, a worker is a thread.
+    passes of the loops in `shared` between them; if there are none, a worker is a thread, and
+    may have a `tiling`.
     """
 
     program: Program
@@ -39,6 +42,7 @@ class Schedule:
     extents: tuple[int, ...]
     atomic: frozenset[Array]
     shared: frozenset[Loop]
+    tiling: Tiling | None = None
 
     @property
     def lanes(self) -> int:
@@ -49,13 +53,14 @@ class Schedule:
         return math.prod(self.extents)
 
 
-def schedules_of(job: Job, allow_atomics: bool) -> list[Schedule]:
-    """One for each kernel. Without `allow_atomics`, only summed outputs are added to atomically."""
-    program = pipeline.for_device(_with_grid_kept(job) or job.program, job.summed)
+def schedules_of(job: Job, is_aligned: bool) -> list[Schedule]:
+    """One for each kernel. Unless cells are aligned, only summed outputs get atomic additions."""
+    program = drop_idle_checks(_with_grid_kept(job) or job.program, job.sizes)
+    program = pipeline.for_device(program, job.summed)
     stages = split_stages(program)
     if stages is None or len(stages) > _MAX_STAGES:
         stages = [Stage(program, ())]
-    return [_schedule(job, stage, allow_atomics) for stage in stages]
+    return [_schedule(job, stage, is_aligned) for stage in stages]
 
 
 def _with_grid_kept(job: Job) -> Program | None:
@@ -82,9 +87,9 @@ def _with_grid_kept(job: Job) -> Program | None:
     return None if any(isinstance(node, costly) for node in nodes) else program
 
 
-def _schedule(job: Job, stage: Stage, allow_atomics: bool) -> Schedule:
+def _schedule(job: Job, stage: Stage, is_aligned: bool) -> Schedule:
     program, known = stage.program, stage.program.known(job.sizes)
-    extents = _extents(job, stage, known, allow_atomics)
+    extents = _extents(job, stage, known, is_aligned)
     grid = stage.grid[: len(extents)]
     summed = [array for array in program.outputs if array.summed]
     atomic = frozenset([*summed, *(stage.contested(grid) or () if grid else ())])
@@ -94,12 +99,13 @@ def _schedule(job: Job, stage: Stage, allow_atomics: bool) -> Schedule:
     sums = [each for each in long_cell_sums(program, known, grid) if each.array not in atomic]
     program = pipeline.for_cuda(program, block, sums)
     grid = _last_nest(program, len(extents))
-    shared = warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ()
-    return Schedule(program, grid, extents[: len(grid)], atomic, frozenset(shared))
+    shared = frozenset(warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ())
+    tiling = tiling_of(job, program, atomic) if is_aligned and not (grid or shared) else None
+    return Schedule(program, grid, extents[: len(grid)], atomic, shared, tiling)
 
 
 def _extents(
-    job: Job, stage: Stage, known: Mapping[Value, int], allow_atomics: bool
+    job: Job, stage: Stage, known: Mapping[Value, int], is_aligned: bool
 ) -> tuple[int, ...]:
     """The counts of as many of the grid's loops as may, and should, be spread over workers."""
     extents: tuple[int, ...] = ()
@@ -108,7 +114,7 @@ def _extents(
         contested = stage.contested(stage.grid[:depth])
         if count is None or not 0 < count * job.items * math.prod(extents) < _MAX_UNITS:
             break
-        if contested is None or not (allow_atomics or all(array.summed for array in contested)):
+        if contested is None or not (is_aligned or all(array.summed for array in contested)):
             break
         extents += (count,)
     if not extents:
@@ -125,7 +131,7 @@ def _last_nest(program: Program, depth: int) -> tuple[Loop, ...]:
     block = program.body
     while len(loops) < depth and block.statements:
         last = block.statements[-1]
-        if not (isinstance(last, Loop) and last.parallel):
+        if not (isinstance(last, Loop) and last.parallel) or last.carried:
             break
         loops.append(last)
         block = last.body

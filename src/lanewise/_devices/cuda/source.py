@@ -10,18 +10,19 @@ from enum import Enum
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Const
 from lanewise._devices.axes import axes_of, merge
+from lanewise._devices.cuda import packs
 from lanewise._devices.cuda.body import Body, Exit
-from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES
+from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, call
 from lanewise._devices.cuda.function import Function, Parameter, identifier
 from lanewise._devices.cuda.memory import Memory, dense_strides, offset
 from lanewise._devices.cuda.reductions import Copies
 from lanewise._devices.cuda.schedule import Schedule
+from lanewise._devices.cuda.tiled_body import TiledBody
+from lanewise._devices.cuda.warp import BLOCK_THREADS
+from lanewise._devices.cuda.warp_body import WarpBody
 from lanewise._devices.cuda.workspace import Region
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
-
-BLOCK_THREADS = 128
-VECTOR_BYTES = 16
 
 
 class Alignment(Enum):
@@ -34,12 +35,15 @@ class Alignment(Enum):
 
 @dataclass(frozen=True)
 class Kernel:
+    """If `pack` is more than 1, a unit is that many items."""
+
     name: str
     text: str
     schedule: Schedule
     parameters: list[Parameter]
     regions: list[Region]
     exits: list[Exit]
+    pack: int
 
     @property
     def record_words(self) -> int:
@@ -53,10 +57,8 @@ def write_kernel(
     writer.write()
     f, body = writer.f, writer.body
     name = f"{identifier(job.name) or 'kernel'}_stage{number}"
-    worker, unit = (
-        "warp" if schedule.shared else "thread",
-        "grid index" if schedule.grid else "item",
-    )
+    worker = "warp" if schedule.shared else "thread"
+    unit = "grid index" if schedule.grid else f"{writer.pack} items" if writer.pack > 1 else "item"
     header = [
         f"// One {worker} per {unit}.",
         f'extern "C" __global__ void __launch_bounds__({BLOCK_THREADS}) {name}(',
@@ -64,7 +66,7 @@ def write_kernel(
         ") {",
     ]
     text = "\n".join([*header, *f.lines, "}"])
-    return Kernel(name, text, schedule, f.parameters, body.regions, body.exits)
+    return Kernel(name, text, schedule, f.parameters, body.regions, body.exits, writer.pack)
 
 
 def may_restrict(schedule: Schedule, array: Array) -> bool:
@@ -74,7 +76,13 @@ def may_restrict(schedule: Schedule, array: Array) -> bool:
         return False
     # The lanes of a warp hand values to each other through outputs. With `__restrict__`, NVRTC
     # would keep such a cell in a register across `__syncwarp`, and miss another lane's store.
-    return array.role == "input" or not schedule.shared
+    return array.role == "input" or not (schedule.shared or schedule.tiling)
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """m, as an int64, and s such that n // divisor is 2 * n * m >> 64 + s for all n below 2**63."""
+    shift = (max(divisor, 1) - 1).bit_length()
+    return -(-(2 ** (63 + shift)) // max(divisor, 1)) - 2**64, shift
 
 
 class _Writer:
@@ -83,11 +91,14 @@ class _Writer:
     ) -> None:
         self.job, self.schedule, self.alignment, self.copies = job, schedule, alignment, copies
         self.f = Function()
-        self.body = Body(self.f, schedule, schedule.program.known(job.sizes))
+        kind = WarpBody if schedule.shared else TiledBody if schedule.tiling else Body
+        self.body: Body = kind(self.f, schedule, schedule.program.known(job.sizes))
         self.layouts = [copies[k].layout if k in copies else x for k, x in enumerate(job.layouts)]
         strides = [x.batch for x in self.layouts] + [each.term_steps for each in copies.values()]
-        # Axes are merged where they can be, since each costs a thread a division.
+        # Axes are merged where they can be, since each costs a thread a few multiplications.
         self.axes = [axis for axis in merge(axes_of(job.batch, strides)) if axis.length != 1]
+        is_vector = alignment is Alignment.VECTOR
+        self.pack = packs.items_in_pack(job, schedule, self.axes) if is_vector else 1
 
     def write(self) -> None:
         f, schedule, body = self.f, self.schedule, self.body
@@ -104,20 +115,28 @@ class _Writer:
             thread = f"({thread}) / {schedule.lanes}"
         f.line(f"const i64 worker = {thread};")
         f.line("if (worker >= workers) return;")
+        # To unroll this loop, which nearly always has one pass, every thread would divide.
+        f.line("#pragma unroll 1")
         with f.braces("for (i64 unit = worker; unit < units; unit += workers)"):
-            position_in_batch = self.unravel()
+            if self.pack > 1:
+                f.line(f"const i64 first = unit * {self.pack};")
+            position_in_batch = self.unravel("first" if self.pack > 1 else "unit")
             nodes = ir.walk(*schedule.program.body.statements)
             used = {node.array for node in nodes if isinstance(node, ir.Load | ir.Store)}
             for number, array in enumerate(schedule.program.arrays):
                 if array in used:
                     body.memory[array] = self.locate(number, array, position_in_batch)
-            body.write()
+            if self.pack > 1:
+                steps = zip(schedule.program.arrays, self.axes[-1].strides, strict=True)
+                packs.write_packed(body, self.pack, [a for a, step in steps if step and a in used])
+            else:
+                body.write()
         if body.exits:
             f.pointer("u64*", "lowest", "lowest")
             f.pointer("i64*", "records", "records")
             f.number("record_words", "record_words")
 
-    def unravel(self) -> list[str]:
+    def unravel(self, rest: str) -> list[str]:
         """Splits the unit's number into batch and grid indices, and returns the batch's names."""
         f, schedule = self.f, self.schedule
         batch = [f"batch{axis}" for axis in range(len(self.axes))]
@@ -127,15 +146,22 @@ class _Writer:
         for loop, extent in zip(schedule.grid, schedule.extents, strict=True):
             name = self.body.texts[loop.index] = f.name(loop.index.name or "i")
             digits.append((name, extent, isinstance(loop.index.count, Const)))
-        if len(digits) > 1:
-            f.line("u64 rest = unit;")
         for name, length, is_baked in reversed(digits[1:]):
-            count = str(length) if is_baked else f.number(f"{name}_count", length)
-            f.line(f"const i64 {name} = rest % {count};")
-            f.line(f"rest /= {count};")
+            quotient, count = self.divided(rest, length, name, is_baked)
+            f.line(f"const i64 {name}_rest = {quotient};")
+            f.line(f"const i64 {name} = {rest} - {name}_rest * {count};")
+            rest = f"{name}_rest"
         if digits:
-            f.line(f"const i64 {digits[0][0]} = {'rest' if len(digits) > 1 else 'unit'};")
+            f.line(f"const i64 {digits[0][0]} = {rest};")
         return batch
+
+    def divided(self, text: str, divisor: int, name: str, is_baked: bool) -> tuple[str, str]:
+        """The quotient, by a multiplication, and the divisor. A GPU has no integer divider."""
+        if is_baked:
+            return f"(u64){text} / {divisor}", str(divisor)
+        magic, shift = reciprocal(divisor)
+        factors = self.f.number(f"{name}_magic", magic), self.f.number(f"{name}_shift", shift)
+        return call("quotient", text, *factors), self.f.number(f"{name}_count", divisor)
 
     def locate(self, number: int, array: Array, batch: Sequence[str]) -> Memory:
         f, layout = self.f, self.layouts[number]
@@ -152,8 +178,9 @@ class _Writer:
         if number in self.copies:
             copies, column = self.copies[number], len(self.layouts) + [*self.copies].index(number)
             term = self.along_batch(column, f"{name}_term", 1, batch)
-            count = f.number(f"{name}_copies", copies.count)
-            start += f" + ({term}) % {count} * {f.number(f'{name}_copy', copies.step // size)}"
+            quotient, count = self.divided(term, copies.count, f"{name}_copies", False)
+            copy = f"({term} - {quotient} * {count})"
+            start += f" + {copy} * {f.number(f'{name}_copy', copies.step // size)}"
         dense = dense_strides(self.body.each(array.shape))
         is_dense = [
             not unaligned and (length <= 1 or stride == size * math.prod(shape[axis + 1 :]))
@@ -166,7 +193,7 @@ class _Writer:
         if self.alignment is Alignment.VECTOR and shape and all(is_dense) and not array.summed:
             # The compiler can then move several cells of a small item at once. It would load four
             # cells for three, past the array's end, unless the item is a multiple of this too.
-            multiple = math.gcd(VECTOR_BYTES, size * math.prod(shape), *layout.batch)
+            multiple = math.gcd(packs.VECTOR_BYTES, size * math.prod(shape), *layout.batch)
             if multiple > size and array.fixed_size():
                 start = f"({pointer})__builtin_assume_aligned({start}, {multiple})"
         f.line(f"{pointer} const {name} = {start};")

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Statement, Value
-from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.induction import Induction
+from lanewise._compiler.passes.reductions import find_reductions
 
 WARP = 32
+BLOCK_THREADS = 4 * WARP
 
 
 def shared_loops(
@@ -35,7 +36,7 @@ def _can_share(loop: Loop, atomic: Collection[Array]) -> bool:
         isinstance(n, ir.Check | ir.Bound | ir.Alloc | ir.Push | ir.Pop) for n in induction.nodes
     ):
         return False
-    if len(accumulators(loop)) != len(loop.carried):
+    if find_reductions(loop) is None:
         return False
     for array in induction.changed:
         modes = {n.mode if isinstance(n, ir.Store) else "load" for n in induction.accesses[array]}

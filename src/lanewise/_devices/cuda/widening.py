@@ -29,7 +29,7 @@ def widen(job: Job) -> tuple[Job, dict[int, Job]]:
 
 
 def _long_atomic_sums(job: Job) -> Iterator[int]:
-    for schedule in schedules_of(job, allow_atomics=True) if job.items else ():
+    for schedule in schedules_of(job, is_aligned=True) if job.items else ():
         program = schedule.program
         for number, array in enumerate(program.arrays):
             if array in schedule.atomic and array.type == F32 and reductions.cells_of(job, number):

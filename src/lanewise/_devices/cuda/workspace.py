@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise._compiler import ir, operations
-from lanewise._compiler.ir import INT, Array, Compute, Statement, Value
+from lanewise._compiler import ir
+from lanewise._compiler.ir import Array, Statement, Value
+from lanewise._devices.cuda.limits import Limits
 from lanewise._dtypes import ITEMSIZE
 
 _MAX_UNCHECKED_BYTES = 2**26
@@ -30,7 +31,8 @@ def stack_of(slot: ir.Slot) -> Hashable:
 
 class SizeBounds:
     def __init__(self, statements: Sequence[Statement], known: Mapping[Value, int]) -> None:
-        self._limits = {value: Value(INT, "", size, size) for value, size in known.items()}
+        self._limits = Limits(known)
+        self._statements = statements
         self._pushes = self._count_pushes(statements)
 
     def scratch(self, array: Array) -> Region:
@@ -38,6 +40,16 @@ class SizeBounds:
 
     def tape(self, slot: ir.Slot) -> Region:
         return _region(slot.type, self._pushes[stack_of(slot)])
+
+    def may_grow(self) -> bool:
+        """Whether some region may prove too small."""
+        return any(
+            (
+                self.tape(node.slot) if isinstance(node, ir.Push) else self.scratch(node.array)
+            ).checked
+            for node in ir.walk(*self._statements)
+            if isinstance(node, ir.Push | ir.Alloc)
+        )
 
     def _count_pushes(self, statements: Sequence[Statement]) -> Counter[Hashable]:
         """No stack grows by more than this while the statements run."""
@@ -57,22 +69,7 @@ class SizeBounds:
         return ir.INT_MAX if loop.alive is not None and passes > 4 * _FIRST_GUESS else passes
 
     def _most(self, value: Value) -> int:
-        return max(self._limit(value, 16).high, 0)
-
-    def _limit(self, value: Value, depth: int) -> Value:
-        """A stand-in for an integer, with the range that it has at this call's sizes."""
-        if value.type != INT or not depth or value in self._limits:
-            return self._limits.get(value, value)
-        if isinstance(value, ir.Index) and value.count is not None:
-            low, high = 0, max(self._limit(value.count, depth - 1).high - 1, 0)
-        elif isinstance(value, Compute):
-            args = tuple(self._limit(arg, depth - 1) for arg in value.args)
-            low, high = operations.interval(value.op, args)
-        else:
-            return value
-        low = max(low, value.low)
-        self._limits[value] = Value(INT, "", low, max(min(high, value.high), low))
-        return self._limits[value]
+        return max(self._limits.of(value).high, 0)
 
 
 def _stacks_left_filled(loop: ir.Loop) -> set[Hashable]:

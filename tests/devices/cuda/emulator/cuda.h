@@ -1,6 +1,8 @@
 // What a generated kernel expects of CUDA, for g++. It includes nothing, so it compiles quickly.
 #define __global__
 #define __device__
+// One warp runs at a time, and warps never share their parts of it.
+#define __shared__ static
 #define __launch_bounds__(threads)
 
 struct Index { unsigned x; };
@@ -22,6 +24,7 @@ template <class T> T shuffled(unsigned mask, T x, int lane, int line) {
     return x;
 }
 
+#define __umul64hi(a, b) (unsigned long long)((unsigned __int128)(a) * (unsigned long long)(b) >> 64)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, double(x))

@@ -35,9 +35,10 @@ class Kernel:
 
     def launch(self, blocks, block_threads, arguments, spans):
         count = blocks * block_threads
-        threads, memory = np.arange(count), Memory(spans, self.module, count)
-        frame = Frame(self, memory, np.zeros(count, int))
+        threads = np.arange(count)
         block, place = np.divmod(threads.astype(np.uint64), block_threads)
+        memory = Memory(spans, self.module, block)
+        frame = Frame(self, memory, np.zeros(count, int))
         frame.registers.update({"%ctaid.x": block, "%tid.x": place})
         frame.set("%ntid.x", threads, block_threads)
         for name, x in zip(self.module.functions[self.name].parameters, arguments, strict=True):
@@ -73,6 +74,8 @@ class Frame:
     def locate(self, instruction, kind, size, operand, threads):
         base, offset = _address(operand)
         addresses = self.get(base, threads).view(np.int64) + offset
+        if "shared" in instruction.modifiers:
+            addresses = self.memory.windows[threads] + addresses % 2**32
         barriers = self.barriers[threads]
         return self.memory.locate(
             Access(instruction.text, kind, size, addresses, threads, barriers)
@@ -194,7 +197,7 @@ def _move(instruction):
 
 def _load_or_store(instruction):
     *flags, type_ = instruction.modifiers
-    _require(type_ in TYPES and set(flags) <= {"param", "nc", "v2", "v4", *_SPACES})
+    _require(type_ in TYPES and set(flags) <= {"param", "shared", "nc", "v2", "v4", *_SPACES})
     is_load, dtype = instruction.name == "ld", TYPES[type_]
     registers, place = instruction.operands if is_load else instruction.operands[::-1]
     registers = members(registers)

@@ -8,14 +8,23 @@ from emulator import KernelFault
 # No process has addresses this high, so tables and local arrays cannot meet a real array.
 _MADE_UP = 2**60
 _GAP = 4096
+# Each block's shared memory has a window here. Its own addresses are offsets in that window.
+_SHARED, _WINDOW = 2**59, 2**32
 
 
 class Memory:
-    """A copy of the arrays at `spans`, then the module's tables, then the threads' local arrays."""
+    """A copy of the arrays at `spans`, then the shared memory, the tables and the local arrays."""
 
-    def __init__(self, spans, module, threads):
+    def __init__(self, spans, module, block_of_thread):
         self.spans, self.log, self.symbols = spans, [], {}
         blocks = [(low, ctypes.string_at(low, high - low)) for low, high in spans]
+        threads, offsets, offset = len(block_of_thread), {}, _GAP
+        self.windows = _SHARED + _WINDOW * block_of_thread.astype(np.int64)
+        for name, size in module.shared_sizes.items():
+            self.symbols[name], offsets[offset] = np.full(threads, offset, np.uint64), size
+            offset += _rounded(size) + _GAP
+        for window in np.unique(self.windows).tolist() if offsets else ():
+            blocks += [(window + offset, b"\xab" * size) for offset, size in offsets.items()]
         address = _MADE_UP
         for name, contents in module.tables.items():
             self.symbols[name] = np.full(threads, address, np.uint64)

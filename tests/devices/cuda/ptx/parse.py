@@ -10,8 +10,9 @@ _TABLE = re.compile(
     r"^\.(?:global|const) .*?\.[bsuf](\d+) ([\w$]+)(?:\[(\d+)\])?(?: = \{?(.*?)\}?)?;", re.M
 )
 _LOCAL = re.compile(r"\.local .*?\.b8\s+(\w+)\[(\d+)\]")
+_SHARED = re.compile(r"\.shared .*?\.b8\s+([\w$]+)\[(\d+)\]")
 _STATEMENT = re.compile(r"(?:@(!?%?\w+)\s+)?([\w.:]+)\s*(.*)", re.S)
-_DECLARATIONS = (".reg", ".local", ".param", ".pragma")
+_DECLARATIONS = (".reg", ".local", ".shared", ".param", ".pragma")
 
 
 class Instruction(NamedTuple):
@@ -32,11 +33,12 @@ class Function(NamedTuple):
 
 
 class Module(NamedTuple):
-    """`local_sizes` has the bytes of each array that every thread has a copy of."""
+    """The sizes are the bytes of the arrays that every thread, or block, has a copy of."""
 
     functions: dict[str, Function]
     tables: dict[str, bytes]
     local_sizes: dict[str, int]
+    shared_sizes: dict[str, int]
 
 
 def parse(ptx):
@@ -46,7 +48,8 @@ def parse(ptx):
         for _, results, name, parameters, body in _FUNCTION.findall(text)
     }
     tables = {name: _table(bits, *rest) for bits, name, *rest in _TABLE.findall(text)}
-    return Module(functions, tables, {name: int(size) for name, size in _LOCAL.findall(text)})
+    sizes = ({name: int(size) for name, size in kind.findall(text)} for kind in (_LOCAL, _SHARED))
+    return Module(functions, tables, *sizes)
 
 
 def members(operand):
