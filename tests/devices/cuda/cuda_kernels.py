@@ -299,6 +299,14 @@ def extremes(x):
     return low, last, peak, above, below, count, x.argmax(), x.min(), np.any(x != x)
 
 
+@lw.kernel("(m),(n)->()")
+def gathered_sum(x, places):
+    total = 0.0
+    for i in range(len(places)):
+        total += x[places[i]]
+    return total
+
+
 @lw.kernel("(n),()->(n)")
 def smoothed(x, rate, out):
     level = 0.0

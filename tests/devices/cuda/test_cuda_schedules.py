@@ -11,7 +11,7 @@ from forcing import forcing
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise as lw
-from lanewise._devices.cuda import launch, nvrtc
+from lanewise._devices.cuda import launch, long_rows, nvrtc
 from lanewise._devices.cuda.source import reciprocal
 
 
@@ -48,6 +48,40 @@ def test_a_warp_keeps_the_pass_that_the_plain_loop_would(interpreter):
     assert_array_equal(np.signbit(found[2]), np.signbit(x[:4, -1]))
     assert "One warp" in interpreter.launches[-1].source
     assert not serial_loops(interpreter.launches[-1].source)
+
+
+def test_one_long_row_is_shared_by_many_blocks(interpreter):
+    a, b = noise(2, 2**16 + 3), noise(2**16 + 3)
+    assert_allclose(lw.vecdot(a, b), np.vecdot(a.astype(float), b), 1e-6)
+    assert [each.threads for each in interpreter.launches] == [2 * 512 * 32, 128]
+
+
+@pytest.fixture
+def short_rows_are_long(monkeypatch):
+    monkeypatch.setattr(long_rows, "MIN_STEPS", 64)
+
+
+def test_long_rows_with_scratch_branches_and_gradients(interpreter, short_rows_are_long):
+    ours, theirs = (torch.tensor(noise(2, 700, dtype=float), requires_grad=True) for _ in "ab")
+    result = kernels.softmax(ours)
+    assert [each.threads >= 2 * 32 * 32 for each in interpreter.launches] == [True] * 4
+    assert_allclose(result.detach(), theirs.softmax(-1).detach(), 1e-13)
+    result.square().sum().backward()
+    theirs.softmax(-1).square().sum().backward()
+    assert_allclose(ours.grad, theirs.grad, atol=1e-18)
+    interpreter.launches.clear()
+    x = noise(3, 700)
+    lengths = lw.length(x * np.float32([[1], [1e30], [0]]))
+    assert_allclose(lengths, np.linalg.norm(x, axis=1) * [1, 1e30, 0], 1e-6)
+    assert len(interpreter.launches) == 4
+
+
+def test_a_long_row_fails_at_its_first_fault(interpreter, short_rows_are_long):
+    places = np.zeros((3, 700), int)
+    places[1, [300, 650]], places[2, 0] = (41, 42), 43
+    with pytest.raises(IndexError, match=r"41.*item 1"):
+        kernels.gathered_sum(noise(40), places)
+    assert "grid index" in interpreter.launches[1].source
 
 
 @pytest.mark.parametrize("workers", [2**27, 40])

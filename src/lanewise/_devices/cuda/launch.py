@@ -30,6 +30,8 @@ _WORD_FORMATS = {BOOL: "?7x", INT: "q", F32: "f4x", F64: "d"}
 
 # Called as a `cupy.RawKernel` is: (blocks, threads in a block, arguments).
 RawKernel = Callable[[tuple[int], tuple[int], tuple[Any, ...]], None]
+# What a call passes, by the keys of its kernels' parameters.
+Given = dict[Hashable, Any]
 
 
 class Device(NamedTuple):
@@ -112,10 +114,15 @@ class Launch:
                 kernel.prepare_for_capture()
         # A worker that runs out of scratch says so, and the call starts again with more.
         capacities = {each: [region.capacity for region in each.kernel.regions] for each in kernels}
+        sizes = {array: n for each in kernels for array, n in each.kernel.temporaries.items()}
+        temporaries = {array: kernels[0].allocate(size) for array, size in sizes.items()}
         while True:
             places = list(addresses)
             spaces = [output.begin(places) for output in self._summed]
-            early = self._run(kernels, places, floats, capacities)
+            given: Given = {array: self.device.address(x) for array, x in temporaries.items()}
+            given.update((("address", k), address) for k, address in enumerate(places))
+            given.update((("option", k), option) for k, option in enumerate(floats))
+            early = self._run(kernels, given, capacities)
             if early is None:
                 break
             if isinstance(early.why, Failure):
@@ -127,8 +134,7 @@ class Launch:
     def _run(
         self,
         kernels: list[_LoadedKernel],
-        addresses: Sequence[int],
-        floats: Sequence[float],
+        given: Given,
         capacities: dict[_LoadedKernel, list[int]],
     ) -> _EarlyExit | None:
         """Runs the kernels in order, and gives the early exit of the lowest item, if there is one.
@@ -137,7 +143,7 @@ class Launch:
         """
         lowest, items = None, self._items
         for kernel in kernels:
-            if items and (early := kernel.run(items, addresses, floats, capacities[kernel])):
+            if items and (early := kernel.run(items, given, capacities[kernel])):
                 lowest, items = early, early.item
         return lowest
 
@@ -173,17 +179,13 @@ class _LoadedKernel:
     def _clear_word(self) -> Launch:
         return Launch(reductions.zeroing(1, INT), self.device)
 
-    def run(
-        self, items: int, addresses: Sequence[int], floats: Sequence[float], capacities: list[int]
-    ) -> _EarlyExit | None:
+    def run(self, items: int, given: Given, capacities: list[int]) -> _EarlyExit | None:
         kernel, device = self.kernel, self.device
         units = -(-items * self._units_per_item // kernel.pack)
         workers = min(units, self._max_workers(capacities))
-        given: dict[Hashable, Any] = {"items": items, "units": units, "workers": workers}
-        given.update((("address", k), address) for k, address in enumerate(addresses))
-        given.update((("option", k), option) for k, option in enumerate(floats))
+        given = {**given, "items": items, "units": units, "workers": workers}
         spaces = [
-            self._allocate(workers * capacity * region.itemsize)
+            self.allocate(workers * capacity * region.itemsize)
             for region, capacity in zip(kernel.regions, capacities, strict=True)
         ]
         for k, space in enumerate(spaces):
@@ -192,7 +194,7 @@ class _LoadedKernel:
             self._launch(workers, given)
             return None
         words = given["record_words"] = kernel.record_words
-        lowest, records = device.allocate(1), self._allocate(8 * workers * words)
+        lowest, records = device.allocate(1), self.allocate(8 * workers * words)
         given["lowest"], given["records"] = device.address(lowest), device.address(records)
         self._clear_word([given["lowest"]], ())
         self._launch(workers, given)
@@ -232,7 +234,7 @@ class _LoadedKernel:
         each = sum(n * x.itemsize for n, x in zip(capacities, self.kernel.regions, strict=True))
         return max(min(MAX_THREADS_WITH_MEMORY // self._lanes, WORKSPACE_BYTES // max(each, 1)), 1)
 
-    def _launch(self, workers: int, given: dict[Hashable, Any]) -> None:
+    def _launch(self, workers: int, given: Given) -> None:
         arguments = list(self._fixed)
         # An option past float32's range becomes infinity.
         with np.errstate(over="ignore"):
@@ -241,7 +243,7 @@ class _LoadedKernel:
         blocks = -(-workers * self._lanes // BLOCK_THREADS)
         self._raw((blocks,), (BLOCK_THREADS,), tuple(arguments))
 
-    def _allocate(self, size: int) -> Any:
+    def allocate(self, size: int) -> Any:
         try:
             return self.device.allocate(max(-(-size // 8), 1))
         except MemoryError as error:

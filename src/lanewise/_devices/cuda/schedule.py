@@ -10,9 +10,10 @@ from lanewise._compiler import ir, pipeline
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
 from lanewise._compiler.passes.cell_sums import long_cell_sums
+from lanewise._compiler.passes.parts import PartedStage
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
-from lanewise._devices.cuda import warp
+from lanewise._devices.cuda import long_rows, warp
 from lanewise._devices.cuda.checks import drop_idle_checks
 from lanewise._devices.cuda.tiles import Tiling, tiling_of
 from lanewise._devices.job import Job
@@ -60,7 +61,12 @@ def schedules_of(job: Job, is_aligned: bool) -> list[Schedule]:
     stages = split_stages(program)
     if stages is None or len(stages) > _MAX_STAGES:
         stages = [Stage(program, ())]
-    return [_schedule(job, stage, is_aligned) for stage in stages]
+    schedules = []
+    for stage in stages:
+        is_spread = _extents(job, stage, stage.program.known(job.sizes), is_aligned)
+        parted = None if is_spread else long_rows.in_parts(job, stage.program)
+        schedules += [_schedule(job, each, is_aligned) for each in parted or [stage]]
+    return schedules
 
 
 def _with_grid_kept(job: Job) -> Program | None:
@@ -93,7 +99,9 @@ def _schedule(job: Job, stage: Stage, is_aligned: bool) -> Schedule:
     grid = stage.grid[: len(extents)]
     summed = [array for array in program.outputs if array.summed]
     atomic = frozenset([*summed, *(stage.contested(grid) or () if grid else ())])
-    by_warp = _suits_a_warp(job, Schedule(program, grid, extents, atomic, frozenset()), known)
+    job, _ = long_rows.with_temporaries(job, program)
+    plain = Schedule(program, grid, extents, atomic, frozenset())
+    by_warp = _suits_a_warp(job, plain, known, isinstance(stage, PartedStage))
     block = _SUM_BLOCK * (warp.WARP if by_warp else 1)
     # Long sums in `atomic` outputs are not one worker's own; `widening` keeps those accurate.
     sums = [each for each in long_cell_sums(program, known, grid) if each.array not in atomic]
@@ -131,14 +139,14 @@ def _last_nest(program: Program, depth: int) -> tuple[Loop, ...]:
     block = program.body
     while len(loops) < depth and block.statements:
         last = block.statements[-1]
-        if not (isinstance(last, Loop) and last.parallel) or last.carried:
+        if not (isinstance(last, Loop) and last.parallel):
             break
         loops.append(last)
         block = last.body
     return tuple(loops)
 
 
-def _suits_a_warp(job: Job, schedule: Schedule, known: Mapping[Value, int]) -> bool:
+def _suits_a_warp(job: Job, schedule: Schedule, known: Mapping[Value, int], is_part: bool) -> bool:
     statements = schedule.program.body.statements
     if any(isinstance(node, ir.Push) for node in ir.walk(*statements)):
         return False
@@ -147,7 +155,8 @@ def _suits_a_warp(job: Job, schedule: Schedule, known: Mapping[Value, int]) -> b
     if not shared or warp.gain(unit, shared, known) <= 0:
         return False
     layouts = dict(zip(schedule.program.arrays, job.layouts, strict=True))
-    return job.items * schedule.units_per_item < _FEW_UNITS or all(
+    is_few = is_part or job.items * schedule.units_per_item < _FEW_UNITS
+    return is_few or all(
         abs(layouts[array].core[axis]) <= 4 * ITEMSIZE[layouts[array].dtype]
         for loop in shared
         for array, axis in warp.coalesced_axes(loop)

@@ -10,7 +10,7 @@ from enum import Enum
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Const
 from lanewise._devices.axes import axes_of, merge
-from lanewise._devices.cuda import packs
+from lanewise._devices.cuda import long_rows, packs
 from lanewise._devices.cuda.body import Body, Exit
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, call
 from lanewise._devices.cuda.function import Function, Parameter, identifier
@@ -35,7 +35,7 @@ class Alignment(Enum):
 
 @dataclass(frozen=True)
 class Kernel:
-    """If `pack` is more than 1, a unit is that many items."""
+    """If `pack` is more than 1, a unit is that many items. `temporaries` gives bytes."""
 
     name: str
     text: str
@@ -44,6 +44,7 @@ class Kernel:
     regions: list[Region]
     exits: list[Exit]
     pack: int
+    temporaries: dict[Array, int]
 
     @property
     def record_words(self) -> int:
@@ -66,7 +67,16 @@ def write_kernel(
         ") {",
     ]
     text = "\n".join([*header, *f.lines, "}"])
-    return Kernel(name, text, schedule, f.parameters, body.regions, body.exits, writer.pack)
+    return Kernel(
+        name,
+        text,
+        schedule,
+        f.parameters,
+        body.regions,
+        body.exits,
+        writer.pack,
+        writer.temporaries,
+    )
 
 
 def may_restrict(schedule: Schedule, array: Array) -> bool:
@@ -89,6 +99,7 @@ class _Writer:
     def __init__(
         self, job: Job, schedule: Schedule, alignment: Alignment, copies: Mapping[int, Copies]
     ) -> None:
+        job, self.temporaries = long_rows.with_temporaries(job, schedule.program)
         self.job, self.schedule, self.alignment, self.copies = job, schedule, alignment, copies
         self.f = Function()
         kind = WarpBody if schedule.shared else TiledBody if schedule.tiling else Body
@@ -172,7 +183,8 @@ class _Writer:
         element = "char" if unaligned else ELEMENT_TYPES[layout.dtype]
         pointer = f"const {element}*" if array.role == "input" else f"{element}*"
         restrict = " __restrict__" if may_restrict(self.schedule, array) else ""
-        start = f.pointer(pointer + restrict, f"{name}_data", ("address", number))
+        key = array if array in self.temporaries else ("address", number)
+        start = f.pointer(pointer + restrict, f"{name}_data", key)
         if steps := self.along_batch(number, f"{name}_step", size, batch):
             start += f" + {steps}"
         if number in self.copies:
