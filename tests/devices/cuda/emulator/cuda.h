@@ -14,7 +14,7 @@ extern "C" void refuse(const char* why);
 
 #define __syncwarp() exchange(0, 0, __LINE__)
 #define __shfl_sync(mask, x, lane) shuffled(mask, x, lane, __LINE__)
-#define __shfl_xor_sync(mask, x, distance) __shfl_sync(mask, x, (threadIdx.x % 32) ^ (distance))
+#define __shfl_xor_sync(mask, y, distance) __shfl_sync(mask, y, (threadIdx.x % 32) ^ (distance))
 template <class T> T shuffled(unsigned mask, T x, int lane, int line) {
     if (mask != ~0u) refuse("a shuffle among only some lanes");
     unsigned long long word = 0;
