@@ -5,11 +5,12 @@ A state has a vector for each carried value, and then for each selection the pas
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 
-from lanewise._compiler.passes.reductions import Reductions
-from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, constant
+from lanewise._compiler import ir
+from lanewise._compiler.passes.reductions import Reductions, Selection
+from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, Variable, constant
 
 
 def starts(reductions: Reductions, inits: Sequence[Operand]) -> list[Operand]:
@@ -40,19 +41,71 @@ def narrow(f: Function, reductions: Reductions, state: list[Operand], lanes: int
 
 
 def finish(
-    f: Function, reductions: Reductions, state: list[Operand], inits: Sequence[Operand]
+    f: Function, reductions: Reductions, state: list[Operand], inits: Sequence[Operand], lanes: int
 ) -> list[Operand]:
+    """The loop's results. One register holds `lanes`."""
     sums = [k for k in reductions.operations if state[k].is_float]
-    ends = (
-        [f.extract(x, 0) for x in narrow(f, reductions, state, 1)]
-        if len(sums) < len(state)
-        else list(state)
-    )
-    for k, total in zip(sums, _across(f, [state[k] for k in sums]), strict=True):
+    ends = list(state)
+    for k, operation in reductions.operations.items():
+        if k not in sums:
+            ends[k] = _fold(f, state[k], partial(_merge, f, operation))
+    for place, selection in enumerate(reductions.selections, -len(reductions.selections)):
+        chosen = _select(f, selection, state, state[place])
+        for k, value in zip(selection.members, chosen, strict=True):
+            ends[k] = value
+    vectors = [_fold(f, state[k], f.add, lanes) for k in sums]
+    for k, total in zip(sums, _across(f, vectors), strict=True):
         ends[k] = total
     for k, operation in reductions.operations.items():
         ends[k] = _merge(f, operation, inits[k], ends[k])
     return ends[: len(inits)]
+
+
+def _select(
+    f: Function, selection: Selection, state: list[Operand], winners: Operand
+) -> list[Operand]:
+    """Each member's value. Without a NaN, the best key is found first, and then who holds it."""
+
+    def in_order() -> list[Operand]:
+        merged = narrow(f, Reductions({}, [selection]), [*state, winners], 1)
+        return [f.extract(merged[k], 0) for k in selection.members]
+
+    if selection.key is None:
+        return in_order()
+    keys, order = state[selection.key], {"less", "greater"} & selection.cases
+    best = _fold(f, keys, lambda a, b: f.select(takes(f, order, a, b), a, b))
+    is_odd = f.reduce("or", f.compare("uno", keys, keys)) if keys.is_float else constant("i1", 0)
+    is_alone = len(selection.members) == 1
+    if is_alone and keys.is_float:
+        # The two zeros are equal, so only the order of the passes tells which is kept.
+        is_odd = f.binary("or", is_odd, f.compare("oeq", best, 0))
+    results = [Variable(f, constant(state[k].element, 0)) for k in selection.members]
+    for is_rare in f.either(is_odd, rare=True):
+        if is_rare or is_alone:
+            found = in_order() if is_rare else [best]
+        else:
+            holds = takes(f, {"equal"}, keys, f.spread(best, keys.lanes))
+            name, never = ("smax", -2) if "equal" in selection.cases else ("smin", 2**31 - 1)
+            never = ir.INT_MAX if never > 0 and winners.element == "i64" else never
+            passes = f.select(holds, winners, never)
+            lanes = f.cast(
+                "bitcast", f.compare("eq", passes, f.reduce(name, passes)), f"i{keys.lanes}", 0
+            )
+            lane = f.call(f"llvm.cttz.{lanes.element}", lanes.element, [lanes, constant("i1", 1)])
+            found = [f.extract(state[k], lane) for k in selection.members]
+        for result, value in zip(results, found, strict=True):
+            result.set(value)
+    return [result.get() for result in results]
+
+
+def _fold(
+    f: Function, x: Operand, merge: Callable[[Operand, Operand], Operand], lanes: int = 0
+) -> Operand:
+    """Merge its halves until it has only `lanes`, or is one number."""
+    while x.lanes > max(lanes, 1):
+        half = x.lanes // 2
+        x = merge(*(f.shuffle(x, x, range(k, k + half)) for k in (0, half)))
+    return x if lanes else f.extract(x, 0)
 
 
 def takes(f: Function, cases: Collection[str], new: Operand, best: Operand) -> Operand:

@@ -169,8 +169,8 @@ class VectorBody(Body):
         most = 4 if steps <= _STEPS_FOR_FOUR else 2 if steps <= _STEPS_FOR_TWO else 1
         copies = max(min(most, _CHAINS // carried, count.high // (2 * lanes)), 1)
         if reductions.selections and count.high <= MAX_PASSES and _follows_data(count):
-            # Such a loop is often far shorter, and each doubling of a maximum is slow to merge.
-            copies = 1
+            # Such a loop is often far shorter, and each lane of a maximum costs time to merge.
+            copies = min(copies, 2)
         wide = lanes << (copies.bit_length() - 1)
         length, inits = f.intrinsic("smax", self.get(count), 0), self.each(loop.inits)
         never = constant("i32" if count.high < 2**30 else "i64", -1)
@@ -197,8 +197,7 @@ class VectorBody(Body):
                 self.mask = f.compare("slt", vector("i32", range(rest)), left)
             self.vector_pass(loop, reductions, start, state)
             self.mask = self.repeats = None
-        ends = merging.narrow(f, reductions, [part.get() for part in state], lanes)
-        ends = merging.finish(f, reductions, ends, inits)
+        ends = merging.finish(f, reductions, [part.get() for part in state], inits, lanes)
         self.values.update(zip(loop.results, ends, strict=True))
 
     def look_ahead(self, loop: Loop, start: Operand) -> None:
