@@ -4,10 +4,10 @@ import importlib
 import pkgutil
 
 from lanewise._compiler.frontend import library
-from lanewise._compiler.frontend.functions import builtins, making, math, shapes
+from lanewise._compiler.frontend.functions import builtins, einsum, making, math, primitives, shapes
 from lanewise._compiler.frontend.functions.making import frozen
 
-__all__ = ["builtins", "frozen", "making", "math", "register_all", "shapes"]
+__all__ = ["builtins", "einsum", "frozen", "making", "math", "primitives", "register_all", "shapes"]
 
 
 def register_all() -> None:

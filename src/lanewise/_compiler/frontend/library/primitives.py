@@ -1,7 +1,7 @@
 """What the library is built on, besides the kernel language. Each also runs as plain Python."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -38,3 +38,53 @@ def sum_type(dtype: Any) -> Any:
 def float_type(dtype: Any) -> Any:
     """A floating type stays. Integers give a Python float."""
     return dtype if np.issubdtype(dtype, np.floating) else np.dtype(float)
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    """None stands for all of them."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def each(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` of numbers over all cells of the operands, which broadcast; lazily."""
+    return np.vectorize(function)(*operands)[()]
+
+
+def pick(condition: Any, a: Any, b: Any) -> Any:
+    """One of two numbers, with no branch."""
+    return a if condition else b
+
+
+def load(a: Any, *indices: Any) -> Any:
+    """A cell. The indices are not checked, so the caller must be certain of them."""
+    return a[indices]
+
+
+def store(a: Any, indices: Any, value: Any) -> None:
+    """Set a cell. The indices are not checked."""
+    a[indices] = value
+
+
+def window(a: Any, axis: int, start: Any, size: Any) -> Any:
+    """A view of `size` cells along an axis, which must all lie in range."""
+    return a[(slice(None),) * axis + (slice(start, start + size),)]
+
+
+def is_known(x: Any) -> bool:
+    """Whether its value is known while compiling."""
+    return True
+
+
+def is_fixed(sequence: Any) -> bool:
+    """Whether it is a tuple or a list that a loop takes apart while compiling."""
+    return isinstance(sequence, tuple | list)
+
+
+def is_float(x: Any) -> bool:
+    """Of a number or an array."""
+    return bool(np.issubdtype(np.asarray(x).dtype, np.floating))
+
+
+def unsupported(problem: str) -> NoReturn:
+    """Refuse the user's line."""
+    raise NotImplementedError(problem)

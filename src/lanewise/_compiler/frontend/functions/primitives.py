@@ -1,0 +1,84 @@
+"""What the functions of `library.primitives` mean in a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lanewise._compiler.frontend import (
+    arrays,
+    constants,
+    iteration,
+    memory,
+    numbers,
+    operators,
+    views,
+)
+from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.functions.making import frozen
+from lanewise._compiler.frontend.library import primitives
+from lanewise._compiler.frontend.registry import handles
+from lanewise._compiler.frontend.values import NONE, Item, Number, View, flag, parts_of, whole
+
+
+def _primitive(handler: Callable[..., Any]) -> Callable[..., Any]:
+    return handles(f"{primitives.__name__}.{handler.__name__.removeprefix('_')}")(handler)
+
+
+@_primitive
+def _axes_of(context: Context, axis: Item, ndim: Item) -> Item:
+    return tuple(map(whole, views.axes_of(context, axis, context.known_integer(ndim, "ndim"))))
+
+
+@_primitive
+def _each(context: Context, function: Item, *operands: Item) -> Item:
+    own = frozen(function)
+    return arrays.elementwise(context, lambda *cells: context.call(own, *cells), *operands)
+
+
+@_primitive
+def _pick(context: Context, condition: Item, a: Item, b: Item) -> Item:
+    test = operators.truth(context, condition)
+    return numbers.select(context, test, context.number_of(a), context.number_of(b))
+
+
+@_primitive
+def _load(context: Context, a: View, *indices: Item) -> Item:
+    assert len(indices) == a.rank
+    return memory.read(context, a, [context.integer(index, "an index") for index in indices])
+
+
+@_primitive
+def _store(context: Context, a: View, indices: Item, value: Item) -> Item:
+    parts = indices if isinstance(indices, tuple) else (indices,)
+    assert len(parts) == a.rank
+    cell = [context.integer(index, "an index") for index in parts]
+    memory.write(context, a, cell, context.number_of(value))
+    return NONE
+
+
+@_primitive
+def _window(context: Context, a: View, axis: Item, start: Item, size: Item) -> Item:
+    first, count = context.integer(start, "an index"), context.integer(size, "a size")
+    return views.strided(context, a, views.axis_of(context, axis, a.rank), first, count)
+
+
+@_primitive
+def _is_known(context: Context, x: Item) -> Item:
+    return flag(constants.python_of(x) is not constants.UNKNOWN)
+
+
+@_primitive
+def _is_fixed(context: Context, sequence: Item) -> Item:
+    return flag(parts_of(sequence) is not None and iteration.known_parts(context, sequence))
+
+
+@_primitive
+def _is_float(context: Context, x: Item) -> Item:
+    return flag((x if isinstance(x, Number) else arrays.as_array(context, x)).type.is_float)
+
+
+@_primitive
+def _unsupported(context: Context, problem: Item) -> Item:
+    known = constants.python_of(problem)
+    context.refuse(known if isinstance(known, str) else "this option must be known while compiling")
