@@ -9,13 +9,15 @@ from functools import lru_cache
 
 from emulator import KernelFault, StandIn
 
-from lanewise._devices.cuda import nvrtc
 from ptx.machine import Kernel
 from ptx.parse import parse
 
 
 @lru_cache(256)
 def _kernel(source, name):
+    # This imports CuPy, which must wait until `driver` has had its turn.
+    from lanewise._devices.cuda import nvrtc
+
     return Kernel(parse(nvrtc.compile_for(source, "compute_90").ptx.decode()), name)
 
 

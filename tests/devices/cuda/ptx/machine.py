@@ -37,12 +37,16 @@ class Kernel:
         count = blocks * block_threads
         threads = np.arange(count)
         block, place = np.divmod(threads.astype(np.uint64), block_threads)
-        memory = Memory(spans, self.module, block)
+        given = dict(zip(self.module.functions[self.name].parameters, arguments, strict=True))
+        # A structure lies in memory, since a kernel may take its address.
+        tables = {name: x.tobytes() for name, x in given.items() if isinstance(x, np.void)}
+        memory = Memory(spans, self.module._replace(tables=self.module.tables | tables), block)
         frame = Frame(self, memory, np.zeros(count, int))
         frame.registers.update({"%ctaid.x": block, "%tid.x": place})
         frame.set("%ntid.x", threads, block_threads)
-        for name, x in zip(self.module.functions[self.name].parameters, arguments, strict=True):
-            frame.set((name, 0), threads, int.from_bytes(x.tobytes(), "little"))
+        frame.set("%nctaid.x", threads, blocks)
+        for name in given.keys() - tables.keys():
+            frame.set((name, 0), threads, int.from_bytes(given[name].tobytes(), "little"))
         with np.errstate(all="ignore"):
             frame.run(self.name, threads)
         races.check(memory.log)
@@ -205,6 +209,8 @@ def _load_or_store(instruction):
 
     def on_parameter(frame, threads):
         name, offset = _address(place)
+        if name in frame.registers:
+            return on_memory(frame, threads)
         for k, register in enumerate(registers):
             slot = name, offset + k * dtype.itemsize
             source, target = (slot, register) if is_load else (register, slot)

@@ -26,7 +26,10 @@ class Instruction(NamedTuple):
 
 
 class Function(NamedTuple):
+    """`sizes` has the bytes of each parameter."""
+
     parameters: list[str]
+    sizes: list[int]
     results: list[str]
     instructions: list[Instruction]
     labels: dict[str, int]
@@ -44,7 +47,7 @@ class Module(NamedTuple):
 def parse(ptx):
     text = re.sub(r"//.*", "", ptx)
     functions = {
-        name: Function(_names(parameters), _names(results), *_body(body))
+        name: Function(_names(parameters), _sizes(parameters), _names(results), *_body(body))
         for _, results, name, parameters, body in _FUNCTION.findall(text)
     }
     tables = {name: _table(bits, *rest) for bits, name, *rest in _TABLE.findall(text)}
@@ -59,6 +62,11 @@ def members(operand):
 
 def _names(declarations):
     return [declaration.split()[-1].partition("[")[0] for declaration in members(declarations)]
+
+
+def _sizes(declarations):
+    found = (re.search(r"\.[bsuf](\d+) [^[]*(?:\[(\d+))?", text) for text in members(declarations))
+    return [int(bits) // 8 * int(length or 1) for bits, length in (m.groups() for m in found)]
 
 
 def _table(bits, length, numbers):
