@@ -17,13 +17,18 @@ ITEMSIZE = {
 }
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
+# Kernels compute on complex numbers as on pairs of floats.
+PARTS = {"complex64": "float32", "complex128": "float64"}
+COMPLEX = {part: whole for whole, part in PARTS.items()}
+# The types that have derivatives.
+INEXACT = (*FLOATS, *PARTS)
 
 
 def value_type(dtype: str) -> str:
     """The type in which arithmetic on elements of `dtype` runs."""
     if dtype in HALVES:
         return "float32"
-    return dtype if dtype in FLOATS or dtype == "bool" else "int64"
+    return dtype if dtype in INEXACT or dtype == "bool" else "int64"
 
 
 def integer_limits(dtype: str) -> tuple[int, int]:

@@ -10,11 +10,11 @@ import numpy as np
 
 from lanewise._compiler.frontend.translate import Types, translate
 from lanewise._compiler.reference import interpret, run_item, thaw
-from lanewise._dtypes import FLOATS, ITEMSIZE, value_type
+from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Call, Operator, Options
-from lanewise._operator.abstract import AbstractCall
+from lanewise._operator.abstract import AbstractCall, has_loop, result_dtype
 from lanewise._signature import Shape
 
 
@@ -24,7 +24,7 @@ def run_reference(
     """The outputs, with the shapes and types that the compiled loop gives."""
     options = operator.bind(options)
     dtypes = tuple(NUMPY.dtype_of(array) for array in inputs)
-    if not all(own in ITEMSIZE for own in dtypes):
+    if not all(has_loop(operator, own) for own in dtypes):
         AbstractCall(operator, Call(NUMPY, inputs, options, dtype))
         raise TypeError(f"{operator.name}: the loop does not run on {dtype}")
     types, shapes = operator.types(dtypes, dtype), [array.shape for array in inputs]
@@ -51,7 +51,7 @@ def run_reference(
         found = signature.resolve(operator.name, names.inputs, shapes, options)
         try:
             program = translate(operator.source, signature, types, operator.baked(options), True)
-            finals = [array.dtype for array in program.outputs]
+            finals = list(map(result_dtype, program.outputs, signature.outputs))
         except KernelError:
             finals = [told or types.floating for told in types.outputs]
         outputs = [
@@ -77,13 +77,16 @@ def _completed_by_trial(
 
 def readable(array: Any, loaded: str, types: Types) -> Any:
     """As the loop reads it. A Python float stays one, so that it does not widen what it meets."""
-    if array.dtype == np.float64 and loaded == "float64" != types.floating and not types.compute:
+    is_wide = array.dtype == loaded and PARTS.get(loaded, loaded) == "float64"
+    if is_wide and types.floating != "float64" and not types.compute:
         return array.astype(object)
     is_unsigned = array.dtype == np.uint64 and loaded == "int64" and not types.wraps
     return array if is_unsigned else array.astype(loaded, copy=False)
 
 
 def _held_as(final: str, floating: Any, types: Types) -> Any:
+    if final in PARTS and types.compute:
+        return COMPLEX[types.compute]
     if final in FLOATS:
         return floating if types.compute else value_type(final)
     return final if final == "uint64" and not types.wraps else value_type(final)

@@ -143,6 +143,11 @@ def _on_bits(instruction: str, operands: str) -> Operation:
     return Operation(operands, "T", "f", llvm)
 
 
+def _one_plus_steps(f: Any, step: Any, count: Any) -> Any:
+    one = 0x3F8 << 20 if step.element == "float" else 0x3FF << 52
+    return f.cast("bitcast", f.binary("or", f.bits(count, step), one), step.element)
+
+
 def _patched(operands: str) -> Operation:
     """(is_rare, usual, *operands): libm's function of the operands where that holds, or `usual`."""
     return Operation("BT" + operands, "T", "f", ".patch", simplify=folding.patch, is_slow=True)
@@ -260,6 +265,10 @@ OPERATIONS: dict[str, Operation] = {
     "ldexp": Operation(
         "TI", "T", "f", None, "ldexp{f}({a}, power_of_two({b}))", is_taped=True, is_slow=True,
         partials=(lambda t, y, x, power: t.ldexp(power), None)),
+    # 1 + step * count, for the spacing of floats from 1 to 2, and a count that stays below 2. It
+    # ends a random draw, and stands for all of its cost.
+    "one_plus_steps": Operation(
+        "TI", "T", "f", _one_plus_steps, "(1 + {0} * {1})", steps=8, is_taped=True),
     # The exponent that frexp gives.
     "exponent": Operation(
         "T", "I", "f", None, "exponent", interval=lambda x: (-1100, 1100), is_taped=True,
@@ -309,7 +318,7 @@ OPERATIONS: dict[str, Operation] = {
 
     # `elementary` is written with these, for a CPU. Both are a * b + c. The first rounds once only
     # where that costs nothing, and the second always does, or very nearly, for finite operands.
-    "multiply_add": Operation("TTT", "T", "f", "llvm.fma"),
+    "multiply_add": Operation("TTT", "T", "f", "llvm.fma", "fma{f}"),
     "fused": Operation("TTT", "T", "f", "llvm.fma"),
     "bits_and": _on_bits("and", "TI"),
     "bits_or": _on_bits("or", "TI"),

@@ -16,9 +16,10 @@ from typing import Any, Literal
 import numpy as np
 
 from lanewise._bounded import cached_property
+from lanewise._compiler import draws
 from lanewise._compiler.failure import Location
 from lanewise._compiler.text import MAX_CHARACTERS, parse_function, read_text
-from lanewise._dtypes import ITEMSIZE
+from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
 from lanewise._signature import Signature, parse
 
@@ -34,10 +35,24 @@ _LIBRARY_MODULES = (
     "scipy.special",
     "scipy.linalg",
     "scipy._lib",
+    "lanewise._compiler.draws",
     "lanewise._compiler.primitives",
     "lanewise._compiler.frontend.library.primitives",
 )
-_CONSTANTS = (np.ndarray, np.generic, np.ufunc, np.dtype, int, float, str, tuple, list, dict)
+_CONSTANTS = (
+    np.ndarray,
+    np.generic,
+    np.ufunc,
+    np.dtype,
+    int,
+    float,
+    complex,
+    str,
+    tuple,
+    list,
+    dict,
+)
+_ELEMENTS = (*ITEMSIZE, *PARTS)
 
 # A way to read a name again, and the object that it gave.
 Watch = tuple[Callable[[], Any], Any]
@@ -54,7 +69,8 @@ class Refused:
 class Source:
     """`names` is keyed by dotted path, such as "math.sqrt"; a helper in it is a `Source` too.
 
-    `bound` are the first arguments, which a `functools.partial` has given.
+    `bound` are the first arguments, which a `functools.partial` has given. One that `is_seeded`
+    is compiled with the further inputs that its random draws need.
     """
 
     name: str
@@ -64,6 +80,7 @@ class Source:
     names: dict[str, Any]
     defaults: dict[str, Any]
     bound: tuple[Any, ...] = ()
+    is_seeded: bool = False
 
     @property
     def tree(self) -> ast.FunctionDef:
@@ -72,6 +89,11 @@ class Source:
     @cached_property
     def local_names(self) -> frozenset[str]:
         return _local_names(self.tree)
+
+    @cached_property
+    def draws(self) -> bool:
+        """Whether it or a helper names a random function."""
+        return _draws((*self.names.values(), *self.defaults.values(), *self.bound))
 
     @cached_property
     def key(self) -> str:
@@ -135,6 +157,14 @@ class Called:
 
     source: Source
     signature: Signature
+
+
+def _draws(value: Any) -> bool:
+    if isinstance(value, Source | Vectorized | Called):
+        return (value if isinstance(value, Source) else value.source).draws
+    if isinstance(value, tuple | Frozen):
+        return any(map(_draws, value if isinstance(value, tuple) else value.items))
+    return draws.name_of(value) is not None
 
 
 def snapshot(function: Any, watches: list[Watch] | None = None) -> Source:
@@ -243,6 +273,8 @@ class _Snapshots:
     def freeze(self, value: Any) -> Any:
         if isinstance(value, np.integer | np.floating | np.bool_):
             return float(value) if isinstance(value, np.floating) else value.item()
+        if isinstance(value, np.complexfloating):
+            return complex(value)
         if isinstance(value, np.ndarray):
             return self.freeze_array(value)
         is_container = type(value) in (list, dict, set, frozenset) or isinstance(value, tuple)
@@ -296,9 +328,9 @@ class _Snapshots:
         return Frozen("list" if isinstance(value, list) else "set", items, ())
 
     def freeze_array(self, array: np.ndarray[Any, Any]) -> Any:
-        if type(array) not in (np.ndarray, np.memmap) or array.dtype.name not in ITEMSIZE:
+        if type(array) not in (np.ndarray, np.memmap) or array.dtype.name not in _ELEMENTS:
             kind = f"{type(array).__name__} of {array.dtype}"
-            return Refused(f"a constant array must be a plain one of real numbers, got a {kind}")
+            return Refused(f"a constant array must be a plain one of numbers, got a {kind}")
         if array.size > MAX_TABLE_SIZE:
             return _too_large("array", array.size)
         self.watch_contents(lambda: (array.shape, array.dtype, array.tobytes()))
@@ -352,7 +384,7 @@ def key_of(value: Any) -> Any:
         ).hexdigest()
     if isinstance(value, Frozen | Vectorized | Called):
         return type(value).__name__, key_of(tuple(vars(value).values()))
-    is_plain = isinstance(value, int | float | str | Refused | Signature | np.dtype)
+    is_plain = isinstance(value, int | float | complex | str | Refused | Signature | np.dtype)
     return repr(value) if is_plain else id(value)
 
 

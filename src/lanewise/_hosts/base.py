@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise._bounded import remember
-from lanewise._dtypes import FLOATS, ITEMSIZE
+from lanewise._dtypes import FLOATS, INEXACT, ITEMSIZE, PARTS
 from lanewise._errors import Warned
-from lanewise._hosts import outs
+from lanewise._hosts import outs, seeding
 from lanewise._hosts.plan import Plan
 from lanewise._hosts.warning import after_warning
 from lanewise._operator import Call, Callee, HostProtocol, Operator, Options, Summed
 from lanewise._operator.abstract import AbstractCall
 
 _MAX_PLANS = 256
+_AT_RUN_TIME = (float, complex)
 SCALARS = (bool, int, float, complex)
 
 
@@ -40,7 +44,31 @@ class Host(HostProtocol):
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         """A call from outside: any operands in, and the result as the user expects it."""
-        return self.run(*self.convert(callee.current(), inputs), out, options)
+        operator = callee.current()
+        if operator.draws:
+            return seeding.call(self, operator, inputs, out, options)
+        return self.run(*self.convert(operator, inputs), out, options)
+
+    def fresh_seed(self, function: str, like: Any) -> Any:
+        """From the library's own generator, for a call that draws and was given no seed."""
+        return self.xp.random.randint(0, 2**63 - 1, dtype=np.int64)
+
+    def seed_words(self, function: str, seed: Any, like: Any) -> Any:
+        """Three integers: two whose low 32 bits are the seed's halves, and a zero."""
+        seed = seeding.checked(function, seed)
+        if not isinstance(seed, self.array_type):
+            return self.from_numpy(seeding.words(int(seed)), like)
+        seed = self.astype(seed, "int64")
+        return self.xp.stack([seed, seed >> 32, seed * 0])
+
+    def numbered(self, batch: tuple[int, ...], like: Any) -> Any:
+        """Each item's place in C order."""
+        places = np.arange(math.prod(batch), dtype=seeding.place_type(batch))
+        return self.from_numpy(places, like).reshape(batch)
+
+    def runs_directly(self, arrays: Sequence[Any], out: Any) -> bool:
+        """Whether a call is nothing but `run`, on a CPU, so that it may be cut into pieces."""
+        return False
 
     def with_functions(self, kernel: Any, functions: Options) -> Callee:
         """The kernel whose source holds these options."""
@@ -62,7 +90,7 @@ class Host(HostProtocol):
         arrays, kept = list(operands), {}
         if operator.typing.promotes == "floats":
             kept = {bool: "bool", int: "int64", complex: "complex128"}
-            floats = [k for k, operand in enumerate(operands) if type(operand) is float]
+            floats = [k for k, operand in enumerate(operands) if type(operand) in (float, complex)]
             if floats and dtype != "float64" and not operator.routes.external:
                 operator, kept[float] = operator.with_weak(floats), "float64"
         for k, operand in enumerate(operands):
@@ -88,7 +116,7 @@ class Host(HostProtocol):
         promotes, apart = operator.typing.promotes, operator.typing.indices + operator.typing.weak
         voters = [x for k, x in enumerate(operands) if k not in apart]
         if promotes == "floats":
-            voters = [x for x in voters if type(x) not in SCALARS and self.dtype_of(x) in FLOATS]
+            voters = [x for x in voters if type(x) not in SCALARS and self.dtype_of(x) in INEXACT]
         try:
             dtype = self.promote(voters) if voters else self.default_float()
         except (TypeError, RuntimeError):
@@ -99,6 +127,8 @@ class Host(HostProtocol):
                 f"{operator.name}: expected numbers that {self.label} can promote to one type, "
                 f"got {found}; convert them first"
             ) from None
+        if promotes == "floats":
+            return PARTS.get(dtype, dtype)
         is_whole = dtype in ITEMSIZE and dtype not in FLOATS
         return self.default_float() if promotes == "fractional" and is_whole else dtype
 
@@ -124,7 +154,7 @@ class Host(HostProtocol):
                 key += (
                     name,
                     kind,
-                    repr(value) if kind is tuple else isinstance(value, float) or value,
+                    repr(value) if kind is tuple else isinstance(value, _AT_RUN_TIME) or value,
                 )
         try:
             plan = operator.plans.get(key)

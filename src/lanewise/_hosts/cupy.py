@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 from lanewise._devices.cuda.driver import load
 from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._devices.job import Job
+from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.numpy import NUMPY, as_numpy
 from lanewise._operator import Operator, Options, Runner, Summed
@@ -84,6 +86,14 @@ class CupyHost(Host):
 
     def astype(self, array: Any, dtype: str) -> Any:
         return array.astype(dtype, copy=False)
+
+    def fresh_seed(self, function: str, like: Any) -> Any:
+        with _using(like.device.id):
+            return super().fresh_seed(function, like)
+
+    def numbered(self, batch: tuple[int, ...], like: Any) -> Any:
+        with _using(like.device.id):
+            return cupy.arange(math.prod(batch), dtype=seeding.place_type(batch)).reshape(batch)
 
     def on_gpu(self, array: Any) -> bool:
         return True

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise._dtypes import FLOATS
+from lanewise._dtypes import INEXACT
 from lanewise._operator import Call, HostProtocol, Operator, Options, Summed, broadcast_axes
 
 
@@ -76,9 +76,9 @@ def forward(
     """A tangent for each output. `dtypes` are the outputs' types."""
     operator = bound.operator
     moving = [
-        k for k, t in enumerate(tangents) if t is not None and host.dtype_of(inputs[k]) in FLOATS
+        k for k, t in enumerate(tangents) if t is not None and host.dtype_of(inputs[k]) in INEXACT
     ]
-    floating = [k for k, dtype in enumerate(dtypes) if dtype in FLOATS]
+    floating = [k for k, dtype in enumerate(dtypes) if dtype in INEXACT]
     results: list[Any] = [None] * len(dtypes)
     if not moving or not floating:
         return results

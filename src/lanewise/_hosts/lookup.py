@@ -22,7 +22,7 @@ def digest(signature: Signature, typing: Typing, source: Source, functions: Opti
         if source not in known:
             bound = (*source.names.values(), *source.defaults.values())
             helpers = {content(value) for value in bound if isinstance(value, Source)}
-            numbers = (repr(value) for value in bound if isinstance(value, int | float))
+            numbers = (repr(value) for value in bound if isinstance(value, int | float | complex))
             others = [value for value in bound if isinstance(value, Table | Vectorized | Called)]
             parts = [source.text, *numbers, *sorted(helpers), *map(text, [*others, *source.bound])]
             known[source] = "".join(parts)[:_MAX_DIGESTED]

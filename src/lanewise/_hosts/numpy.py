@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job
+from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import as_numpy as as_numpy
 from lanewise._hosts.labels import Cores, check_labels
@@ -35,6 +36,8 @@ class NumpyHost(Host):
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         operator = callee.current()
+        if operator.draws:
+            return seeding.call(self, operator, inputs, out, options)
         if len(inputs) != len(operator.signature.inputs):
             operator.check_count(inputs)
         for operand in inputs:
@@ -138,6 +141,9 @@ class NumpyHost(Host):
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)
+
+    def runs_directly(self, arrays: Sequence[Any], out: Any) -> bool:
+        return self is NUMPY
 
     def follows_input_order(self) -> bool:
         return True

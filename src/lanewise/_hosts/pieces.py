@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,22 @@ def items_in_piece(
 
 
 def run_in_pieces(
-    operator: Operator, call: Call, targets: Sequence[Any], batch: Shape, items: int
+    operator: Operator,
+    call: Call,
+    targets: Sequence[Any],
+    batch: Shape,
+    items: int,
+    last_inputs: Callable[[tuple[slice, ...]], list[Any]] = lambda _: [],
 ) -> None:
-    """The pieces run in C order, so that the first error is still the lowest item's."""
+    """The pieces run in C order, so that the first error is still the lowest item's.
+
+    `last_inputs` makes those that the call lacks, for one piece.
+    """
     outer = batch_origin.get() or (0,) * len(batch)
     cores, warned = operator.signature.inputs, set[Location]()
     for piece in _pieces(batch, items):
-        inputs = [_part(x, piece, len(core)) for x, core in zip(call.inputs, cores, strict=True)]
+        inputs = [_part(x, piece, len(core)) for x, core in zip(call.inputs, cores, strict=False)]
+        inputs += last_inputs(piece)
         origin = tuple(cut.start + start for cut, start in zip(piece, outer, strict=False))
         token, other = batch_origin.set(origin), shown.set(warned)
         try:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise._hosts.results import allocator, check_room
 from lanewise._operator import Call, Operator, Route, Runner
 from lanewise._operator.abstract import AbstractCall
+
+_COMPLEX = (complex, np.complexfloating)
 
 
 def choose_route(call: Call, abstract: AbstractCall) -> Route:
@@ -75,7 +79,15 @@ def by_operator(
 
 @Route
 def _loop(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
-    return abstract.host.prepare(abstract.job(arrays), arrays[0])
+    run = abstract.host.prepare(abstract.job(arrays), arrays[0])
+    if not any(type(abstract.options[name]) is complex for name in abstract.float_names):
+        return run
+    return lambda arrays, floats: run(arrays, in_parts(floats))
+
+
+def in_parts(options: Sequence[Any]) -> list[float]:
+    """The run-time options as a program takes them."""
+    return [p for x in options for p in ((x.real, x.imag) if isinstance(x, _COMPLEX) else (x,))]
 
 
 @Route

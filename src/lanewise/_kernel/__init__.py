@@ -14,9 +14,9 @@ from lanewise import _storage
 from lanewise._compiler.frontend.translate import count_inputs, parameters_of
 from lanewise._compiler.printer import format_program
 from lanewise._compiler.source import Called, Refused, Source, Watch, is_compilable, snapshot
-from lanewise._dtypes import ITEMSIZE
+from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
-from lanewise._hosts import apply, bind_functions, host_of
+from lanewise._hosts import apply, bind_functions, host_of, seeding
 from lanewise._hosts.axes import AXIS_KEYWORDS, along_axes
 from lanewise._hosts.named import DIM_KEYWORDS
 from lanewise._hosts.plan import Plan
@@ -33,6 +33,7 @@ install_old_names()
 class Kernel:
     """An operator made by `lw.kernel`. Call it with its inputs, its options by name, and `out=`.
 
+    One that draws random numbers takes `seed=`.
     `axis=`, `axes=` and `keepdims=` choose the core axes as for a NumPy gufunc. `dim=`,
     `input_core_dims=` and `output_core_dims=` choose those of xarray's `DataArray`s by name.
 
@@ -236,12 +237,12 @@ def output_dtypes(
 
 def _dtype_name(function: str, argument: str, dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.")
-    if name not in ITEMSIZE:
+    if name not in (*ITEMSIZE, *PARTS):
         try:
             name = np.dtype(dtype).name
         except TypeError:
             name = repr(dtype)
-    if name not in ITEMSIZE:
+    if name not in (*ITEMSIZE, *PARTS):
         raise TypeError(
             f"{function}: expected {argument} to name bool, integer or floating types, got {name}"
         )
@@ -278,6 +279,7 @@ def _call_of(callee: Callee, inputs: Sequence[Any], options: Options) -> tuple[O
     callee, options = bind_functions(callee, inputs, options)
     host = host_of(callee.name, inputs)
     operator, arrays = host.convert(callee.current(), inputs)
+    operator, arrays, options = seeding.seeded(host, operator, arrays, options)
     call = Call(host, arrays, operator.bind(options), host.dtype_for(operator, arrays))
     return operator, call
 

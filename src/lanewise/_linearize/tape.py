@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from lanewise._dtypes import FLOATS
-from lanewise._hosts import derivatives, host_of
+from lanewise._hosts import derivatives, host_of, seeding
 from lanewise._hosts.base import Host
 from lanewise._hosts.derivatives import BoundOperator
 from lanewise._operator import Callee, Options
@@ -170,6 +170,7 @@ class Tape(Host):
         host, values = self.inner, [self.plain(x) for x in inputs]
         host_of(callee.name, [host.xp.empty(0), *values])
         operator, arrays = host.convert(callee.current(), values)
+        operator, arrays, options = seeding.seeded(host, operator, arrays, options)
         operator = host.completed(operator, arrays, options)
         results = host.run(operator, arrays, None, options)
         outputs = list(results) if isinstance(results, tuple) else [results]

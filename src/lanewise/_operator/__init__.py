@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from lanewise._bounded import cached_property, remember
 from lanewise._compiler.derivatives.forward import push_forward
 from lanewise._compiler.derivatives.reverse import pull_back
+from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.failure import Location
 from lanewise._compiler.frontend.translate import (
     Parameters,
@@ -25,7 +26,7 @@ from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
-from lanewise._dtypes import FLOATS, value_type
+from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._operator.definition import (
     Call,
     Hints,
@@ -110,6 +111,16 @@ class Operator:
         return self._read()
 
     @cached_property
+    def draws(self) -> bool:
+        """Whether a call must be given a seed, and be made through the variant "seeded"."""
+        return self.source.draws and not self.source.is_seeded
+
+    @property
+    def takes_complex(self) -> bool:
+        """Whether its loop runs on complex numbers, as a kernel's does."""
+        return self.typing.promotes == "floats" and not self.routes.external
+
+    @cached_property
     def parameters(self) -> Parameters:
         return parameters_of(self.source, self.signature)
 
@@ -168,7 +179,7 @@ class Operator:
         # The key holds their repr, since 1, 1.0 and True are equal.
         baked = repr(
             [
-                (n, v)
+                (n, 0j if type(v) is complex else v)
                 for n, v in options.items()
                 if n in self.parameters.options and type(v) is not float
             ]
@@ -178,7 +189,9 @@ class Operator:
         return known or remember(self.cache, key, make(dtypes, dtype, options), _MAX_CACHED)
 
     def baked(self, options: Options) -> Options:
-        return {n: v for n, v in self.arguments(options).items() if type(v) is not float}
+        """A complex one is given at run time, so only its type is here."""
+        given = self.arguments(options).items()
+        return {n: 0j if type(v) is complex else v for n, v in given if type(v) is not float}
 
     def _infer_outputs(
         self, dtypes: tuple[str, ...], dtype: str, options: Options
@@ -206,6 +219,8 @@ class Operator:
         for k, own in enumerate(dtypes):
             if k not in (*typing.indices, *typing.weak) and (everything or own in FLOATS):
                 loaded[k] = typing.compute or wide
+            elif own in PARTS and k not in typing.weak:
+                loaded[k] = COMPLEX[typing.compute or wide]
         told = typing.out_dtypes or (None,) * len(self.signature.outputs)
         usual = dtype if everything else None
         outputs = tuple(wide if own == "wide" else own or usual for own in told)
@@ -249,6 +264,11 @@ class Operator:
         elif kind == "outputs":
             outputs = tuple(tuple(map(_size, core)) for core in json.loads(unquote(detail)))
             signature = replace(signature, outputs=outputs)
+        elif kind == "seeded":
+            signature = replace(signature, inputs=(*signature.inputs, *HIDDEN_INPUTS.values()))
+            variant = self._variant(step, signature, typing, self.silenced)
+            variant.source = replace(self.source, is_seeded=True)
+            return variant
         else:
             return _Differentiated(self, step)
         return self._variant(step, signature, typing, self.silenced)
@@ -324,6 +344,9 @@ class _Differentiated(Operator):
         count = len(self.base.signature.inputs)
         base = self.base.specializer(dtypes[:count], dtype, options)
 
+        self._check_kinds(base.generic, dtypes[count:])
+        dtypes = tuple(PARTS.get(own, own) for own in dtypes)
+
         def derive(program: Program) -> Program:
             try:
                 if self.backward:
@@ -334,6 +357,21 @@ class _Differentiated(Operator):
 
         # Small sizes are baked in first: code that is fully unrolled needs no tape.
         return Specializer(derive(base.generic), lambda sizes: derive(base.within(sizes)))
+
+    def _check_kinds(self, program: Program, dtypes: Sequence[str]) -> None:
+        """A complex array is known by the axis of its parts."""
+        cores = self.signature.inputs[len(self.base.signature.inputs) :]
+        arrays, places = (
+            (program.outputs, self.of_outputs)
+            if self.backward
+            else (program.inputs, self.of_inputs)
+        )
+        for k, core, dtype in zip(places, cores, dtypes, strict=True):
+            if (len(arrays[k].shape) > len(core)) != (dtype in PARTS):
+                wanted = "real" if dtype in PARTS else "complex"
+                raise TypeError(
+                    f"{self.name}: expected a {wanted} derivative for {arrays[k].name}, got {dtype}"
+                )
 
 
 def _as_names(core: Core) -> Core:

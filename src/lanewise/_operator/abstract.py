@@ -7,11 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._compiler.ir import Array
 from lanewise._devices.job import Job, Layout
 from lanewise._devices.lifting import Lift, choose_lift
-from lanewise._dtypes import ITEMSIZE, value_type
+from lanewise._dtypes import COMPLEX, ITEMSIZE, PARTS, value_type
 from lanewise._operator import Call, HostProtocol, Operator, Summed
-from lanewise._signature import evaluate
+from lanewise._signature import Core, evaluate
 
 
 class AbstractCall:
@@ -19,7 +20,7 @@ class AbstractCall:
         self.host = call.host
         self.options, self.dtype = call.options, call.dtype
         self.input_dtypes = tuple(self.host.dtype_of(array) for array in call.inputs)
-        self.compiles = all(dtype in ITEMSIZE for dtype in (*self.input_dtypes, call.dtype))
+        self.compiles = all(has_loop(operator, own) for own in (*self.input_dtypes, call.dtype))
         names, given = operator.parameters.inputs, [array.shape for array in call.inputs]
         if not self.compiles:
             _check_fallback(operator, self.input_dtypes)
@@ -39,14 +40,12 @@ class AbstractCall:
         self.float_names = [
             name
             for name in operator.parameters.options
-            if isinstance(call.options.get(name), float)
+            if isinstance(call.options.get(name), float | complex)
         ]
         if self.compiles:
             self.specializer = operator.specializer(self.input_dtypes, call.dtype, call.options)
-            self.dtypes = [
-                value_type(array.type) if axes else array.dtype
-                for array, axes in zip(self.specializer.generic.outputs, summed, strict=True)
-            ]
+            outputs, cores = self.specializer.generic.outputs, operator.signature.outputs
+            self.dtypes = list(map(result_dtype, outputs, cores, self.summed))
 
     def with_data(self, inputs: Sequence[Any], floats: Sequence[float] = ()) -> Call:
         options = self.options
@@ -85,6 +84,16 @@ class AbstractCall:
         return tuple(_layout(self.host, x, len(core), len(self.batch)) for x, core in pairs)
 
 
+def has_loop(operator: Operator, dtype: str) -> bool:
+    return dtype in ITEMSIZE or (dtype in PARTS and operator.takes_complex)
+
+
+def result_dtype(array: Array, core: Core, is_summed: bool = False) -> str:
+    """A complex array is known by the axis of its parts."""
+    dtype = value_type(array.type) if is_summed else array.dtype
+    return COMPLEX[dtype] if len(array.shape) > len(core) else dtype
+
+
 def _layout(host: HostProtocol, array: Any, core_rank: int, batch_rank: int) -> Layout:
     strides, own = host.strides(array), array.ndim - core_rank
     batch = [
@@ -92,14 +101,17 @@ def _layout(host: HostProtocol, array: Any, core_rank: int, batch_rank: int) -> 
         for length, stride in zip(array.shape[:own], strides, strict=False)
     ]
     padded = (0,) * (batch_rank - own) + tuple(batch)
-    return Layout(host.dtype_of(array), padded, strides[own:], host.is_swapped(array))
+    dtype, core = host.dtype_of(array), strides[own:]
+    if dtype in PARTS:
+        dtype, core = PARTS[dtype], (*core, ITEMSIZE[PARTS[dtype]])
+    return Layout(dtype, padded, core, host.is_swapped(array))
 
 
 def _check_fallback(operator: Operator, dtypes: Sequence[str]) -> None:
     for name, dtype in zip(operator.parameters.inputs, dtypes, strict=True):
         is_number = dtype.startswith(("complex", "float", "object", "timedelta", "datetime"))
-        if dtype not in ITEMSIZE and not (is_number and operator.routes.fallback):
-            is_complex = "complex" in dtype
+        if not has_loop(operator, dtype) and not (is_number and operator.routes.fallback):
+            is_complex = "complex" in dtype and not operator.takes_complex
             advice = "pass its real and imaginary parts" if is_complex else "convert it first"
             raise TypeError(
                 f"{operator.name}: expected {name} to hold bools, integers or floats of at most "

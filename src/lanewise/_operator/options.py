@@ -1,7 +1,8 @@
 """The values that an option may have.
 
-A float is passed at run time, and any other value is baked into the code. Plain values travel with
-a call, into graphs and to workers. A function cannot, so it becomes part of the kernel's source.
+A float or a complex number is passed at run time, and any other value is baked into the code. Plain
+values travel with a call, into graphs and to workers. A function cannot, so it becomes part of the
+kernel's source.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 
 from lanewise._compiler.ir import INT_MAX, INT_MIN
 
-PLAIN_TYPES = frozenset({bool, int, float, str, type(None)})
+PLAIN_TYPES = frozenset({bool, int, float, complex, str, type(None)})
 
 
 def is_plain(value: Any) -> bool:
@@ -41,6 +42,8 @@ def as_plain(function: str, name: str, value: Any, is_size: bool) -> Any:
         )
     if isinstance(value, numbers.Real):
         return float(value)
+    if isinstance(value, numbers.Complex):
+        return complex(value)
     if type(value) is tuple:
         return tuple(as_plain(function, name, item, False) for item in value)
     if isinstance(value, str):

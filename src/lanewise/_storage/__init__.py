@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler import primitives
+from lanewise._compiler import draws, primitives
 from lanewise._compiler.source import (
     Called,
     Frozen,
@@ -86,6 +86,8 @@ def source_to_data(source: Source) -> list[dict[str, Any]]:
                 return ["vectorized", encode(function)]
             case Called(function, signature):
                 return ["kernel", encode(function), str(signature)]
+            case _ if name := draws.name_of(value):
+                return ["random", name]
             case ModuleType():
                 return ["module", value.__name__]
             case FunctionType() if value.__module__ == primitives.__name__:
@@ -119,6 +121,9 @@ def source_from_data(records: list[dict[str, Any]]) -> Source:
                 return Called(decode(function), parse(signature))
             case ["module", name]:
                 return importlib.import_module(name)
+            case ["random", name]:
+                module, _, own = name.rpartition(".")
+                return getattr(importlib.import_module(module), own)
             case ["primitive", name]:
                 return getattr(primitives, name)
             case ["operator", name]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._dtypes import FLOATS
-from lanewise._hosts import host_of
+from lanewise._dtypes import INEXACT, PARTS
+from lanewise._hosts import bind_functions, host_of, seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
 from lanewise._kernel import Kernel
@@ -61,6 +61,8 @@ def verify(
     _check_arguments(op, inputs, kwargs, reference, rtol, atol)
     name, options = getattr(op, "__name__", type(op).__name__), dict(kwargs or {})
     host: Any = host_of(name, inputs)
+    if isinstance(op, Kernel):
+        options = _with_one_seed(op, inputs, options)
     if host.label == "PyTorch":
         inputs = tuple(
             host.adopt(name, [f"input {k}"], [x])[0] if _holds_tensors(host, x) else x
@@ -99,6 +101,18 @@ def verify(
     return Report(name, values, gradient, conflicts)
 
 
+def _with_one_seed(
+    kernel: Kernel, inputs: Sequence[Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """The call and its reference must draw the same numbers."""
+    operator = bind_functions(kernel._callee, inputs, options)[0].current()
+    if not operator.draws:
+        return options
+    seed, options = seeding.take_seed(operator, options)
+    name = seeding.SEED if "seed" in operator.option_names else "seed"
+    return options | {name: 0 if seed is None else int(seeding.checked("verify", seed)) % 2**64}
+
+
 class _Trial:
     """A call, and where its right answer comes from."""
 
@@ -120,8 +134,8 @@ class _Trial:
         """The types that round this output: its own, and the one that arithmetic runs in."""
         own = self._dtype_of(output)
         floats = [self._dtype_of(x) for x in self.inputs if hasattr(x, "dtype")]
-        floats = [dtype for dtype in floats if dtype in FLOATS]
-        is_single = floats and "float64" not in floats and own in FLOATS
+        floats = [PARTS.get(dtype, dtype) for dtype in floats if dtype in INEXACT]
+        is_single = floats and "float64" not in floats and own in INEXACT
         return [own, "float32"] if is_single else [own]
 
     def _dtype_of(self, array: Any) -> str:

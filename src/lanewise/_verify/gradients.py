@@ -76,7 +76,8 @@ def _weights(rng: np.random.Generator, values: Any) -> Any:
     weights = np.zeros(len(values))
     chosen = spread(rng, len(values), _MAX_WEIGHTS)
     weights[chosen] = rng.choice([-1, -0.5, 0.5, 1], len(chosen))
-    return weights * np.isfinite(values)
+    turns = rng.choice([1, 1j], len(values)) if np.iscomplexobj(values) else 1
+    return weights * turns * np.isfinite(values)
 
 
 def _first(part: Picked, weights: Any) -> Callable[[int], tuple[int, ...]]:
@@ -89,8 +90,10 @@ def _pull_back(
     given = {}
     for k, weight in weights.items():
         if outputs[k].requires_grad:
-            whole = np.zeros(parts[k].shape, np.float32)
-            whole.flat[parts[k].places] = weight
+            whole = np.zeros(
+                parts[k].shape, np.complex64 if np.iscomplexobj(weight) else np.float32
+            )
+            whole.flat[parts[k].places] = np.conj(weight)
             given[outputs[k]] = host.from_numpy(whole, outputs[k]).to(outputs[k].dtype)
     if not given:
         return [0.0] * len(inputs)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise._dtypes import PARTS
+
 # For each type: the default rtol, and a size below which a result cannot be relied on. That is the
 # least normal number of the type that arithmetic runs in, or the smallest step of the result's own.
 _PRECISION = {
@@ -17,7 +19,6 @@ _PRECISION = {
     "float64": (1e-9, 2.3e-308),
 }
 _NEGLIGIBLE = 1e-20
-_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 class Finding(NamedTuple):
@@ -58,7 +59,7 @@ class Tolerance:
 
 def tolerance_for(dtypes: list[str], rtol: float | None, atol: float | None) -> Tolerance:
     """For the coarsest of `dtypes`. Integers and bools must be exact."""
-    known = (_PRECISION.get(_PARTS.get(dtype, dtype), (0.0, 0.0)) for dtype in dtypes)
+    known = (_PRECISION.get(PARTS.get(dtype, dtype), (0.0, 0.0)) for dtype in dtypes)
     usual, floor = max(known, default=(0.0, 0.0))
     return Tolerance(usual if rtol is None else rtol, atol, floor)
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise._dtypes import FLOATS
+from lanewise._dtypes import FLOATS, INEXACT
+from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS
 from lanewise._hosts.numpy import NUMPY, NumpyHost
 from lanewise._operator import Call, Callee, Operator, Options
@@ -71,6 +72,7 @@ class SamplingHost(NumpyHost):
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         operator, probes = self.convert(_in_float64(callee.current()), inputs)
+        operator, probes, options = seeding.seeded(NUMPY, operator, probes, options)
         arrays = [np.asarray(array) for array in probes]
         call = Call(NUMPY, arrays, operator.bind(options), self.dtype_for(operator, arrays))
         abstract = AbstractCall(operator, call)
@@ -127,9 +129,10 @@ def _cells(items: Sequence[Any], core: Core, rows: Mapping[str, Any]) -> tuple[A
 
 def _in_float64(operator: Operator) -> Operator:
     told = operator.typing.out_dtypes
-    if not told or not set(told) & {*FLOATS}:
+    if not told or not set(told) & {*INEXACT}:
         return operator
-    wide = tuple("float64" if dtype in FLOATS else dtype for dtype in told)
+    widest = dict.fromkeys(FLOATS, "float64") | {"complex64": "complex128"}
+    wide = tuple(dtype and widest.get(dtype, dtype) for dtype in told)
     typing, key = replace(operator.typing, out_dtypes=wide), f"{operator.key} in float64"
     return Operator(operator.name, key, operator.signature, typing, lambda: operator.source)
 

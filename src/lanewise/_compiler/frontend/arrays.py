@@ -38,6 +38,7 @@ def of_table(context: Context, table: Table) -> View:
     if table not in context.tables:
         data = table.array
         type_ = Type("uint64" if data.dtype == "uint64" else value_type(data.dtype.name))
+        type_ = context.python_float.complex if type_.is_complex else type_
         context.tables[table] = _table(data, context.python_float if type_.is_float else type_)
     return context.tables[table]
 
@@ -221,5 +222,7 @@ def of_constants(context: Context, parts: Sequence[Item]) -> View:
 
 def _table(data: np.ndarray[Any, Any], type_: Type) -> View:
     shape = tuple(map(ir.integer, data.shape))
-    array = ir.Array("table", "input", type_.ir, type_.ir, shape, data=data.astype(type_.ir, "C"))
+    data, part = np.stack([data.real, data.imag], -1) if type_.is_complex else data, type_.part.ir
+    whole = tuple(map(ir.integer, data.shape))
+    array = ir.Array("table", "input", part, part, whole, data=data.astype(part, "C"))
     return View.of(Buffer(shape, type_, 0, array=array))

@@ -19,6 +19,7 @@ from lanewise._compiler.frontend import (
     sizes,
     views,
 )
+from lanewise._compiler.frontend.complex_numbers import part_of
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.library import joining
 from lanewise._compiler.frontend.registry import IMPLEMENTATIONS
@@ -96,10 +97,12 @@ def _of_array(context: Context, owner: View | Number, name: str) -> Item | None:
         return size or (whole(len(shape)) if name == "ndim" else tuple(map(plain, shape)))
     if name == "dtype":
         return Static(owner.type)
-    if name == "real" or (name == "T" and isinstance(owner, Number)):
+    if name == "T" and isinstance(owner, Number):
         return owner
-    if name in ("imag", "mT"):
-        return context.call(Static(np.zeros_like if name == "imag" else np.matrix_transpose), owner)
+    if name in ("real", "imag"):
+        return part_of(context, owner, int(name == "imag"))
+    if name == "mT":
+        return context.call(Static(np.matrix_transpose), owner)
     if name in ("T", "flat"):
         view = arrays.as_array(context, owner)
         order = range(view.rank)[::-1]

@@ -197,6 +197,8 @@ class Calls(Expressions):
             *args, out = args
         if is_ufunc and not is_none(dtype := keywords.pop("dtype", NONE)):
             args = [self.call(Static(np.asarray), arg, dtype) for arg in args]
+        if functions.complex.holds_complex([*args, *keywords.values()]):
+            found = functions.complex.implementation(self, name)
         if found.elementwise:
             names = list(keywords)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend import arrays, numbers, types
+from lanewise._compiler.frontend import arrays, complex_numbers, numbers, types
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
@@ -22,7 +22,7 @@ from lanewise._compiler.frontend.values import (
     is_none,
 )
 from lanewise._compiler.source import Frozen, Refused, Table
-from lanewise._dtypes import ITEMSIZE
+from lanewise._dtypes import ITEMSIZE, PARTS
 
 UNKNOWN = object()
 
@@ -34,6 +34,8 @@ def item_of(context: Context, value: Any) -> Item:
         value = value.item()
     if isinstance(value, bool | int | float):
         return numbers.literal(context, value)
+    if isinstance(value, complex | np.complexfloating):
+        return complex_numbers.literal(context, complex(value))
     if isinstance(value, Table):
         return arrays.of_table(context, value)
     if isinstance(value, slice):
@@ -84,10 +86,14 @@ def type_of(context: Context, dtype: Item) -> Type:
         return dtype.value.computed
     if is_none(dtype) or dtype.value is float:
         return Type(context.floating)
+    if dtype.value is complex:
+        return Type(context.floating).complex
     try:
         name: str = np.dtype(dtype.value).name
     except TypeError:
         name = repr(dtype.value)
-    if name not in ITEMSIZE or name == "float16":
-        context.refuse(f"an array holds bools, integers, float32 or float64, not {name}")
+    if name not in (*ITEMSIZE, *PARTS) or name == "float16":
+        context.refuse(
+            f"an array holds bools, integers, float32, float64 or their complex forms, not {name}"
+        )
     return types.cast_type(name)

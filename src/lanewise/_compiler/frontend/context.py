@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from lanewise._compiler import ir
-from lanewise._compiler.builder import Builder
 from lanewise._compiler.failure import Failure, Location, Template
 from lanewise._compiler.frontend import types, unsigned
+from lanewise._compiler.frontend.pairs import PairBuilder
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     Buffer,
@@ -75,6 +75,14 @@ class OpenLoop(NamedTuple):
     counter: ir.Index
 
 
+class Stream(NamedTuple):
+    """Where random numbers come from. The one cell of `counter` holds how many have been drawn."""
+
+    key: tuple[Value, ...]
+    place: Value
+    counter: ir.Array
+
+
 class Context(ABC):
     """`floating` is the IR type of the kernel's floats. Warnings from `silenced` lines are dropped.
 
@@ -89,7 +97,8 @@ class Context(ABC):
         lenient: bool = False,
         silenced: frozenset[Location] | None = None,
     ) -> None:
-        self.builder = Builder()
+        self.builder = PairBuilder(self.refuse)
+        self.stream: Stream | None = None
         self.floating, self.hints = floating, hints
         self.wraps, self.lenient, self.silenced = wraps, lenient, silenced
         self.python_float = types.PYTHON_FLOAT if floating == F32 else types.FLOAT64
@@ -232,6 +241,8 @@ class Context(ABC):
     def convert(self, number: Number, type_: Type) -> Value:
         """The same number in a type that it is promoted to."""
         own = number.type
+        if type_.is_complex and not own.is_complex:
+            return self.builder.convert(self.convert(number, type_.part), type_.ir)
         if type_.is_float and number.exact is not None:
             return Const(number.exact, type_.ir)
         if type_.is_float and own.is_unsigned:

@@ -9,6 +9,7 @@ from lanewise._compiler import ir
 from lanewise._compiler.frontend import memory, merges
 from lanewise._compiler.frontend.context import Context, Unreachable
 from lanewise._compiler.frontend.merges import Merge
+from lanewise._compiler.frontend.pairs import split
 from lanewise._compiler.frontend.values import (
     ONE,
     UNBOUND,
@@ -164,7 +165,7 @@ class Control(Context):
                 kinds = grown
                 continue
             with builder.inside(loop.body):
-                loop.body.yields = flatten(frame.names)
+                loop.body.yields = split(flatten(frame.names))
                 merge.copy()
             if not self._share_more(merge, shared):
                 break

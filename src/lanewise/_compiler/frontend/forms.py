@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
+from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.frontend.liveness import own_nodes
 from lanewise._compiler.source import Source
 from lanewise._signature import Signature
@@ -15,6 +16,7 @@ class Parameters:
     """`written` says of each output whether it is a parameter. The others are returned.
 
     With `reads_cells`, as under Numba's `guvectorize`, a `()` input may be read as `w[0]`.
+    If it `is_seeded`, its last inputs are not the function's, and say what it draws.
     """
 
     inputs: tuple[str, ...]
@@ -22,6 +24,7 @@ class Parameters:
     options: tuple[str, ...]
     written: tuple[bool, ...] = ()
     reads_cells: bool = False
+    is_seeded: bool = False
 
 
 def positional_names(source: Source) -> list[str]:
@@ -36,7 +39,8 @@ def count_inputs(source: Source) -> int:
 def parameters_of(source: Source, signature: Signature) -> Parameters:
     """Name the operands, after checking that the function fits the signature."""
     spec, positional = source.tree.args, positional_names(source)
-    count, cores = len(signature.inputs), signature.outputs
+    hidden = HIDDEN_INPUTS if source.is_seeded else {}
+    count, cores = len(signature.inputs) - len(hidden), signature.outputs
     inputs, rest = positional[:count], positional[count:]
     if spec.vararg:
         inputs += [f"{spec.vararg.arg}[{k}]" for k in range(count - len(inputs))]
@@ -63,6 +67,5 @@ def parameters_of(source: Source, signature: Signature) -> Parameters:
         )
     given = iter(rest)
     outputs = [next(given) if own else f"result {k}" for k, own in enumerate(written)]
-    return Parameters(
-        tuple(inputs), tuple(outputs), (*given, *options), written, bool(cores) and all(written)
-    )
+    names = (*inputs, *(f"<{name}>" for name in hidden)), tuple(outputs), (*given, *options)
+    return Parameters(*names, written, bool(cores) and all(written), source.is_seeded)

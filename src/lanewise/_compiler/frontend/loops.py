@@ -6,7 +6,7 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
-from lanewise._compiler.frontend import iteration, memory
+from lanewise._compiler.frontend import iteration, memory, streams
 from lanewise._compiler.frontend.calls import Calls
 from lanewise._compiler.frontend.control import ALIVE, BROKE, RESULT, RETURNED, SKIP
 from lanewise._compiler.frontend.liveness import (
@@ -134,20 +134,21 @@ class Loops(Calls):
             )
 
         def cell(indices: Shape) -> Item:
+            start_stream(indices)
             return tuple(map(plain, indices)) if len(indices) > 1 else plain(indices[0])
-
-        if totals:
-            # The devices cut any long loop that only sums into parts.
-            self.nest(node, tuple(sizes), (), cell)
-            self.finish_loop(node)
-            return
 
         def body(indices: Shape) -> None:
             frame.names = dict(before)
             self.assign(node.target, cell(indices))
             self.run(node.body)
 
-        memory.each_cell(self, tuple(sizes), body)
+        with streams.forking(self, tuple(sizes)) as start_stream:
+            if totals:
+                # The devices cut any long loop that only sums into parts.
+                self.nest(node, tuple(sizes), (), cell)
+                self.finish_loop(node)
+                return
+            memory.each_cell(self, tuple(sizes), body)
         frame.names, self.reachable = before, True
 
     def flag(self, name: str) -> Value:

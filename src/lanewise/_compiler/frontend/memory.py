@@ -16,11 +16,13 @@ from lanewise._compiler.cost import Cost
 from lanewise._compiler.folding import identity
 from lanewise._compiler.frontend import types
 from lanewise._compiler.frontend.context import Context, Unreachable
+from lanewise._compiler.frontend.pairs import Pair, parts
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     ONE,
     ZERO,
     Buffer,
+    Component,
     FixedList,
     Flattened,
     Item,
@@ -47,7 +49,7 @@ def allocate(
     site = site or context.site
     type_ = type_.stored.computed if site in context.hints.changed else type_.stored
     array = context.builder.scratch("", type_.ir, shape or (ONE,))
-    buffer = Buffer(array.shape, type_, context.tick(), site, array=array, limit=limit)
+    buffer = Buffer(shape or (ONE,), type_, context.tick(), site, array=array, limit=limit)
     return View.of(buffer) if shape else View((buffer,), (), (ZERO,), ())
 
 
@@ -133,6 +135,32 @@ def snapshot(context: Context, view: View, label: object = "copy") -> View:
     return tabulate(context, view.shape, lambda i: read(context, view, i), label)
 
 
+def component(context: Context, view: View, place: int) -> View:
+    """A view of the real parts, at place 0, or of the imaginary ones."""
+    own = Component(
+        view.shape, view.type.part.computed, context.tick(), base=view, is_imag=place > 0
+    )
+    return replace(View.of(own), is_cell=view.is_cell)
+
+
+def _read_component(context: Context, own: Component, place: Shape) -> Number:
+    if not own.base.type.is_complex:
+        return Number(Const(0, own.type.ir), own.type)
+    return Number(parts(read(context, own.base, place).value)[own.is_imag], own.type)
+
+
+def _write_component(
+    context: Context, own: Component, place: Shape, number: Number, mode: ir.StoreMode
+) -> None:
+    if not own.base.type.is_complex:
+        context.refuse("this array is real, so its .imag cannot be set; give it a complex dtype")
+    # Adding -0.0 changes no number.
+    both: list[Value] = [Const(-0.0, own.type.ir)] * 2
+    both = list(parts(read(context, own.base, place).value)) if mode == "set" else both
+    both[own.is_imag] = context.convert(number, own.type)
+    write(context, own.base, place, Number(Pair(*both), own.type.complex), mode)
+
+
 def locate(context: Context, view: View, indices: Sequence[Value]) -> Shape:
     """A cell's place in the storage."""
     op, place = context.builder.op, list(view.starts)
@@ -169,7 +197,9 @@ def read(context: Context, view: View, indices: Sequence[Value] = ()) -> Number:
     place, type_ = locate(context, view, indices), view.type
 
     def load(storage: Storage) -> list[Value]:
-        if isinstance(storage, Flattened):
+        if isinstance(storage, Component):
+            number = _read_component(context, storage, place)
+        elif isinstance(storage, Flattened):
             number = read(context, storage.base, unravel(context, place[0], storage.base.shape))
         elif isinstance(storage, Lazy):
             number = _compute(context, storage, place)
@@ -265,6 +295,9 @@ def write(
     place, hints = locate(context, view, indices), context.hints
 
     def store(storage: Storage) -> list[Value]:
+        if isinstance(storage, Component):
+            _write_component(context, storage, place, number, mode)
+            return []
         if isinstance(storage, Flattened):
             inner = unravel(context, place[0], storage.base.shape)
             write(context, storage.base, inner, number, mode)
@@ -294,6 +327,7 @@ def infer(context: Context, output: Buffer, type_: Type) -> None:
         return
     if type_.is_float:
         type_ = Type(context.floating, origin=type_.origin)
+    type_ = Type(context.floating).complex if type_.is_complex else type_
     known = hints.types.get(output.site)
     needed = types.unified(known, type_.stored) if known else type_.stored
     hints.types[output.site] = output.type = needed
@@ -302,6 +336,12 @@ def infer(context: Context, output: Buffer, type_: Type) -> None:
 
 def _as_element(context: Context, buffer: Buffer, number: Number) -> Value:
     type_ = buffer.type
+    if number.type.is_complex and not type_.is_complex:
+        context.refuse("cannot store a complex number in a real array; give it dtype=complex")
+    if type_.is_complex:
+        # An inferred array has only now become complex if it lacks the axis of the parts.
+        is_ready = len(buffer.array.shape) > len(buffer.shape)
+        return context.convert(number, type_) if is_ready else ir.Undefined(buffer.array.type)
     if buffer.array.type != INT or type_.ir != INT:
         return context.builder.convert(context.convert(number, type_), buffer.array.type)
     if context.wraps and not number.type.is_float:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import types, unsigned
+from lanewise._compiler.frontend import complex_numbers, types, unsigned
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.library import scalars
 from lanewise._compiler.frontend.types import Type
@@ -120,6 +120,8 @@ def binary(
     context: Context, symbol: type[ast.operator], a: Number, b: Number, of_arrays: bool = False
 ) -> Number:
     """In arrays, as in NumPy, bools add and multiply as logic, and dividing by 0 gives 0."""
+    if a.type.is_complex or b.type.is_complex:
+        return complex_numbers.binary(context, symbol, a, b)
     op, m, n = context.builder.op, _python_integer(a), _python_integer(b)
     if m is not None and n is not None and symbol in _ON_INTEGERS:
         is_modest = symbol not in (ast.Pow, ast.LShift, ast.FloorDiv) or 0 < n <= _MAX_LITERAL_BITS
@@ -256,6 +258,8 @@ def _power(context: Context, a: Number, b: Number) -> Value:
 
 def unary(context: Context, symbol: type[ast.unaryop], a: Number) -> Number:
     builder, type_ = context.builder, a.type.computed
+    if type_.is_complex:
+        return complex_numbers.unary(context, symbol, a)
     if a.exact is not None and symbol is ast.USub:
         return literal(context, -a.exact)
     if symbol is ast.Invert and type_.is_bool:
@@ -284,6 +288,8 @@ def compare(context: Context, symbol: type[ast.cmpop], a: Number, b: Number) -> 
 def _less(context: Context, name: str, a: Number, b: Number) -> Value:
     """`name` is any comparison. Integers compare by their true values, whatever their types."""
     builder, op = context.builder, context.builder.op
+    if a.type.is_complex or b.type.is_complex:
+        return complex_numbers.compare(context, name, a, b)
     if a.type.is_float or b.type.is_float:
         (x, y), type_ = floats(context, a, b)
         whole = next((number for number in (a, b) if number.type.ir == INT), None)

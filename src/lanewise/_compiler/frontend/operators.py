@@ -75,7 +75,7 @@ def binary(context: Context, symbol: type[ast.operator], a: Item, b: Item) -> It
     if not any(isinstance(x, View) for x in (a, b)):
         for sequence, other in ((a, b), (b, a)):
             if isinstance(sequence, _PYTHON_SEQUENCES):
-                is_whole = isinstance(other, Number) and not other.type.is_float
+                is_whole = isinstance(other, Number) and not other.type.part.is_float
                 if symbol is ast.Mult and is_whole:
                     return _repeated(context, sequence, other)
                 if symbol is ast.Add and isinstance(other, _PYTHON_SEQUENCES):

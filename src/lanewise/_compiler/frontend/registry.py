@@ -27,6 +27,8 @@ class Implementation(NamedTuple):
 
 
 IMPLEMENTATIONS: dict[str, Implementation] = {}
+# What stands in their place where an argument is complex.
+ON_COMPLEX: dict[str, Implementation] = {}
 _modules: dict[str, list[str]] = defaultdict(list)
 
 

@@ -72,7 +72,7 @@ def _take_over(context: Context, view: View, output: View) -> bool:
         return False
     if target.is_inferred:
         memory.infer(context, target, own.type)
-    if array.type != target.array.type:
+    if array.type != target.array.type or len(array.shape) != len(target.array.shape):
         return False
     statements.remove(made[0])
     # An output starts as zeros anyway.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.failure import Location
-from lanewise._compiler.frontend import arrays, batches, constants, memory, results, types
+from lanewise._compiler.frontend import arrays, batches, constants, memory, results, streams, types
 from lanewise._compiler.frontend.context import Hints, Refusal, Unreachable
 from lanewise._compiler.frontend.forms import (
     Parameters,
@@ -18,13 +18,14 @@ from lanewise._compiler.frontend.forms import (
     parameters_of,
     positional_names,
 )
+from lanewise._compiler.frontend.pairs import PARTS_AXIS, Pair
 from lanewise._compiler.frontend.statements import MAX_STATEMENTS, TooLong, Translator
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import Buffer, Frame, Item, Number, View
 from lanewise._compiler.frontend.values import Mapping as Keywords
 from lanewise._compiler.ir import F64, INT, Array, Program, Value
 from lanewise._compiler.source import Refused, Source
-from lanewise._dtypes import value_type
+from lanewise._dtypes import PARTS, value_type
 from lanewise._errors import KernelError
 from lanewise._signature import MAX_SIZE, Core, Formula, Signature, Size
 
@@ -146,6 +147,11 @@ class _Entry:
         self.named = {name: self._size(name) for name in signature.names()}
         given = zip(parameters.inputs, signature.inputs, types.inputs, types.loaded, strict=True)
         inputs = [self._input(*each) for each in given]
+        if source.is_seeded:
+            del inputs[-2:]
+            streams.start_seeded(translator, *self.program.inputs[-2:])
+        elif source.draws:
+            streams.start_unseeded(translator)
         for name, item in zip(positional_names(source), inputs, strict=False):
             translator.bind(name, item)
         if spec.vararg:
@@ -161,6 +167,10 @@ class _Entry:
             self.program.floats[name] = Value(F64, name)
             return Number(self.program.floats[name], self.translator.python_float)
         value = self.options[name]
+        if type(value) is complex:
+            both = {f"{name}.{part}": Value(F64, name) for part in ("real", "imag")}
+            self.program.floats |= both
+            return Number(Pair(*both.values()), self.translator.python_float.complex)
         return value if isinstance(value, Refused) else constants.item_of(self.translator, value)
 
     def _size(self, size: Size) -> Value:
@@ -180,15 +190,19 @@ class _Entry:
                 else own
                 for size, own in zip(core, array.shape, strict=True)
             )
+        if type_.is_complex:
+            array.type, array.dtype = PARTS[array.type], PARTS[array.dtype]
+            array.shape += (PARTS_AXIS,)
         return buffer, View.of(buffer)
 
     def _input(self, name: str, core: Core, dtype: str, loaded: str) -> Item:
         translator, array = self.translator, Array(name, "input", loaded, dtype, ())
         is_unsigned = dtype == "uint64" and loaded == INT and not translator.wraps
-        origin = (name, dtype) if dtype != loaded else None
+        origin = (name, dtype) if dtype != loaded and dtype not in PARTS else None
         type_ = Type("uint64" if is_unsigned else loaded, origin=origin)
-        if dtype == loaded == F64 != self.types.floating and not core:
-            type_ = translator.python_float
+        if dtype == loaded and type_.part.name == F64 != self.types.floating and not core:
+            own = translator.python_float
+            type_ = own.complex if type_.is_complex else own
         self.program.inputs.append(array)
         buffer, view = self._declare(array, core, type_)
         if not core:
@@ -229,6 +243,8 @@ class _Entry:
         return self.translator.run_function()
 
     def finish(self) -> Program:
+        if self.translator.stream:
+            streams.count_ahead(self.program.body)
         for buffer in self.buffers:
             self.program.outputs.append(buffer.array)
             if buffer.is_inferred:
@@ -236,5 +252,6 @@ class _Entry:
                 type_ = buffer.type
                 own = type_.name if type_.kind == "cast" else type_.ir
                 own = self.types.floating if type_.is_float else own
+                own = value_type(self.types.floating) if type_.is_complex else own
                 buffer.array.dtype = type_.origin[1] if type_.origin else own
         return self.program

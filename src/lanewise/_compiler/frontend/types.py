@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from lanewise._dtypes import value_type
+from lanewise._dtypes import COMPLEX, PARTS, value_type
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,20 @@ class Type:
         return self.name[0] == "f"
 
     @property
+    def is_complex(self) -> bool:
+        return self.name[0] == "c"
+
+    @property
+    def complex(self) -> Type:
+        """Of a float or a complex number."""
+        return Type(COMPLEX.get(self.name, self.name), self.kind)
+
+    @property
+    def part(self) -> Type:
+        """The type of `.real`."""
+        return Type(PARTS[self.name], self.kind) if self.is_complex else self
+
+    @property
     def is_bool(self) -> bool:
         return self.name == "bool"
 
@@ -46,8 +60,9 @@ class Type:
 
     @property
     def stored(self) -> Type:
-        """The type as an array's element. Only floats stay weak there."""
-        return replace(self, kind="numpy") if self.kind == "python" and not self.is_float else self
+        """The type as an array's element. Only inexact numbers stay weak there."""
+        is_inexact = self.is_float or self.is_complex
+        return replace(self, kind="numpy") if self.kind == "python" and not is_inexact else self
 
 
 PYTHON_BOOL = Type("bool", "python")
@@ -58,6 +73,7 @@ FLOAT32, FLOAT64 = Type("float32"), Type("float64")
 # An inferred output holds this until something is stored in it.
 NOTHING = Type("bool", origin=("", "bool"))
 OF_IR = {"bool": PYTHON_BOOL, "int64": PYTHON_INT, "float32": FLOAT32, "float64": FLOAT64}
+OF_IR |= {name: Type(name) for name in PARTS}
 
 
 def cast_type(name: str) -> Type:
@@ -66,6 +82,8 @@ def cast_type(name: str) -> Type:
 
 def promoted(a: Type, b: Type) -> Type:
     """The type of arithmetic on the two."""
+    if a.is_complex or b.is_complex:
+        return promoted(a.part, b.part).complex
     if a.is_float or b.is_float:
         strong = [t.name for t in (a, b) if t.is_float and t.kind != "python"]
         return Type(max(strong)) if strong else PYTHON_FLOAT

@@ -87,6 +87,13 @@ class Flattened(Storage):
     base: View
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Component(Flattened):
+    """The real or the imaginary parts of `base`, which keep its shape."""
+
+    is_imag: bool
+
+
 @dataclass(eq=False, repr=False)
 class View:
     """An array. Its cell `i` is `storages[choice]` at `starts + sum(i[k] * steps[k])`.
@@ -289,6 +296,8 @@ _NOUNS: dict[type, str] = {
 
 
 def describe(item: Item) -> str:
+    if isinstance(item, Number) and item.type.is_complex:
+        return "a complex number"
     if isinstance(item, Number):
         return "a float" if item.type.is_float else "a bool" if item.type.is_bool else "an integer"
     if isinstance(item, View):

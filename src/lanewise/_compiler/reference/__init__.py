@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import ast
+import cmath
 import copy
 import math
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lanewise._compiler import draws
 from lanewise._compiler.frontend.forms import Parameters, parameters_of
+from lanewise._compiler.frontend.registry import IMPLEMENTATIONS
+from lanewise._compiler.primitives import grid
 from lanewise._compiler.reference import numbers
 from lanewise._compiler.reference.numbers import as_loaded
 from lanewise._compiler.source import Called, Frozen, Refused, Source, Table, Vectorized
@@ -132,7 +137,7 @@ def thaw(value: Any, floating: Floating) -> Any:
     if isinstance(value, Table):
         return as_loaded(value.array)
     if isinstance(value, Vectorized):
-        spread = np.vectorize(interpret(value.source, floating))
+        spread = np.vectorize(interpret(value.source, floating), cache=True)
         return lambda *args, **keywords: spread(*args, **keywords)[()]
     if isinstance(value, Called):
         return partial(_call_kernel, value, floating)
@@ -146,6 +151,12 @@ def thaw(value: Any, floating: Floating) -> Any:
     name = getattr(value, "__name__", "") if callable(value) else ""
     if name in _MAY_RAISE and value is getattr(math, name, None):
         return partial(numbers.quietly, name)
+    if name in (*_MAY_RAISE, "atan") and value is getattr(cmath, name, None):
+        return partial(numbers.quietly_complex, name)
+    if random := IMPLEMENTATIONS.get(draws.name_of(value) or ""):
+        return partial(_draw, random.function, floating)
+    if value is grid:
+        return lambda *sizes: draws.forking(grid(*sizes)) if draws.current.get() else grid(*sizes)
     if value is pow:
         return partial(numbers.arithmetic, operator.pow)
     if name in ("isnan", "isinf", "isfinite", "isclose") and value is getattr(np, name):
@@ -158,10 +169,19 @@ def thaw(value: Any, floating: Floating) -> Any:
     return np.zeros_like if value is np.empty_like else value
 
 
+def _draw(function: Any, floating: Floating, /, *args: Any, **keywords: Any) -> Any:
+    stream = draws.current.get()
+    assert stream is not None
+    stream.floating = floating
+    return function(*args, **keywords)
+
+
 def _scratch(
     floating: Any, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C"
 ) -> Any:
     element = floating if dtype is None or dtype is float else dtype
+    if dtype is complex or (dtype is None and np.iscomplexobj(fill_value)):
+        element = np.result_type(floating, np.complex64)
     return as_loaded(np.full(shape, fill_value, element))
 
 
@@ -183,6 +203,11 @@ def run_item(
     outputs: Sequence[Any],
 ) -> None:
     """Fill one item of `outputs`, which start as zeros. The inputs have all the batch's axes."""
+    if parameters.is_seeded:
+        *key, first = map(int, inputs[-2][item])
+        with draws.drawing_from(draws.Stream(key, first + int(inputs[-1][item]))):
+            run_item(function, replace(parameters, is_seeded=False), item, inputs[:-2], outputs)
+        return
     given = [as_loaded(array)[item] for array in inputs]
     given = [x.copy() if isinstance(x, np.ndarray) else x for x in given]
     if parameters.reads_cells:
@@ -216,7 +241,8 @@ def _call_kernel(called: Called, floating: Floating, /, *inputs: Any, **options:
         if all(x.ndim == len(core) for x, core in zip(arrays, signature.inputs, strict=True)):
             return function(*(x.copy()[()] for x in arrays), **options)
         first = (x[(0,) * (x.ndim - len(c))] for x, c in zip(arrays, signature.inputs, strict=True))
-        sample = function(*(np.copy(x)[()] for x in first), **options)
+        with draws.drawing_from(copy.copy(draws.current.get())):
+            sample = function(*(np.copy(x)[()] for x in first), **options)
         ends = ",".join(
             f"({','.join(f'result{k}_{axis}' for axis in range(np.ndim(part)))})"
             for k, part in enumerate(sample if isinstance(sample, tuple) else (sample,))

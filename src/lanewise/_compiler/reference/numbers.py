@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from lanewise._compiler.frontend.functions.math import NUMPY_NAMES
 
-_PYTHON_NUMBERS = (bool, int, float)
+_PYTHON_NUMBERS = (bool, int, float, complex)
 _ARITHMETIC = "add sub mul floordiv mod pow lshift rshift and or xor"
 
 
@@ -66,7 +67,7 @@ class _Widening(np.ndarray[Any, Any]):
         def widened(x: Any) -> Any:
             if not isinstance(x, _Widening):
                 return x
-            stays = x.dtype.kind in "bf" or (x.dtype == np.uint64 and ufunc is not np.subtract)
+            stays = x.dtype.kind in "bfc" or (x.dtype == np.uint64 and ufunc is not np.subtract)
             return np.asarray(x, None if stays else np.int64)
 
         if "out" not in keywords:
@@ -81,12 +82,16 @@ class _Widening(np.ndarray[Any, Any]):
 
 def as_loaded(array: Any) -> Any:
     """A view whose cells read as in a kernel: bools that can be added, and 64-bit integers."""
-    is_plain = not isinstance(array, np.ndarray) or array.dtype.kind in "fO"
+    is_plain = not isinstance(array, np.ndarray) or array.dtype.kind in "fcO"
     return array if is_plain or array.dtype == np.int64 else array.view(_Widening)
 
 
 def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """Floats give infinity or NaN in place of an exception. Integers raise as Python's do."""
+    if type(a) in _PYTHON_NUMBERS and type(b) in _PYTHON_NUMBERS and complex in (type(a), type(b)):
+        return complex(function(np.complex128(a), b))
+    if any(isinstance(x, complex | np.complexfloating) for x in (a, b)):
+        return function(*(int(x) if isinstance(x, np.integer) else x for x in (a, b)))
     if not all(isinstance(x, int | float | np.number | np.bool_) for x in (a, b)):
         return function(a, b)
     is_whole = not any(isinstance(x, float | np.floating) for x in (a, b))
@@ -117,6 +122,16 @@ def with_attributes(x: Any) -> Any:
     """Every number in a kernel has the attributes of NumPy's."""
     is_python = type(x) in (*_PYTHON_NUMBERS, Unsigned)
     return (np.uint64(x) if type(x) is Unsigned else np.asarray(x)[()]) if is_python else x
+
+
+def quietly_complex(name: str, *args: Any) -> Any:
+    """The same as `quietly`, for `cmath`."""
+    try:
+        return getattr(cmath, name)(*args)
+    except (ValueError, ArithmeticError):
+        z, *base = map(np.complex128, args)
+    found = getattr(np, NUMPY_NAMES.get(name, name))(z)
+    return complex(found / np.log(base[0]) if base else found)
 
 
 def quietly(name: str, *args: Any) -> Any:

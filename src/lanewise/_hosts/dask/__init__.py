@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import dask.array as da
 
-from lanewise._hosts import host_of
+from lanewise._hosts import host_of, seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.dask.by_blocks import by_blocks
 from lanewise._hosts.dask.graph import Graph
@@ -35,8 +35,16 @@ class DaskHost(Host):
             )
         operator.check_count(inputs)
         operands = self.adopt(operator.name, operator.parameters.inputs, inputs)
-        results = by_blocks(self, operator, operands, options, is_builtin=operator is callee)
+        seed = None
+        if operator.draws:
+            seed, options = seeding.take_seed(operator, options)
+            seed = self.fresh_seed(operator.name, None) if seed is None else seed
+            seed = int(seeding.checked(operator.name, seed)) % 2**64
+        results = by_blocks(self, operator, operands, options, operator is callee, seed)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def fresh_seed(self, function: str, like: Any) -> Any:
+        return int(super().fresh_seed(function, like).compute(scheduler="synchronous"))
 
     def graph(self, function: str, *arguments: Any) -> Graph:
         """Start a graph that is not one task for each block. `arguments` decide its name."""

@@ -13,6 +13,7 @@ from dask.array.utils import meta_from_array
 from dask.base import tokenize
 
 from lanewise._dtypes import HALVES
+from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.dask import chunks as cutting
 from lanewise._hosts.dask.chunks import Label
@@ -24,7 +25,12 @@ from lanewise._operator.abstract import AbstractCall
 
 
 def by_blocks(
-    host: Host, operator: Operator, operands: Sequence[Any], options: Options, is_builtin: bool
+    host: Host,
+    operator: Operator,
+    operands: Sequence[Any],
+    options: Options,
+    is_builtin: bool,
+    seed: int | None = None,
 ) -> list[Any]:
     """`operands` are Dask arrays, and Python scalars, which each task is given as they are."""
     # Each task makes an ordinary call, which finds its own variant of the operator.
@@ -38,6 +44,14 @@ def by_blocks(
     abstract = AbstractCall(operator, call)
     dtypes = abstract.dtypes if abstract.compiles else [_fallback_dtype(operator, call)]
     blocks = _Blocks(abstract.operator, operands, arrays, abstract)
+    if seed is not None:
+        if any(math.isnan(sum(blocks.chunks[label])) for label in blocks.batch[1:]):
+            raise ValueError(
+                f"{operator.name}: expected known chunk sizes on all batch axes but the first, "
+                "since an item's draws follow from its place; call .compute_chunk_sizes() first"
+            )
+        whole = tuple(map(int, abstract.batch))
+        abstract.options = {**call.options, seeding.SEED: seed, seeding.WHOLE_BATCH: whole}
     may_fail = not is_builtin or operator.routes.explain is not None
     if len(dtypes) > 1:
         return blocks.several_results(sent, may_fail, dtypes)

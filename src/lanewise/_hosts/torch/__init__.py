@@ -7,12 +7,13 @@ and `out=`), `autograd` (backward, jvp and vmap), then `graph` (an operator with
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from lanewise._hosts import outs
+from lanewise._hosts import outs, seeding
 from lanewise._hosts.torch.autograd import Differentiating
 from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.tensors import TENSORS
@@ -26,7 +27,10 @@ class TorchHost(Differentiating):
 
             tensors = self.adopt(callee.name, [f"input {k}" for k in range(len(inputs))], inputs)
             return compiled.call(callee.key, tensors, out, dict(options))
-        operator, tensors = self.convert(callee.current(), inputs)
+        operator = callee.current()
+        if operator.draws:
+            return seeding.call(self, operator, inputs, out, options)
+        operator, tensors = self.convert(operator, inputs)
         if not operator.signature.outputs:
             operator = self.completed(operator, tensors, options)
         if operator.typing.autocast and torch._C._is_any_autocast_enabled():
@@ -38,6 +42,26 @@ class TorchHost(Differentiating):
         return self.invoke(
             operator, tensors, operator.bind(options), self.dtype_for(operator, tensors)
         )
+
+    def fresh_seed(self, function: str, like: Any) -> Any:
+        return torch.randint(2**63 - 1, (), device=like.device)
+
+    def seed_words(self, function: str, seed: Any, like: Any) -> Any:
+        if isinstance(seed, torch.SymInt):
+            seed = torch.full((), seed, device=like.device)
+        seed = seeding.checked(function, seed)
+        if isinstance(seed, torch.Tensor):
+            return super().seed_words(function, seed.to(like.device), like)
+        return torch.tensor(seeding.words(int(seed)).tolist(), device=like.device)
+
+    def numbered(self, batch: tuple[int, ...], like: Any) -> Any:
+        count = math.prod(batch)
+        dtype = seeding.place_type(batch) if isinstance(count, int) else "int64"
+        return torch.arange(count, dtype=getattr(torch, dtype), device=like.device).view(batch)
+
+    def runs_directly(self, arrays: Sequence[Any], out: Any) -> bool:
+        is_lazy = any(t.is_neg() or t.is_conj() or t._is_zerotensor() for t in arrays)
+        return out is None and arrays[0].is_cpu and not (is_lazy or is_watched(arrays))
 
     def with_functions(self, kernel: Any, functions: Options) -> Callee:
         if not torch.compiler.is_dynamo_compiling():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -34,7 +33,8 @@ class Differentiating(Tensors):
     ) -> Any:
         if not is_watched(inputs):
             return TENSORS.execute(operator, inputs, None, options, dtype, summed)
-        if dtype.startswith("complex") or any(map(torch.is_complex, inputs)):
+        is_complex = dtype.startswith("complex") or any(map(torch.is_complex, inputs))
+        if is_complex and not operator.takes_complex:
             # PyTorch's own functions compute these, and so differentiate them too.
             call = Call(self, inputs, options, dtype)
             AbstractCall(operator, call)
@@ -84,7 +84,8 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         """Outputs are kept only for rules that read them, so others may be changed in place."""
         (ctx.spec, _, *inputs), (*outputs, stamp) = arguments, results
         ctx.count, ctx.dtypes = len(inputs), [output.dtype for output in outputs]
-        ctx.mark_non_differentiable(*filterfalse(torch.is_floating_point, outputs))
+        exact = [y for y in outputs if not (y.is_floating_point() or y.is_complex())]
+        ctx.mark_non_differentiable(*exact)
         ctx.set_materialize_grads(False)
         kept = [stamp, *inputs, *(outputs if ctx.spec.operator.rules.reads_outputs else ())]
         ctx.save_for_backward(*kept)

@@ -17,10 +17,13 @@ from lanewise._operator import Options, registry
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(key: str, inputs: list[Any], out: Any, options: dict[str, Any]) -> Any:
     """The tracer of Python stops here; the tracer of operators goes on inside."""
-    known = {name: _concrete(value) for name, value in options.items()}
+    operator = find(key)
+    # A seed becomes a tensor, so the graph need not depend on its value.
+    is_seeded = operator.draws and "seed" not in operator.option_names
+    known = {n: v if is_seeded and n == "seed" else _concrete(v) for n, v in options.items()}
     # A graph that runs as Python may enter forward mode with no sign that `is_watched` can read.
     with nullcontext() if torch.compiler.is_compiling() else BaseTorchFunctionMode():
-        return apply(find(key), inputs, out, known)
+        return apply(operator, inputs, out, known)
 
 
 @torch.compiler.disable(reason="the shapes of its results depend on the data")  # type: ignore[untyped-decorator]

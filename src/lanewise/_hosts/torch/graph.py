@@ -20,6 +20,7 @@ from lanewise._operator.abstract import AbstractCall
 # Saved graphs hold specs. docs/pytorch.md describes the format; raise this when it changes.
 _VERSION = 1
 _FIELDS = ("operator", "options", "dtype", "summed", "latest", "results")
+_COMPLEX = "<complex>"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Spec(BoundOperator):
             pin(self.operator.key)
             dtypes = self.abstract(tensors).dtypes
         fields = self.operator.key, self.options, self.dtype, self.summed, self.latest, dtypes
-        return json.dumps({"version": _VERSION, **dict(zip(_FIELDS, fields, strict=True))})
+        stored = {"version": _VERSION, **dict(zip(_FIELDS, fields, strict=True))}
+        return json.dumps(stored, default=lambda z: {_COMPLEX: [z.real, z.imag]})
 
     def abstract(self, tensors: Sequence[Any]) -> AbstractCall:
         return AbstractCall(
@@ -69,6 +71,8 @@ def _decode(text: str) -> Any:
 
 
 def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict) and _COMPLEX in value:
+        return complex(*value[_COMPLEX])
     if isinstance(value, dict):
         return {name: _with_tuples(each) for name, each in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -4,10 +4,30 @@ import importlib
 import pkgutil
 
 from lanewise._compiler.frontend import library
-from lanewise._compiler.frontend.functions import builtins, einsum, making, math, primitives, shapes
+from lanewise._compiler.frontend.functions import (
+    builtins,
+    complex,
+    einsum,
+    making,
+    math,
+    primitives,
+    random,
+    shapes,
+)
 from lanewise._compiler.frontend.functions.making import frozen
 
-__all__ = ["builtins", "einsum", "frozen", "making", "math", "primitives", "register_all", "shapes"]
+__all__ = [
+    "builtins",
+    "complex",
+    "einsum",
+    "frozen",
+    "making",
+    "math",
+    "primitives",
+    "random",
+    "register_all",
+    "shapes",
+]
 
 
 def register_all() -> None:

@@ -57,6 +57,8 @@ def _full(
 ) -> Item:
     _check_order(context, order)
     type_, limit = constants.type_of(context, dtype), None
+    if is_none(dtype) and isinstance(fill_value, Number | View) and fill_value.type.is_complex:
+        type_ = type_.complex
     if type_.kind == "cast" and not isinstance(getattr(dtype, "value", None), Type):
         type_, limit = types.UINT64 if type_.is_unsigned else types.INT64, type_.name
     array = memory.allocate(context, shape_of(context, shape), type_, limit=limit)
@@ -143,8 +145,8 @@ def _asarray(
 ) -> Item:
     _check_order(context, order)
     view = arrays.as_array(context, a)
-    if is_none(dtype) and view.type == types.PYTHON_FLOAT and not isinstance(a, View | Number):
-        dtype = Static(float)
+    if is_none(dtype) and view.type.part == types.PYTHON_FLOAT and not isinstance(a, View | Number):
+        dtype = Static(complex if view.type.is_complex else float)
     is_copy = whole(bool(constant_of(copy)) and isinstance(a, View))
     return _astype(context, view, Static(view.type) if is_none(dtype) else dtype, copy=is_copy)
 
@@ -183,13 +185,13 @@ def _sum_type(context: Context, dtype: Item) -> Item:
     type_ = constants.type_of(context, dtype)
     if type_.ir == INT and type_.kind == "cast" and type_.name.startswith("u"):
         return Static(types.cast_type("uint64"))
-    return Static(type_ if type_.is_float or type_.is_unsigned else types.INT64)
+    return Static(type_ if type_.part.is_float or type_.is_unsigned else types.INT64)
 
 
 @handles(f"{_PRIMITIVES}.float_type")
 def _float_type(context: Context, dtype: Item) -> Item:
     type_ = constants.type_of(context, dtype)
-    return Static(type_ if type_.is_float else context.python_float)
+    return Static(type_ if type_.part.is_float else context.python_float)
 
 
 def _on_dtypes(function: Any, context: Context, *args: Item) -> Item:
