@@ -118,7 +118,9 @@ class Operator:
     @property
     def takes_complex(self) -> bool:
         """Whether its loop runs on complex numbers, as a kernel's does."""
-        return self.typing.promotes == "floats" and not self.routes.external
+        return self.typing.promotes == "floats" and not (
+            self.routes.external or self.routes.fallback
+        )
 
     @cached_property
     def parameters(self) -> Parameters:
