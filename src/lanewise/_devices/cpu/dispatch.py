@@ -5,35 +5,30 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lanewise._bounded import cached_property, remember
-from lanewise._compiler.ir import Program
+from lanewise._bounded import cached_property
 from lanewise._devices.cpu import jit
-from lanewise._devices.cpu.codegen.entry import Module, lower, pack_plan
+from lanewise._devices.cpu.codegen.interface import Module, pack_plan
 from lanewise._devices.cpu.parallel import threads
 from lanewise._devices.cpu.parallel.interrupts import new_status, watcher
 from lanewise._devices.cpu.parallel.slices import Pace, run_slices
 from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
 from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
-from lanewise._devices.cpu.scheduling.config import CodeConfig, choose_config
 from lanewise._devices.cpu.scheduling.traversal import Traversal
 from lanewise._devices.cpu.summed_outputs import SummedOutput
-from lanewise._devices.cpu.target import Target
-from lanewise._devices.job import Job
+from lanewise._devices.job import Layout
 
-_MAX_LAYOUTS = 64
 # Ctrl-C can wait this long.
 _SHORT_SECONDS = 0.2
 _WORTH_A_MEMBER = 12e-6
 # A call that takes this many times its best, and is not tiny, has met costlier data.
 _SURPRISE, _NOTICED_SECONDS = 16, 2e-3
-# See `entry.py`. Declared arguments would double the cost of a call, so callers wrap the ends.
+# See `interface.py`. Declared arguments would double the cost of a call, so callers wrap the ends.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)
 
 
@@ -42,8 +37,19 @@ class Compiled(NamedTuple):
     code: jit.LoadedCode
     call: Callable[..., int]
 
+    @classmethod
+    def of(cls, module: Module, code: jit.LoadedCode) -> Compiled:
+        return cls(module._replace(text=""), code, _ENTRY(code.address("entry")))
 
-_compiled: WeakKeyDictionary[Program, dict[CodeConfig, Compiled]] = WeakKeyDictionary()
+
+class CodeShape(NamedTuple):
+    """All that running a program needs to know of it: the names of its sizes, and some counts."""
+
+    sizes: tuple[str, ...]
+    inputs: int
+    floats: int
+    lanes: int
+    is_bounded: bool
 
 
 class Dispatch:
@@ -52,47 +58,38 @@ class Dispatch:
     A tiny one is a single call into the machine code. A short one is shared by a team of threads,
     also in machine code. A first or long one is shared in Python, where Ctrl-C can reach it.
 
-    In `job.layouts`, the `sums` have their copies' layouts. `parts` is the last input of a split
+    In `layouts`, the `sums` have their copies' layouts. `parts` is the last input of a split
     grid. `recover` is given the addresses and floating options of a call that failed.
     """
 
     def __init__(
         self,
-        job: Job,
+        shape: CodeShape,
+        load: Callable[[], Compiled],
+        sizes: Mapping[str, int],
+        layouts: Sequence[Layout],
         traversal: Traversal,
-        sums: Sequence[SummedOutput],
-        target: Target,
         lend: Lender | None,
         recover: Callable[[Sequence[int], Sequence[float]], None],
+        sums: Sequence[SummedOutput] = (),
         parts: np.ndarray | None = None,
     ) -> None:
-        program = self.program = job.program
+        self.shape, self.load, self.row = shape, load, traversal.axes[-1]
         self.offsets, self.sums, self.parts = traversal.offsets, sums, parts
         self.lend, self.recover = lend, recover
         self.private = [traversal.axes[0].strides[total.number] == 0 for total in sums]
-        self.config = choose_config(
-            program, job.sizes, job.layouts, traversal.axes[-1], target, job.schedule
-        )
-        self.cuts = traversal.cuts(self.config.lanes)
+        self.cuts = traversal.cuts(shape.lanes)
         self.slices = len(self.cuts) - 1
-        self.pace = Pace(is_steady=job.is_bounded)
-        sizes = [job.sizes[name] for name in program.sizes]
-        self.plan = pack_plan(sizes, [layout.core for layout in job.layouts], traversal.axes)
-        self.pack = struct.Struct(f"{len(program.arrays)}Q{len(program.floats)}d").pack
+        self.pace = Pace(is_steady=shape.is_bounded)
+        given = [sizes[name] for name in shape.sizes]
+        self.plan = pack_plan(given, [layout.core for layout in layouts], traversal.axes)
+        self.pack = struct.Struct(f"{len(layouts)}Q{shape.floats}d").pack
         self._orders: dict[Any, bytes] = {}
         self._tiny: tuple[Any, ...] | None = None
 
     @cached_property
     def compiled(self) -> Compiled:
-        known = _compiled.setdefault(self.program, {})
-        found = known.get(self.config)
-        if found is None:
-            module = lower(self.program, self.config)
-            code = jit.load(module.text, self.config.target, vectorize=not self.config.lanes)
-            call = _ENTRY(code.address("entry"))
-            found = Compiled(Module("", module.failures, module.polls), code, call)
-            remember(known, self.config, found, _MAX_LAYOUTS)
-        return found
+        return self.load()
 
     def run(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
         """Gives something true if it had to recover, which does the whole job again."""
@@ -112,7 +109,7 @@ class Dispatch:
         """Gives something true if a slice failed: on a first run, the lowest one's status."""
         starts = list(addresses)
         if self.parts is not None:
-            starts.insert(len(self.program.inputs) - 1, self.parts.ctypes.data)
+            starts.insert(self.shape.inputs - 1, self.parts.ctypes.data)
         if any(self.offsets):
             starts = [at + offset for at, offset in zip(starts, self.offsets, strict=True)]
         if self.sums:

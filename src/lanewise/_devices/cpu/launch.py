@@ -23,7 +23,7 @@ from lanewise._devices.cpu import jit, ragged
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import lower
 from lanewise._devices.cpu.codegen.vector_loops import independent_passes
-from lanewise._devices.cpu.dispatch import Dispatch
+from lanewise._devices.cpu.compiling import JobDispatch
 from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
 from lanewise._devices.cpu.parallel.interrupts import raise_interruption
 from lanewise._devices.cpu.parallel.team import Lender
@@ -113,7 +113,7 @@ class Launch:
 
     def _whole(
         self, job: Job, ordered: bool = False, parts: np.ndarray | None = None
-    ) -> list[Dispatch]:
+    ) -> list[JobDispatch]:
         sums, layouts = self._sums(job), list(job.layouts)
         for total in sums:
             layouts[total.number] = total.copy_layout
@@ -126,11 +126,11 @@ class Launch:
         else:
             orders = traversal.fastest(axes, job.steps)
         return [
-            Dispatch(job, order, sums, self.target, self.lend, self._explain, parts)
+            JobDispatch(job, order, sums, self.target, self.lend, self._explain, parts)
             for order in orders
         ]
 
-    def _split(self) -> list[Dispatch]:
+    def _split(self) -> list[JobDispatch]:
         job = self.job
         if job.items >= _MAX_ITEMS_TO_SPLIT or job.steps < 4 * traversal.MIN_SLICE_STEPS:
             return []
@@ -178,7 +178,7 @@ class Launch:
             None if parted is None else partial(InParts, one, parted, self._staged),
         )
 
-    def _staged(self, job: Job, stage: Stage, split: Split | None) -> list[Dispatch]:
+    def _staged(self, job: Job, stage: Stage, split: Split | None) -> list[JobDispatch]:
         program = stage.program
         # The passes of a part are hidden from a guess.
         is_parted = isinstance(stage, PartedStage)

@@ -23,7 +23,7 @@ _EVERY_PART = Split(0, list(range(PARTS + 1)))
 _CELL_BYTES = 8
 
 # Gives what runs a job whose program is one stage, whole or split.
-StagePlanner = Callable[[Job, Stage, Split | None], list[Dispatch]]
+StagePlanner = Callable[[Job, Stage, Split | None], Sequence[Dispatch]]
 
 
 def long_loops(program: Program, known: Mapping[Value, int]) -> tuple[Loop, ...]:

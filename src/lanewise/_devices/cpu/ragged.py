@@ -89,7 +89,7 @@ class Ragged:
         # More stops than this show that the groups overlap, so that none stands out.
         self.tries = [(self.one_at_a_time, cells // limit)]
         in_lanes = self._planned(max(MIN_FOR_LANES, _TIMES_THE_MEAN * cells // job.items))
-        if in_lanes.config.lanes:
+        if in_lanes.shape.lanes:
             # More than this show that long groups are common, so that most lanes would wait.
             self.tries.insert(0, (in_lanes, _FEW_STOPS + job.items // _ITEMS_PER_STOP))
 
@@ -140,7 +140,7 @@ class _Run:
         return self.items(self.first, self.first.cuts[number], self.first.cuts[number + 1], status)
 
     def items(self, dispatch: Dispatch, start: int, stop: int, status: Any) -> bool:
-        compiled, lanes, end = dispatch.compiled, dispatch.config.lanes, ctypes.c_int64(stop)
+        compiled, lanes, end = dispatch.compiled, dispatch.shape.lanes, ctypes.c_int64(stop)
         while compiled.call(self.arguments, dispatch.plan, ctypes.c_int64(start), end, status):
             outcome, item = status[runtime.OUTCOME], status[runtime.ITEM]
             if outcome < 1 or compiled.module.failures[outcome - 1][0] is not _TOO_LONG:

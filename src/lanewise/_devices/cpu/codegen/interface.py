@@ -1,0 +1,40 @@
+"""How generated code is called.
+
+    entry(arguments, plan, start, stop, status) -> 0, or 1 if `status` holds an outcome
+
+runs the items from `start` to `stop`, counted through the batch in C order. Both tables hold 8-byte
+words. `arguments`: each array's address, then the floating options as doubles. `plan`: see
+`pack_plan`.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise._compiler.failure import Failure
+
+
+class Module(NamedTuple):
+    """`failures[k]`, with its payload's LLVM types, is the check that reports outcome k + 1."""
+
+    text: str
+    failures: list[tuple[Failure, tuple[str, ...]]]
+    polls: bool
+
+
+def pack_plan(
+    sizes: Sequence[int],
+    core_strides: Sequence[Sequence[int]],
+    axes: Sequence[tuple[int, Sequence[int]]],
+) -> bytes:
+    """The sizes; every core stride; the rank; then each batch axis, innermost first.
+
+    An axis is its length, then each array's stride along it. There are at least two.
+    """
+    axes = [*[(1, [0] * len(core_strides))] * (2 - len(axes)), *axes]
+    words = [*sizes, *(stride for strides in core_strides for stride in strides), len(axes)]
+    for length, strides in reversed(axes):
+        words += [length, *strides]
+    return struct.pack(f"{len(words)}q", *words)
