@@ -16,10 +16,11 @@ from lanewise._operator.options import is_source
 
 _NEUTRAL = (bool, int, float, complex, *SEQUENCES, range, np.generic, type(None))
 _PLAIN = frozenset({np.ndarray, int, float})
-_LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask"}
+_LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask", "jax": "JAX"}
 _OWNERS = {
     ("cupy", "ndarray"): "cupy",
     ("dask", "Array"): "dask",
+    ("jax", "Tracer"): "jax",
     # The arrays of `lw.verify`, `lw.vjp` and `lw.jvp`, which bring their own host.
     ("lanewise", "Probe"): "probe",
     ("lanewise", "Tracked"): "probe",
@@ -53,10 +54,12 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
     }
     if "torch" not in libraries and any(map(_holds_followed_tensors, operands)):
         libraries.add("torch")
+    if any(map(_holds_tracers, operands)):
+        libraries.add("jax")
     if "probe" in libraries:
         own: Host = next(x.host for x in operands if _library_of(type(x)) == "probe")
         return own
-    if "dask" in libraries:
+    if "dask" in libraries or "jax" in libraries:
         libraries.discard("numpy")
     if len(libraries) > 1:
         found = " and ".join(sorted(_LABELS[library] for library in libraries))
@@ -76,6 +79,10 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
         from lanewise._hosts.dask import DASK
 
         return DASK
+    if "jax" in libraries:
+        from lanewise._hosts.jax import JAX
+
+        return JAX
     return NUMPY
 
 
@@ -89,6 +96,12 @@ def _holds_followed_tensors(operand: Any) -> bool:
     from lanewise._hosts.torch.conversion import must_stay_tensors
 
     return must_stay_tensors(items)
+
+
+def _holds_tracers(operand: Any) -> bool:
+    if not isinstance(operand, SEQUENCES) or "jax" not in sys.modules:
+        return False
+    return any(_library_of(kind) == "jax" for kind in set(map(type, arrays_in(operand))))
 
 
 def _library_of(kind: type) -> str:

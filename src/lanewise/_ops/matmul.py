@@ -8,6 +8,7 @@ from lanewise._compiler.primitives import grid
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._devices.lifting import MIN_TILE_WIDTH, SMALL_MATRIX, TILED_SIDES
 from lanewise._hosts import apply
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, HostProtocol, Route, Routes, Rules, Typing, broadcast_axes
 from lanewise._operator.abstract import AbstractCall
@@ -115,6 +116,7 @@ MATMUL = builtin(
 )
 
 
+@takes_dims("(n,k),(k,m)->(n,m)")
 def matmul(a: Array, b: Array, *, out: Array = None) -> Array:
     """The matrix product, as `np.matmul`: stacks broadcast, and a 1-D operand is one vector.
 

@@ -7,6 +7,7 @@ from typing import Any
 from lanewise._compiler.primitives import grid
 from lanewise._devices.lifting import SMALL_MATRIX, TILED_SIDES
 from lanewise._hosts import apply
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing, broadcast_axes
 from lanewise._operator.abstract import AbstractCall
@@ -113,6 +114,7 @@ MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, hints=_CHECKED)
 PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, FRACTIONAL, hints=_CHECKED)
 
 
+@takes_dims("(m,n),(n),(m)->(m)")
 def transform(matrix: Array, vectors: Array, offset: Array = None, *, out: Array = None) -> Array:
     """`matrix @ v + offset` for each vector `v`: (..., m, n), (..., n), (..., m) -> (..., m).
 
@@ -126,6 +128,7 @@ def transform(matrix: Array, vectors: Array, offset: Array = None, *, out: Array
     return apply(AFFINE, (matrix, vectors, offset), out, {})
 
 
+@takes_dims("(r,w),(n)->(n)")
 def transform_points(matrix: Array, points: Array, *, out: Array = None) -> Array:
     """Points (..., n) through a homogeneous matrix: (..., n, n+1), or (..., n+1, n+1) over w.
 

@@ -103,9 +103,8 @@ def _library_unpack(call: Call, diagonal: bool, fill_axes: int = 0) -> Any:
     if options["symmetric"]:
         sources[columns, rows] = np.arange(len(rows))
     sources[rows, columns] = np.arange(len(rows))
-    zero = call.host.empty((*v.shape[:-1], 1), call.dtype, v)
-    zero[...] = 0
-    square = xp.concatenate([v, zero], -1)[..., sources]
+    zero = xp.broadcast_to(call.host.from_numpy(np.zeros(1, bool), v), (*v.shape[:-1], 1))
+    square = xp.concatenate([v, call.host.astype(zero, call.dtype)], -1)[..., sources]
     if not extra:
         return square
     given = extra[0][(..., *(None,) * (2 - fill_axes))]
