@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
+from fuzzing.groups import write_groups
 from fuzzing.long_sums import check_long_slopes, write_long_sum
 from fuzzing.nests import write_nest
 from fuzzing.number_types import write_number_types
@@ -43,6 +44,7 @@ FAMILIES = {
         write_rows, 5, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
     ),
     "scans": Family(write_scans, 1, (VALUES,)),
+    "groups": Family(write_groups, 3, (VALUES, VALUES, *_FIRST_ORDER), schedules=(THREADED,)),
     "edges": Family(write_edges, 3, (VALUES,)),
     "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
     "mixed": Family(write_program, 2),

@@ -10,6 +10,7 @@ from fuzzing.programs import program_count
 COUNTS = {
     "stores": 100,
     "rows": 80,
+    "groups": 15,
     "edges": 50,
     "formulas": 60,
     "products": 15,
