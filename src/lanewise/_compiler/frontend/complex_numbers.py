@@ -7,6 +7,7 @@ decides the side of a branch cut.
 from __future__ import annotations
 
 import ast
+from functools import partial, reduce
 from typing import Any
 
 from lanewise._compiler.folding import is_constant
@@ -88,10 +89,12 @@ def _power(context: Context, z: Number, w: Number, given: Number) -> Number:
         function = complex_math.power if power is None else complex_math.fractional_power
         return inlined(context, function, z, w)
     one = Number(context.builder.convert(Const(1, INT), z.type.ir), z.type)
-    result = z if power else one
-    for bit in bin(abs(int(power)))[3:]:
-        result = _product(context, result, result)
-        result = _product(context, result, z) if bit == "1" else result
+    # As `whole_power`, written out.
+    factors = [] if 1 <= power <= 3 else [one]
+    for bit in reversed(f"{abs(int(power)):b}"):
+        factors += [z] * int(bit)
+        z = _product(context, z, z)
+    result = reduce(partial(_product, context), factors)
     return inlined(context, complex_math.divide, one, result) if power < 0 else result
 
 

@@ -42,20 +42,27 @@ from lanewise._compiler.frontend.values import (
 _SHARED = "sqrt exp log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 _TESTS = "isnan isinf isfinite"
 _NUMPY_ONLY = "log exp2 expm1 log2 log1p sign absolute"
-# These only move cells, or add and multiply them, so one implementation serves every type.
+# One implementation of each of these serves every type. The tests hold them to NumPy's results.
 _AS_FOR_REALS = {
-    "builtins": """bool callable complex enumerate getattr hasattr isinstance len list map pow
-        reversed sum tuple type zip any all""",
+    "builtins": """all any bool callable complex enumerate getattr hasattr isinstance len list map
+        pow reversed sum tuple type zip""",
     "typing": "cast",
     "math": "prod",
-    "numpy": """add subtract multiply divide power square equal not_equal where isclose
-        array asarray asanyarray ascontiguousarray astype copy full result_type promote_types
-        finfo isscalar iterable complex64 complex128 bool
-        transpose swapaxes moveaxis reshape ravel expand_dims squeeze broadcast_to diagonal
-        ndenumerate concatenate nonzero matmul sum mean any all
-        real imag conjugate angle iscomplex isreal iscomplexobj isrealobj""",
-    "ndarray": """astype copy tolist transpose swapaxes reshape ravel flatten squeeze diagonal
-        nonzero sum mean any all conj conjugate""",
+    "numpy": """add subtract multiply divide power square negative positive reciprocal equal
+        not_equal logical_and logical_or logical_not logical_xor where isclose allclose array_equal
+        nan_to_num real imag conjugate angle iscomplex isreal iscomplexobj isrealobj
+        array asarray asanyarray ascontiguousarray astype copy full result_type finfo isscalar
+        iterable complex64 complex128 bool shape ndim size zeros_like ones_like empty_like full_like
+        linspace diag diagflat tril triu vander meshgrid atleast_1d atleast_2d atleast_3d
+        transpose swapaxes moveaxis matrix_transpose reshape ravel expand_dims squeeze broadcast_to
+        diagonal ndenumerate flip fliplr flipud rot90 roll fft.fftshift fft.ifftshift tile repeat
+        resize delete insert append pad concatenate stack hstack vstack dstack column_stack block
+        split array_split nonzero count_nonzero any all sum prod mean average var std cov
+        cumsum cumprod diff trapezoid gradient matmul dot vdot vecdot inner outer tensordot kron
+        cross trace einsum linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power
+        linalg.multi_dot""",
+    "ndarray": """astype copy item tolist transpose swapaxes reshape ravel flatten squeeze diagonal
+        repeat nonzero any all sum prod mean var std cumsum cumprod dot trace conj conjugate""",
 }
 AS_FOR_REALS = frozenset(
     f"{module}.{name}" for module, names in _AS_FOR_REALS.items() for name in names.split()
@@ -76,7 +83,7 @@ def _inner(item: Item) -> Iterable[Item]:
 
 def implementation(context: Context, name: str) -> Implementation:
     """For a call with a complex argument. The library's own calls are judged with their caller."""
-    is_inner = context.frames[-1].blame is not None
+    is_inner = context.frames[-1].blame is not None and ".linalg." not in name
     is_listed = name in AS_FOR_REALS or name.startswith(("list.", "dict.", "tuple.", "cmath."))
     if name not in ON_COMPLEX and not (is_inner or is_listed):
         module, _, own = name.rpartition(".")

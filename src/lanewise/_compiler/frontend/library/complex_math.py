@@ -42,8 +42,9 @@ def angle(z: Any) -> Any:
 
 
 def sign(z: Any) -> Any:
-    size = absolute(z)
-    return complex(z.real / size, z.imag / size) if size != 0 else 0.0
+    x, y, square, _ = _square_length(z)
+    size = math.sqrt(square)
+    return complex(x / size, y / size) if size != 0 else 0.0
 
 
 def isnan(z: Any) -> Any:
@@ -89,7 +90,7 @@ def sqrt(z: Any) -> Any:
     root = math.inf if isinf(z) else root
     root *= up if shift > 0 else down if shift < 0 else 1.0
     other = z.imag / (root + root if root != 0 else 1.0)
-    is_right, other = (x >= 0) | math.isinf(y), z.imag if math.isinf(y) else other
+    is_right, other = (_sign(x) > 0) | math.isinf(y), z.imag if math.isinf(y) else other
     side = _sign(y)
     return complex(root, other) if is_right else complex(other * side, root * side)
 
@@ -159,9 +160,11 @@ def exp2(z: Any) -> Any:
 
 def expm1(z: Any) -> Any:
     x, y = z.real, z.imag
+    if x > 1:
+        return exp(z) - 1
     half = math.sin(y * 0.5)
     real = math.expm1(x) * math.cos(y) - 2 * half * half
-    return complex(real, _product(math.exp(x), math.sin(y), 1.0))
+    return complex(real, math.exp(x) * math.sin(y))
 
 
 def _hyperbolic(x: Any) -> tuple[Any, Any, Any]:
@@ -241,7 +244,8 @@ def atanh(z: Any) -> Any:
     x, y = z.real * side, z.imag
     if (x > 2.0**30) | (abs(y) > 2.0**30):
         small = 0.0 if isinf(z) else divide(complex(x.dtype.type(1), 0.0), complex(x, y))
-        return complex(small.real * side, small.imag + _sign(y) * (math.pi / 2))
+        quarter = y if math.isnan(y) else _sign(y) * (math.pi / 2)
+        return complex(small.real * side, small.imag + quarter)
     gap = 1 - x
     if (gap == 0) & (abs(y) < 2.0**-30):
         real = (math.log(1 + x) - math.log(math.hypot(gap, y))) * 0.5
@@ -255,8 +259,9 @@ def atan(z: Any) -> Any:
 
 
 def whole_power(z: Any, power: int) -> Any:
+    """In NumPy's order of products, which decides the signs of zeros."""
     one, left = z.dtype.type(1), abs(power)
-    result, is_started = one, False
+    result, is_started = one, (power < 1) | (power > 3)
     while left > 0:
         if left & 1:
             result, is_started = result * z if is_started else z, True
@@ -278,5 +283,5 @@ def power(z: Any, w: Any) -> Any:
         return rest
     result = whole_power(z, count)
     # This zero carries the derivative by the exponent.
-    zero = result - result * rest
+    zero = result - result * rest + 0.0
     return result - zero if isfinite(zero) else result

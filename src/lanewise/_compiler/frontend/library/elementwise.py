@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend.library.primitives import float_type, is_float, pick
+from lanewise._compiler.frontend.library.primitives import each, float_type, is_float, pick
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
 
@@ -27,7 +27,7 @@ def positive(x: Any) -> Any:
 
 @implements("numpy.reciprocal", elementwise=True)
 def reciprocal(x: Any) -> Any:
-    if is_float(x):
+    if is_float(x.real):
         return 1 / x
     if x == 0:
         raise ZeroDivisionError("the reciprocal of the integer 0")
@@ -106,15 +106,22 @@ def nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     x = found = np.asarray(x)
-    if is_float(x):
-        high = np.finfo(x.dtype).max if posinf is None else posinf
-        low = np.finfo(x.dtype).min if neginf is None else neginf
-        found = np.where(x == math.inf, high, np.where(x == -math.inf, low, x))
-        found = np.where(x != x, nan, found).astype(x.dtype)
+    if np.iscomplexobj(x):
+        both = _finite(x.real, nan, posinf, neginf), _finite(x.imag, nan, posinf, neginf)
+        found = np.asarray(each(complex, *both))
+    elif is_float(x):
+        found = _finite(x, nan, posinf, neginf)
     if copy:
         return found.copy()[()]
     x[...] = found
     return x[()]
+
+
+def _finite(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+    high = np.finfo(x.dtype).max if posinf is None else posinf
+    low = np.finfo(x.dtype).min if neginf is None else neginf
+    found = np.where(x == math.inf, high, np.where(x == -math.inf, low, x))
+    return np.where(x != x, nan, found).astype(x.dtype)
 
 
 @implements("numpy.logaddexp", elementwise=True)

@@ -41,6 +41,8 @@ def item(a: Any, *indices: Any) -> Any:
         found = a.flat[indices[0]]
     else:
         found = a[indices[0] if len(indices) == 1 else indices]
+    if np.iscomplexobj(a):
+        return found
     return float(found) if is_float(a) else bool(found) if a.dtype == np.bool_ else int(found)
 
 

@@ -13,18 +13,18 @@ from lanewise._compiler.frontend.library.primitives import (
     unsupported,
 )
 from lanewise._compiler.frontend.library.reductions import fold
-from lanewise._compiler.frontend.library.statistics import root
+from lanewise._compiler.frontend.library.statistics import root, squared
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
 
 
 def _sum_of(term: Any, x: Any) -> Any:
     own = float_type(x.dtype)
-    return fold(x, lambda total, cell: total + term(own.type(cell)), own.type(0))
+    return fold(x, lambda total, cell: total + term(own.type(cell)), own.type(0).real)
 
 
 def _euclidean(x: Any) -> Any:
-    return root(_sum_of(lambda cell: cell * cell, x))
+    return root(_sum_of(squared, x))
 
 
 def _of_vector(x: Any, order: Any) -> Any:

@@ -16,6 +16,10 @@ from lanewise._compiler.frontend.library.primitives import (
 from lanewise._compiler.frontend.registry import implements
 
 
+def conjugated(x: Any) -> Any:
+    return np.conjugate(x) if np.iscomplexobj(x) else x
+
+
 def _dot(a: Any, b: Any) -> Any:
     total = np.result_type(a, b).type(0)
     for x, y in zip(a, b):  # noqa: B905
@@ -68,7 +72,7 @@ def vdot(a: Any, b: Any) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     if a.size != b.size:
         raise ValueError(f"vdot: the sizes {a.size} and {b.size} differ")
-    return _dot(a.flatten(), b.flatten())
+    return _dot(conjugated(a.flatten()), b.flatten())
 
 
 @implements("numpy.vecdot numpy.linalg.vecdot")
@@ -78,7 +82,7 @@ def vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Any:
         raise ValueError(f"vecdot: shapes {np.shape(x1)} and {np.shape(x2)} are not aligned")
     batch = np.broadcast_shapes(a.shape[:-1], b.shape[:-1])
     a, b = np.broadcast_to(a, batch + a.shape[-1:]), np.broadcast_to(b, batch + b.shape[-1:])
-    return tabulate(batch, lambda *i: _dot(a[i], b[i]))[()]
+    return tabulate(batch, lambda *i: _dot(conjugated(a[i]), b[i]))[()]
 
 
 @implements("numpy.outer numpy.linalg.outer")

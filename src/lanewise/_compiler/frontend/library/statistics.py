@@ -15,6 +15,7 @@ from lanewise._compiler.frontend.library.primitives import (
     store,
     unset,
 )
+from lanewise._compiler.frontend.library.products import conjugated
 from lanewise._compiler.frontend.library.reductions import fold, only, total_of
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
@@ -24,6 +25,11 @@ def root(square: Any) -> Any:
     """The root of a sum of squares. At zero its derivative is zero, and not NaN."""
     found = np.sqrt(pick(square == 0, detach(square), square))
     return pick(square == 0, detach(found), found)
+
+
+def squared(x: Any) -> Any:
+    """The square of its size."""
+    return x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * x
 
 
 def _float_type(a: Any, dtype: Any) -> Any:
@@ -51,7 +57,7 @@ def mean(
 def _variance(a: Any, dtype: Any, ddof: Any) -> Any:
     """In two passes, as in NumPy, so that a large mean costs no accuracy."""
     centre = _mean(a, dtype)
-    total = fold(a, lambda so_far, x: so_far + (dtype.type(x) - centre) ** 2, dtype.type(0))
+    total = fold(a, lambda so_far, x: so_far + squared(dtype.type(x) - centre), dtype.type(0).real)
     return total / max(a.size - ddof, 0)
 
 
@@ -72,7 +78,7 @@ def var(
         return reduce_axes(lambda part: _variance(part, own, lost), a, axis, keepdims)
     gaps = only(where, a - mean(a, axis, own, keepdims=True, where=where), 0)
     count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
-    return np.sum(gaps**2, axis, own, keepdims=keepdims) / np.maximum(count - lost, 0)
+    return np.sum(squared(gaps), axis, own, keepdims=keepdims).real / np.maximum(count - lost, 0)
 
 
 @implements("numpy.std ndarray.std")
@@ -197,16 +203,16 @@ def cov(
     found, scale = unset((len(rows), len(rows)), rows.dtype), 1 / max(freedom, 0.0)
     for i in range(len(rows)):
         for j in range(i + 1):
-            value = (gaps[i] @ weighted[j]) * scale
+            value = (gaps[i] @ conjugated(weighted[j])) * scale
             store(found, (i, j), value)
-            store(found, (j, i), value)
+            store(found, (j, i), conjugated(value))
     return np.asarray(load(found, 0, 0)) if y is None and np.ndim(m) < 2 else found
 
 
 def _checked_weights(given: Any, rows: Any) -> Any:
     if given is None:
-        return rows.dtype.type(1)
-    weights = np.asarray(given, rows.dtype)
+        return rows.dtype.type(1).real
+    weights = np.asarray(given, rows.real.dtype)
     if weights.shape != rows.shape[1:]:
         raise RuntimeError("incompatible numbers of samples and weights")
     if np.any(weights < 0):
