@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test soak bench public gpu
+.PHONY: demo test soak bench public gpu platforms
 
 # Each target has its own environment, named for its extra.
 .venv-%/ready: pyproject.toml
@@ -39,4 +39,10 @@ public: .venv-public/ready
 
 # For a machine that already has NumPy, CuPy, PyTorch and pytest.
 gpu:
-	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py --all
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
+
+# It needs micromamba, qemu-user and Wine; see docs/platforms.md.
+PLATFORMS ?= oldest newest windows aarch64
+platforms:
+	failed=; for name in $(PLATFORMS); do PYTHON=$(PYTHON) scripts/platforms.sh $$name || failed="$$failed $$name"; done; \
+	echo "failed:$${failed:- none}"; test -z "$$failed"

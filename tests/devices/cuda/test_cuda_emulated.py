@@ -5,7 +5,6 @@ each operator takes some of the combinations; LANEWISE_CUDA_FULL=1 runs them all
 """
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -13,9 +12,9 @@ import torch
 from forcing import forcing
 from fuzzing.derivatives import MODES, check_derivative
 from fuzzing.programs import assert_same_outcome, program_count, write_program
+from sampling import FULL, one_in
 from table import TABLE
 
-FULL = bool(os.environ.get("LANEWISE_CUDA_FULL"))
 SIZES = (3, 9, 40)
 DTYPES = ("float32", "float64", "float16", "int32")
 
@@ -27,7 +26,7 @@ def forward_cases():
     return [(row, size, next(dtypes)) for row in TABLE for size in SIZES]
 
 
-@pytest.mark.parametrize(("row", "size", "dtype"), list(forward_cases()), ids=str)
+@pytest.mark.parametrize(("row", "size", "dtype"), one_in(7, forward_cases()), ids=str)
 def test_operator(emulator, row, size, dtype):
     inputs = row.make(np.random.default_rng(size), (3, 50) if size == 3 else 2, size, dtype)
     with forcing(paths=False):
@@ -43,7 +42,7 @@ def backward_cases():
     return itertools.product(TABLE, SIZES) if FULL else zip(TABLE, itertools.cycle(SIZES[::-1]))
 
 
-@pytest.mark.parametrize(("row", "size"), list(backward_cases()), ids=str)
+@pytest.mark.parametrize(("row", "size"), one_in(4, backward_cases()), ids=str)
 def test_gradient_against_a_difference(emulator, row, size):
     rng = np.random.default_rng(size)
     inputs = row.make(rng, 70 if size == 3 else 2, size, np.float64)
@@ -62,7 +61,7 @@ def test_gradient_against_a_difference(emulator, row, size):
         assert change == pytest.approx(np.sum((up - down) * seed) / 2, rel=1e-5, abs=1e-12)
 
 
-@pytest.mark.parametrize("seed", range(program_count(30)))
+@pytest.mark.parametrize("seed", one_in(4, range(program_count(30))))
 def test_random_program(emulator, seed):
     program = write_program(seed)
     print(program)
@@ -70,7 +69,7 @@ def test_random_program(emulator, seed):
     assert emulator.launches
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", one_in(len(MODES), MODES))
 def test_random_derivatives(emulator, mode):
     count, compared = max(program_count(30) // 10, 1), 0
     for seed in itertools.count(1000 * MODES.index(mode)):

@@ -40,10 +40,11 @@ def ones(*shape):
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
-def test_geometry(emulator, function, shapes, manner, threads):
+def test_geometry(capture, function, shapes, manner, threads):
+    options = {"singular": "nan"} if function is lw.solve_vectors else {}
     with forcing(paths=False):
-        function(*(ones(*shape) for shape in shapes))
-    widest = max(emulator.launches, key=lambda each: each.threads)
+        function(*(ones(*shape) for shape in shapes), **options)
+    widest = max(capture.launches, key=lambda each: each.threads)
     assert f"// One {manner}." in widest.source
     assert threads <= widest.threads < threads + BLOCK_THREADS
 

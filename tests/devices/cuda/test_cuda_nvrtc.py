@@ -5,7 +5,6 @@ LANEWISE_CUDA_FULL=1 takes every size, floating type and architecture.
 """
 
 import itertools
-import os
 import re
 import struct
 
@@ -15,6 +14,7 @@ import pytest
 import torch
 from forcing import forcing
 from fuzzing.programs import program_count, write_program
+from sampling import FULL, one_in
 from table import BY_NAME, TABLE
 
 import lanewise as lw
@@ -22,7 +22,6 @@ from lanewise._devices.cuda import nvrtc
 from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._hosts.torch.tensors import Tensors
 
-FULL = bool(os.environ.get("LANEWISE_CUDA_FULL"))
 ARCHITECTURES = ("sm_80", "sm_90")
 ELF = b"\x7fELF"
 
@@ -74,7 +73,7 @@ def cases():
     return small + [(row, 40, torch.float32, [next(targets)]) for row in TABLE]
 
 
-@pytest.mark.parametrize(("row", "size", "dtype", "architectures"), list(cases()), ids=str)
+@pytest.mark.parametrize(("row", "size", "dtype", "architectures"), one_in(4, cases()), ids=str)
 def test_operator_and_derivative(sources, row, size, dtype, architectures):
     with_gradient(row, row.make(np.random.default_rng(0), 8, size, np.float32), dtype)
     assert sources
@@ -82,7 +81,9 @@ def test_operator_and_derivative(sources, row, size, dtype, architectures):
         compiled = nvrtc.compile_for(as_one(sources), architecture)
         assert compiled.cubin.startswith(ELF)
         assert compiled.ptx.count(b".entry") == len(sources)
-        assert dtype == torch.float64 or not instructions_on("f64", compiled.ptx)
+        # A float option arrives as a float64, and is converted once.
+        wide = [x for x in instructions_on("f64", compiled.ptx) if not re.search("ld.param|cvt", x)]
+        assert dtype == torch.float64 or not wide
         assert not re.search(rb"\.ftz|\.approx|div\.full", compiled.ptx)
 
 
@@ -91,7 +92,7 @@ def stack_and_spill_bytes(source, architecture):
     return [int(n) for n in re.findall(r"(\d+) bytes (?:stack frame|spill)", log)]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", one_in(2, ARCHITECTURES))
 def test_small_solves_stay_in_registers(sources, architecture):
     names, dtypes = ("solve", "solve_vectors"), (torch.float32, torch.float64)
     for name, size, dtype in itertools.product(names, (3, 4), dtypes):
@@ -120,7 +121,7 @@ def test_aligned_items_move_as_vectors(sources):
     assert len(re.findall(rb"ld\.global[.\w]*\.v4\.f32", ptx)) == 5
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", one_in(2, ARCHITECTURES))
 def test_users_kernels_and_half_types(sources, architecture):
     x = np.ones((40, 50), np.float32)
     with_gradient(kernels.distance, [x, x[0]], torch.float16)
@@ -146,7 +147,7 @@ def test_unaligned_strides():
     assert b"ld.global.nc.f32" not in nvrtc.compile_for(source, "compute_80").ptx
 
 
-@pytest.mark.parametrize("seed", range(500, 500 + program_count(30) // 5))
+@pytest.mark.parametrize("seed", one_in(3, range(500, 500 + program_count(30) // 5)))
 def test_random_program(seed):
     program = write_program(seed)
     source = program.kernel.source("cuda", *program.inputs, **program.options)

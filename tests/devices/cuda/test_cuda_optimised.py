@@ -4,7 +4,6 @@ By default each operator takes one of the sizes and types; LANEWISE_CUDA_FULL=1 
 """
 
 import itertools
-import os
 
 import cuda_kernels as kernels
 import numpy as np
@@ -14,6 +13,7 @@ from forcing import forcing
 from fuzzing.families import trial
 from fuzzing.programs import program_count
 from numpy.testing import assert_allclose, assert_array_equal
+from sampling import FULL, one_in
 from table import TABLE
 
 import lanewise as lw
@@ -22,9 +22,8 @@ from lanewise._compiler.builder import Builder
 from lanewise._devices.job import Job, Layout
 from lanewise._hosts.numpy import NUMPY
 
-FULL = bool(os.environ.get("LANEWISE_CUDA_FULL"))
 SIZES = (40, 3, 9)
-FAMILIES = ("stores", "mixed", "rows", "mixed", "stores", "formulas")
+FAMILIES = ("stores", "mixed", "rows", "scans", "arrays", "rows", "stores", "formulas", "types")
 DTYPES = ("float32", "float64", "float16", "int32")
 
 
@@ -148,7 +147,7 @@ def operator_cases():
     return zip(TABLE, itertools.cycle(SIZES), itertools.cycle(DTYPES))
 
 
-@pytest.mark.parametrize(("row", "size", "dtype"), list(operator_cases()), ids=str)
+@pytest.mark.parametrize(("row", "size", "dtype"), one_in(2, operator_cases()), ids=str)
 def test_operator(interpreter, row, size, dtype):
     size = min(size, 9 if FULL else 5) if row.name.startswith("solve") else size
     inputs = row.make(np.random.default_rng(size), 50 if size == 3 else 2, size, dtype)
@@ -160,8 +159,10 @@ def test_operator(interpreter, row, size, dtype):
     assert_allclose(result, expected, slack, slack * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("number", range(program_count(30)))
-def test_random_program(interpreter, number):
+@pytest.mark.parametrize("number", one_in(2, range(program_count(54))))
+def test_random_program(interpreter, monkeypatch, number):
+    if number % 4 > 1:
+        monkeypatch.setattr("lanewise._devices.cuda.long_rows.MIN_STEPS", 32)
     family = FAMILIES[number % len(FAMILIES)]
     for seed in itertools.count(100 * number):
         case = trial(family, seed)._replace(schedule=None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -83,7 +84,10 @@ def _llvm() -> Any:
 
 @cache
 def _engine() -> Any:
-    return _llvm().create_lljit_compiler(suppress_errors=True)
+    # Code for Apple Silicon reaches only 4 GiB. JITLink keeps an object in one piece, where the
+    # older linker maps each section by itself and aborts if two land too far apart.
+    use_jit_link = sys.platform == "darwin"
+    return _llvm().create_lljit_compiler(use_jit_link=use_jit_link, suppress_errors=True)
 
 
 @cache
