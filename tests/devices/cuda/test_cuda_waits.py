@@ -36,7 +36,9 @@ def waits_to_solve(row):
     return row.name.startswith("solve") and row.options.get("singular", "raise") == "raise"
 
 
-@pytest.mark.parametrize("row", one_in(3, [row for row in TABLE if not waits_to_solve(row)]), ids=str)
+@pytest.mark.parametrize(
+    "row", one_in(3, [row for row in TABLE if not waits_to_solve(row)]), ids=str
+)
 def test_an_operator_and_its_gradient_do_not_wait(capture, row):
     for size in (3, 9) if row.name.startswith("solve") else (3, 9, 40):
         inputs = row.make(np.random.default_rng(0), 2, size, np.float32)
