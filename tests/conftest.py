@@ -8,8 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from lanewise._compiler import pipeline
 from lanewise._compiler.checker import check_program
+from lanewise._devices import records
 
 pipeline.after_each_pass.append(lambda name, program: check_program(program, name))
+# Tests patch the compiler, which a record of an earlier call would then skip.
+records.enabled = False
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lanewise._compiler import ir
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
-from lanewise._compiler.specializer import Specializer
 from lanewise._errors import format_position
 from lanewise._signature import MAX_SIZE
+
+if TYPE_CHECKING:
+    from lanewise._compiler.specializer import Specializer
 
 MAX_SCRATCH_BYTES = 2**31
 # Where the batch starts in the whole array, while one block of that array is being computed.
@@ -67,6 +69,17 @@ class Job:
             tuple(known.get(size, size.high) for size in array.shape)
             for array in self.program.arrays
         ]
+
+
+class Pending(NamedTuple):
+    """A call whose `job` is not made yet. `key` names its program in the disk cache's records."""
+
+    name: str
+    key: str
+    batch: tuple[int, ...]
+    sizes: dict[str, int]
+    layouts: tuple[Layout, ...]
+    job: Callable[[], Job]
 
 
 def scratch_error(name: str, memory: str) -> MemoryError:

@@ -132,6 +132,21 @@ class Host(HostProtocol):
         is_whole = dtype in ITEMSIZE and dtype not in FLOATS
         return self.default_float() if promotes == "fractional" and is_whole else dtype
 
+    def plan_key(
+        self, arrays: Sequence[Any], options: Options, dtype: str | None = None, summed: Summed = ()
+    ) -> Any:
+        key: Any = self.describe(arrays)
+        if options or dtype or summed:
+            key = (key, dtype, summed)
+            for name, value in options.items():
+                kind = type(value)
+                key += (
+                    name,
+                    kind,
+                    repr(value) if kind is tuple else isinstance(value, _AT_RUN_TIME) or value,
+                )
+        return key
+
     def run(
         self,
         operator: Operator,
@@ -146,16 +161,8 @@ class Host(HostProtocol):
             if not operator.signature.outputs:
                 operator = self.completed(operator, inputs, options)
             targets = outs.as_tuple(self, operator, out)
-        key: Any = self.describe(inputs if targets is None else [*inputs, *targets])
-        if options or dtype or summed:
-            key = (key, dtype, summed)
-            for name, value in options.items():
-                kind = type(value)
-                key += (
-                    name,
-                    kind,
-                    repr(value) if kind is tuple else isinstance(value, _AT_RUN_TIME) or value,
-                )
+        arrays = inputs if targets is None else [*inputs, *targets]
+        key = self.plan_key(arrays, options, dtype, summed)
         try:
             plan = operator.plans.get(key)
         except TypeError:

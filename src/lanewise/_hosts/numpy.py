@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._devices.cpu.forking import no_fork
-from lanewise._devices.job import Job
+from lanewise._devices.job import Job, Pending
 from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import as_numpy as as_numpy
@@ -23,6 +23,7 @@ from lanewise._operator import Callee, Operator, Options, Runner
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 _layout_of = attrgetter("shape", "strides", "dtype")
+_CALLS_BEFORE_A_SHORTCUT = 64
 _PLAIN = frozenset({np.ndarray, *SCALARS})
 
 
@@ -44,12 +45,34 @@ class NumpyHost(Host):
             if type(operand) is not np.ndarray:
                 operator, inputs = self._convert_again(operator, inputs)
                 break
-        result = self.run(operator, inputs, out, options)
         if out is not None:
-            return result
+            return self.run(operator, inputs, out, options)
+        shortcut = operator.plans.get("shortcut")
+        if shortcut and (results := shortcut(inputs, options)):
+            result = results[0] if len(results) == 1 else tuple(results)
+        else:
+            result = self.run(operator, inputs, None, options)
+            calls = operator.plans["calls"] = operator.plans.get("calls", 0) + 1
+            if not calls % _CALLS_BEFORE_A_SHORTCUT:
+                operator.plans["shortcut"] = self._shortcut(operator, inputs, options)
         if type(result) is tuple:
             return tuple(array if array.ndim else array[()] for array in result)
         return result[()] if getattr(result, "ndim", 1) == 0 else result
+
+    def _shortcut(self, operator: Operator, inputs: Sequence[Any], options: Options) -> Any:
+        """For a call that is nothing but one short run of machine code into new arrays."""
+        plan = operator.plans.get(self.plan_key(inputs, options))
+        runner = plan and plan.runners.get(True)
+        if not isinstance(runner, _OnCpu) or plan.piece or any(plan.summed):
+            return None
+        with no_fork:
+            from lanewise._hosts.shortcut import Shortcut
+
+        launch = runner.launch
+        if len(launch.dispatches) != 1 or not Shortcut.suits(launch.dispatches[0], launch.work):
+            return None
+        floats = [options.get(name, plan.options[name]) for name in plan.float_names]
+        return Shortcut(launch.dispatches[0], inputs, plan.allocate, options, floats)
 
     def _convert_again(
         self, operator: Operator, inputs: Sequence[Any]
@@ -149,11 +172,21 @@ class NumpyHost(Host):
         return True
 
     def prepare(self, job: Job, like: Any) -> Runner:
-        with no_fork:
-            from lanewise._devices.cpu.launch import Launch
+        return _OnCpu(job)
 
-            run = Launch(job).run
-        return lambda arrays, floats: run(self.addresses(arrays), floats)
+    def prepare_pending(self, call: Pending, like: Any) -> Runner:
+        return _OnCpu(call)
+
+
+class _OnCpu:
+    def __init__(self, call: Job | Pending) -> None:
+        with no_fork:
+            from lanewise._devices.cpu.recall import launch_of
+
+        self.launch = launch_of(call)
+
+    def __call__(self, arrays: Sequence[Any], floats: Sequence[float]) -> None:
+        self.launch.run(NUMPY.addresses(arrays), floats)
 
 
 def _converted(

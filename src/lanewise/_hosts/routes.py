@@ -79,7 +79,12 @@ def by_operator(
 
 @Route
 def _loop(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
-    run = abstract.host.prepare(abstract.job(arrays), arrays[0])
+    host, pending = abstract.host, abstract.pending(arrays)
+    run = (
+        host.prepare_pending(pending, arrays[0])
+        if pending
+        else host.prepare(abstract.job(arrays), arrays[0])
+    )
     if not any(type(abstract.options[name]) is complex for name in abstract.float_names):
         return run
     return lambda arrays, floats: run(arrays, in_parts(floats))

@@ -15,6 +15,7 @@ from lanewise._compiler.derivatives.forward import push_forward
 from lanewise._compiler.derivatives.reverse import pull_back
 from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.failure import Location
+from lanewise._compiler.fingerprint import fingerprint
 from lanewise._compiler.frontend.translate import (
     Parameters,
     Types,
@@ -26,6 +27,7 @@ from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
+from lanewise._devices import records
 from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._operator.definition import (
     Call,
@@ -173,7 +175,37 @@ class Operator:
         """The variant whose signature has this call's outputs, if its own leaves them out."""
         if self.signature.outputs:
             return self
-        return self.with_outputs(self._cached(self._infer_outputs, dtypes, dtype, options))
+
+        def infer() -> str:
+            outputs = self._cached(self._infer_outputs, dtypes, dtype, options)
+            return self.with_outputs(outputs).key.rpartition("/")[2]
+
+        key = self.record_key(dtypes, dtype, options)
+        return self.derived(self.recalled(key, "outputs", infer))
+
+    @cached_property
+    def _content(self) -> str | None:
+        """All that its programs follow from, but for a call's types and options."""
+        steps = [step for step in self.key.split("/")[1:] if not step.startswith("silent:")]
+        silenced = self.silenced and sorted(map(repr, self.silenced))
+        own = type(self).__name__, self.signature, self.typing, self.hints, steps, silenced
+        return records.key_of(fingerprint(self.source), own)
+
+    def record_key(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> str | None:
+        """Names `specializer(dtypes, dtype, options)` in the disk cache. None if nothing can."""
+        given = [(n, type(v) if type(v) in (float, complex) else v) for n, v in options.items()]
+        return records.key_of(self._content, dtypes, dtype, given) if records.enabled else None
+
+    def recalled(self, key: str | None, question: str, answer: Callable[[], Any]) -> Any:
+        """Plain data about the programs of this `record_key`, from the disk if it is there."""
+        if key is None:
+            return answer()
+        if (known := self.cache.get((key, question))) is None:
+            place = records.key_of(key, question)
+            if (known := records.read(place)) is None:
+                records.write(place, known := answer())
+            remember(self.cache, (key, question), known, _MAX_CACHED)
+        return known
 
     def _cached(
         self, make: Callable[..., Any], dtypes: tuple[str, ...], dtype: str, options: Options

@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from lanewise._bounded import cached_property
 from lanewise._compiler.ir import Array
-from lanewise._devices.job import Job, Layout
+from lanewise._compiler.specializer import Specializer
+from lanewise._devices.job import Job, Layout, Pending
 from lanewise._devices.lifting import Lift, choose_lift
 from lanewise._dtypes import COMPLEX, ITEMSIZE, PARTS, value_type
 from lanewise._operator import Call, HostProtocol, Operator, Summed
@@ -43,9 +46,17 @@ class AbstractCall:
             if isinstance(call.options.get(name), float | complex)
         ]
         if self.compiles:
-            self.specializer = operator.specializer(self.input_dtypes, call.dtype, call.options)
-            outputs, cores = self.specializer.generic.outputs, operator.signature.outputs
-            self.dtypes = list(map(result_dtype, outputs, cores, self.summed))
+            self.key = operator.record_key(self.input_dtypes, call.dtype, call.options)
+            known = operator.recalled(self.key, f"dtypes {self.summed}", self._result_dtypes)
+            self.dtypes = list(known)
+
+    @cached_property
+    def specializer(self) -> Specializer:
+        return self.operator.specializer(self.input_dtypes, self.dtype, self.options)
+
+    def _result_dtypes(self) -> list[str]:
+        outputs, cores = self.specializer.generic.outputs, self.operator.signature.outputs
+        return list(map(result_dtype, outputs, cores, self.summed))
 
     def with_data(self, inputs: Sequence[Any], floats: Sequence[float] = ()) -> Call:
         options = self.options
@@ -55,15 +66,28 @@ class AbstractCall:
 
     def lift(self, inputs: Sequence[Any]) -> Lift | None:
         """The loop that runs as one more batch axis, if any does."""
+        return self._lift(self._layouts(inputs), not self.host.on_gpu(inputs[0]))
+
+    def _lift(self, inputs: Sequence[Layout], on_cpu: bool) -> Lift | None:
         if self.operator.derivatives or any(self.summed) or 0 in self.sizes.values():
             return None
-        on_cpu = not self.host.on_gpu(inputs[0])
-        return choose_lift(self.specializer, self.sizes, self._layouts(inputs), on_cpu)
+        return choose_lift(self.specializer, self.sizes, inputs, on_cpu)
+
+    def pending(self, arrays: Sequence[Any]) -> Pending | None:
+        """The call on these arrays, if the disk cache may know it. It does not hold on to them."""
+        if self.key is None or any(self.summed):
+            return None
+        layouts = self._layouts(arrays)
+        job = partial(self._job, layouts, not self.host.on_gpu(arrays[0]))
+        return Pending(self.operator.name, self.key, self.batch, self.sizes, layouts, job)
 
     def job(self, arrays: Sequence[Any]) -> Job:
         """What a device runs for these arrays: the inputs, then the outputs."""
-        specializer, batch, layouts = self.specializer, self.batch, self._layouts(arrays)
-        if lift := self.lift(arrays[: len(self.input_dtypes)]):
+        return self._job(self._layouts(arrays), not self.host.on_gpu(arrays[0]))
+
+    def _job(self, layouts: tuple[Layout, ...], on_cpu: bool) -> Job:
+        specializer, batch = self.specializer, self.batch
+        if lift := self._lift(layouts[: len(self.input_dtypes)], on_cpu):
             specializer, layouts = lift.specializer, lift.layouts(layouts)
             batch = (*batch, lift.passes)
         return Job(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from lanewise._devices.job import Job
+from lanewise._devices.job import Job, Pending
 
 if TYPE_CHECKING:
     from lanewise._operator import Operator
@@ -132,6 +132,10 @@ class HostProtocol(Protocol):
     @abstractmethod
     def prepare(self, job: Job, like: Any) -> Runner:
         """Compile the job for the device of `like`."""
+
+    def prepare_pending(self, call: Pending, like: Any) -> Runner:
+        """As `prepare`. A host may find the code in the disk cache, and never make the job."""
+        return self.prepare(call.job(), like)
 
     @abstractmethod
     def dtype_of(self, array: Any) -> str: ...

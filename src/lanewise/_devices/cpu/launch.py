@@ -85,6 +85,17 @@ class Launch:
         self.dispatches = (self._split() or self._whole(job)) if is_plain else []
         is_single = len(self.dispatches) == 1 and not self.totals
         self.run = self.dispatches[0].run if is_single else self._run_each
+        self.work = job.items * job.steps
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its dispatches follow from the job's layouts and steps alone."""
+        is_whole = all(own.program is self.job.program for own in self.dispatches)
+        is_special = self.totals or self.groups or forced != Forced()
+        return bool(self.dispatches) and is_whole and not is_special
+
+    def explain_failure(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
+        self._explain(addresses, floats)
 
     def _run_each(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
         self._clear_totals(addresses)

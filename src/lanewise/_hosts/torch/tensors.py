@@ -12,9 +12,8 @@ from typing import Any
 
 import torch
 
-from lanewise._devices.cpu.forking import no_fork
-from lanewise._devices.cpu.launch import Launch
-from lanewise._devices.job import Job
+from lanewise._devices.cpu.recall import launch_of
+from lanewise._devices.job import Job, Pending
 from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts.base import Host
 from lanewise._hosts.torch import conversion, namespace
@@ -123,8 +122,13 @@ class Tensors(Host):
             from lanewise._hosts.torch.cuda import prepare
 
             return prepare(job, like)
-        with no_fork:
-            launch = Launch(job, lend)
+        return self._on_cpu(job)
+
+    def prepare_pending(self, call: Pending, like: Any) -> Runner:
+        return self.prepare(call.job(), like) if like.is_cuda else self._on_cpu(call)
+
+    def _on_cpu(self, job: Job | Pending) -> Runner:
+        launch = launch_of(job, lend)
 
         def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
             addresses = self.addresses(tensors)
