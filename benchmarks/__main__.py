@@ -26,6 +26,8 @@ CASES = {
     "own": ["own_loops"],
     "groups": ["ragged"],
     "pairs": ["ragged"],
+    "random": ["monte_carlo"],
+    "complex": ["complex_numbers"],
 }
 COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
 GROUPS = [*CASES, *COSTS, "sweep"]

@@ -31,6 +31,8 @@ GOALS = {
     "own": [("the built-in", "peer", None, 1 / 1.1)],
     "groups": [("the fastest peer", "peer", 3, 1)],
     "pairs": [("the fastest peer", "peer", 2, 1)],
+    "random": [("Numba", "peer", 3, 1)],
+    "complex": [("Numba", "peer", 3, 1)],
 }
 
 
