@@ -19,6 +19,7 @@ from fuzzing.scans import write_scans
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from fuzzing.slopes import MODES, check_slopes
 from fuzzing.stores import write_stores
+from fuzzing.weights import write_weights
 from fuzzing.whole_arrays import slopes_by_differences, write_whole_arrays
 
 import lanewise as lw
@@ -51,6 +52,9 @@ FAMILIES = {
     "nests": Family(lambda seed, _: write_nest(seed), 1, (VALUES,)),
     "products": Family(
         write_products, 1, _FIRST_ORDER, schedules=(THREADED, THREADED, *SCHEDULES[:2])
+    ),
+    "weights": Family(
+        write_weights, 2, (*["reverse"] * 8, *MODES[2:]), schedules=(THREADED, "across", *SCHEDULES)
     ),
     "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
     "arrays": Family(

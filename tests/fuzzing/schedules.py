@@ -10,7 +10,7 @@ from fuzzing.programs import assert_same_outcome
 
 from lanewise._devices.cpu import ragged
 from lanewise._devices.cpu.launch import Launch
-from lanewise._devices.cpu.scheduling import split, traversal
+from lanewise._devices.cpu.scheduling import split, sums, traversal
 
 SCHEDULES = ("within", "across", "wide")
 # The compiler's own choice, with work shared between threads as if it were large.
@@ -20,6 +20,7 @@ THREADED = "threaded"
 @contextmanager
 def running(schedule, target=None, may_fail=False):
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(sums, "_MIN_EXCLUSIVE_BYTES", 0))
         if schedule == THREADED:
             stack.enter_context(forcing(target=target, threads=3))
             for module in (split, traversal):

@@ -14,6 +14,7 @@ COUNTS = {
     "edges": 50,
     "formulas": 60,
     "products": 15,
+    "weights": 15,
     "long sums": 20,
     "arrays": 80,
     "types": 50,

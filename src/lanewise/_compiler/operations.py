@@ -255,7 +255,9 @@ OPERATIONS: dict[str, Operation] = {
         "TT", "T", "f", lambda f, t, p: f.select(f.compare("oeq", t, 0.0), 0.0, f.mul(t, p)),
         "scale", simplify=folding.scaled,
         partials=(lambda t, y, a, b: t.scale(b), lambda t, y, a, b: a.scale(t))),
-    # The same for t / p.
+    # Whether an adjoint is not zero. A further derivative takes it to hold.
+    "is_needed": Operation("T", "B", "f", lambda f, t: f.compare("une", t, 0.0), "({0} != 0)"),
+    # As `scale`, for t / p.
     "unscale": Operation(
         "TT", "T", "f",
         lambda f, t, p: f.select(f.compare("oeq", t, 0.0), 0.0, f.binary("fdiv", t, p)),

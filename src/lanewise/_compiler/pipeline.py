@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS, mark_accumulators, sum_in_blocks
@@ -13,12 +14,15 @@ from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.expand import Definitions, expand_operations
 from lanewise._compiler.passes.footprints import UNKNOWN, Footprint
+from lanewise._compiler.passes.guards import remove_guards
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops, trust_indices
 from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.lift import Liftable, lift
+from lanewise._compiler.passes.outer_products import Products, defer_outer_products
 from lanewise._compiler.passes.outputs import drop_dead_fills, settle
 from lanewise._compiler.passes.promote import promote_arrays
 from lanewise._compiler.passes.tapes import index_tapes
+from lanewise._compiler.passes.transposed_products import swap_transposed_products
 from lanewise._compiler.passes.unroll import (
     SizeRanges,
     specialize,
@@ -37,7 +41,11 @@ def after_translation(program: Program) -> Program:
 
 
 def before_reverse_mode(program: Program) -> Program:
-    return _run(program, isolate_winners, remove_dead_code)
+    return _run(program, remove_guards, isolate_winners, remove_dead_code)
+
+
+def before_forward_mode(program: Program) -> Program:
+    return _run(program, remove_guards)
 
 
 def after_differentiation(program: Program) -> Program:
@@ -72,13 +80,23 @@ def for_cpu(
     lanes: bool,
     sums: int,
     math: Definitions,
+    products: Products = lambda _: {},
+    varying: Callable[[Program], Collection[Any]] = lambda _: (),
 ) -> Program:
-    """With `lanes`, each lane has an item. The registers have room for `sums` running totals."""
+    """With `lanes`, each lane has an item, and `varying` finds what differs between them.
+
+    The registers have room for `sums` running totals. The device adds up the `products`.
+    """
+    across = [
+        partial(defer_outer_products, choose=products),
+        partial(swap_transposed_products, find_varying=varying),
+        unroll_short_whiles,
+    ]
     within = [narrow_loops, remove_dead_code, unroll_triangles, hoist_bounds]
     return _run(
         program,
         partial(widen_cell_sums, sums=cell_sums),
-        *([unroll_short_whiles] if lanes else within),
+        *(across if lanes else within),
         partial(jam_loops, sums=sums, lanes=lanes),
         partial(sum_in_blocks, block=block, past=MAX_PLAIN_TERMS),
         partial(expand_operations, definitions=math),

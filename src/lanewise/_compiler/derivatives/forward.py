@@ -14,6 +14,7 @@ from lanewise._compiler.ir import Array, Const, Program, Value, is_float
 
 def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str]) -> Program:
     """(inputs, tangents of the `moving` inputs, as `dtypes`) -> tangents of floating outputs"""
+    program = pipeline.before_forward_mode(program)
     sources = [program.inputs[k] for k in moving]
     results = [array for array in program.outputs if is_float(array.type)]
     dual = _Dual(program, find_active(program, sources))

@@ -5,6 +5,7 @@ Memory is never rewound. A loaded value that the sweep needs is recorded like an
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lanewise._compiler import ir
@@ -13,6 +14,7 @@ from lanewise._compiler.ir import Block, Value
 from lanewise._compiler.operations import OPERATIONS
 
 _MAX_RECOMPUTED_DEPTH = 8
+_MAX_DEPTH_FROM_TAPE = 3
 
 
 @dataclass(eq=False)
@@ -40,6 +42,10 @@ class Record:
         self.builder = builder
         self.tape = tape
         self.owners: dict[Value, Scope] = {}
+        # For a load that was recorded once for many passes, what gets it.
+        self.kept: dict[Value, Callable[[], Value]] = {}
+        # For a pop that was dropped after its uses were made, the value that stands for it.
+        self.stand_ins: dict[Value, Value] = {}
 
     def enter(self, scope: Scope, block: Block, *parameters: Value) -> None:
         self.owners.update(dict.fromkeys(parameters, scope))
@@ -53,6 +59,8 @@ class Record:
             return value
         if value in scope.index:
             return scope.index[value]
+        if value in self.kept:
+            return self.kept[value]()
         if self._is_cheap(value, scope.home, _MAX_RECOMPUTED_DEPTH):
             return self._recompute(value)
         if value not in scope.saved:
@@ -64,10 +72,48 @@ class Record:
                 self.owners[scope.saved[value]] = scope.parent
         return scope.saved[value] if scope.is_loop else self.get(scope.saved[value])
 
-    def _is_cheap(self, value: Value, home: Scope, depth: int) -> bool:
+    def restore(self, scope: Scope) -> list[ir.Statement]:
+        """What starts a pass on the way back. A value that follows from others is not taped."""
+        spare = [value for value in scope.saved if self._follows(value, scope)]
+        dropped = {value: scope.saved.pop(value) for value in spare}
+        pops = [pop for pop in reversed(scope.saved.values()) if isinstance(pop, ir.Pop)]
+        for pop in pops:
+            pop.slot.tape = self.tape
+        outer, self.builder = self.builder, Builder()
+
+        def make(value: Value) -> Value:
+            if value in scope.saved or self._is_cheap(value, scope, _MAX_RECOMPUTED_DEPTH):
+                return self.get(value)
+            assert isinstance(value, ir.Compute)
+            return self.builder.op(value.op, *map(make, value.args), type_=value.type)
+
+        for value, unused in dropped.items():
+            assert isinstance(unused, ir.Pop)
+            self.stand_ins[unused] = make(value)
+            self.builder.emit(unused)
+        steps, self.builder = self.builder.block.statements, outer
+        return [*pops, *steps]
+
+    def _follows(self, value: Value, scope: Scope, depth: int = _MAX_DEPTH_FROM_TAPE) -> bool:
+        if not isinstance(value, ir.Compute) or not ir.is_float(value.type) or not depth:
+            return False
+        return not OPERATIONS[value.op].is_taped and all(
+            arg in scope.saved
+            or self._is_cheap(arg, scope, _MAX_RECOMPUTED_DEPTH)
+            or self._follows(arg, scope, depth - 1)
+            for arg in value.args
+        )
+
+    def _is_cheap(self, value: Value, home: Scope, depth: int, decides: bool = False) -> bool:
+        """A value that `decides` a branch or an index must come out the same to the last bit."""
         scope = self.owners.get(value)
         if scope is None or scope.direct or scope.home is not home or value in scope.index:
             return True
+        if value in self.kept:
+            return True
+        decides |= not ir.is_float(value.type)
+        if decides and isinstance(value, ir.Compute) and value.op == "sum":
+            return False
         repeatable = (
             (isinstance(value, ir.Compute) and not OPERATIONS[value.op].is_taped)
             or (isinstance(value, ir.Load) and value.array.role == "input")
@@ -76,7 +122,7 @@ class Record:
         if not repeatable or not depth:
             return False
         assert isinstance(value, ir.Compute | ir.Load | ir.Bound)
-        return all(self._is_cheap(arg, home, depth - 1) for arg in ir.operands(value))
+        return all(self._is_cheap(arg, home, depth - 1, decides) for arg in ir.operands(value))
 
     def _recompute(self, value: Value) -> Value:
         builder = self.builder

@@ -13,12 +13,17 @@ from typing import NamedTuple
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.builder import Builder
 from lanewise._compiler.derivatives.activity import find_active
+from lanewise._compiler.derivatives.invariants import record_invariants
 from lanewise._compiler.derivatives.partials import times_partial
 from lanewise._compiler.derivatives.record import Record, Scope
 from lanewise._compiler.derivatives.replay import Replayer
+from lanewise._compiler.derivatives.sparsity import Sparsity
 from lanewise._compiler.ir import INT, Array, Block, Const, Loop, Program, Statement, Value
-from lanewise._compiler.passes.outputs import is_complete, uses_of
+from lanewise._compiler.passes.outputs import first_stores, is_complete, uses_of
 from lanewise._compiler.passes.reductions import find_reductions
+
+# Fewer derivatives than this cost less than a test whether they are needed.
+_MIN_SKIPPED_STEPS = 4
 
 
 def pull_back(
@@ -47,7 +52,7 @@ def pull_back(
     with pipeline.refusing_deep_nests(program):
         forward = sweep.block(program.body, Scope(None, direct=True))
         # The two halves share and repeat definitions; a rewrite gives each its own again.
-        joiner = _Joiner(program, sweep.replays)
+        joiner = _Joiner(program, sweep.replays, sweep.record.stand_ins)
         joiner.block(Block(forward + builder.block.statements))
     inputs = program.inputs + list(seeds.values())
     derived = replace(program, inputs=inputs, outputs=gradients, body=joiner.builder.block)
@@ -77,7 +82,13 @@ class _Sweep:
         self.adjoints: dict[Value, Value] = {}
         self.shadows: dict[Array, Array] = {}
         self.slots: dict[ir.Slot, ir.Slot] = {}
+        statements = program.body.statements
+        self.unread = {a for a in program.outputs if "load" not in uses_of(a, *statements)}
         self.replays: dict[Block, _Replay] = {}
+        # The stores that overwrite nothing.
+        self.first: set[ir.Store] = set()
+        self.sparsity = Sparsity(program)
+        self.is_skipping = False
 
     def adjoint(self, value: Value) -> Value:
         return self.adjoints.get(value) or Const(0, value.type)
@@ -99,14 +110,63 @@ class _Sweep:
                 shadow = self.builder.scratch(node.array.name, node.array.type, shape)
                 self.builder.fill(shadow)
                 self.shadows[node.array] = shadow
-        return [self.statement(node, scope) for node in reversed(block.statements)][::-1]
+                self.sparsity.note_array(node.array, scope)
+        self.first.update(first_stores(block))
+        return self.statements(block.statements, scope, parameters)
 
-    def statement(self, node: Statement, scope: Scope) -> Statement:
+    def statements(
+        self, nodes: Sequence[Statement], scope: Scope, parameters: Sequence[Value]
+    ) -> list[Statement]:
+        forward: list[list[Statement]] = []
+        for place in reversed(range(len(nodes))):
+            forward.append(self.statement(node := nodes[place], scope))
+            source = self.sparsity.rare_operand(node, parameters) if scope.is_loop else None
+            if source is not None and source in self.adjoints:
+                self.sparsity.rare.add(self.adjoints[source])
+                if not self.is_skipping and self.hangs_on(source, nodes[:place]):
+                    forward.append(self.unless_zero(source, nodes[:place], scope))
+                    break
+        return [node for part in reversed(forward) for node in part]
+
+    def hangs_on(self, source: Value, nodes: Sequence[Statement]) -> bool:
+        """Whether these statements have much to do, and nothing if the source's adjoint is zero."""
+        inside = list(ir.walk(*nodes))
+        loops = [node for node in inside if isinstance(node, Loop)]
+        return (
+            all(v is source or v not in self.adjoints for n in nodes for v in ir.definitions(n))
+            and not any(isinstance(n, ir.Push | ir.Pop) or self.is_shadowed(n) for n in inside)
+            and all(_can_replay(loop, self.moving(loop)) for loop in loops)
+            and (bool(loops) or sum(node in self.active for node in inside) >= _MIN_SKIPPED_STEPS)
+        )
+
+    def unless_zero(
+        self, source: Value, nodes: Sequence[Statement], scope: Scope
+    ) -> list[Statement]:
+        free = [value for value in self.outer_values(Block(list(nodes))) if value in self.active]
+        before, forward = [self.adjoint(value) for value in free], list(nodes)
+
+        def sweep() -> list[Value]:
+            self.is_skipping = True
+            forward[:] = self.statements(nodes, scope, ())
+            self.is_skipping = False
+            return [self.adjoint(value) for value in free]
+
+        is_needed = self.builder.op("is_needed", self.adjoints[source])
+        self.take(free, self.builder.branch(is_needed, sweep, lambda: before))
+        return forward
+
+    def is_shadowed(self, node: Statement) -> bool:
+        return isinstance(node, ir.Store) and node.array in self.shadows
+
+    def moving(self, loop: Loop) -> list[int]:
+        return [k for k, value in enumerate(loop.carried) if value in self.active]
+
+    def statement(self, node: Statement, scope: Scope) -> list[Statement]:
         builder = self.builder
         if isinstance(node, ir.If | Loop):
             if not self.matters(node):
-                return node
-            return self.branch(node, scope) if isinstance(node, ir.If) else self.loop(node, scope)
+                return [node]
+            return [self.branch(node, scope)] if isinstance(node, ir.If) else self.loop(node, scope)
         if isinstance(node, ir.Compute) and node in self.adjoints:
             for position, arg in enumerate(node.args):
                 if arg in self.active:
@@ -114,21 +174,23 @@ class _Sweep:
                     self.add(arg, times_partial(builder, node, position, change, self.record.get))
         elif isinstance(node, ir.Load) and node in self.adjoints:
             builder.store(self.shadows[node.array], self.cell(node), self.adjoints[node], "sum")
+            if not self.is_skipping:
+                self.sparsity.note_load(node, self.adjoints[node], scope)
         elif isinstance(node, ir.Store) and node.array in self.shadows:
             shadow, cell = self.shadows[node.array], self.cell(node)
             self.add(node.value, builder.load(shadow, cell))
-            if node.mode == "set" and shadow.role == "scratch":
+            if node.mode == "set" and shadow.role == "scratch" and node not in self.first:
                 builder.store(shadow, cell, Const(0, shadow.type))
         elif isinstance(node, ir.Pop) and node in self.active:
             slot = self.slots.setdefault(node.slot, ir.Slot(node.type, node.slot.tape + self.tapes))
             builder.emit(ir.Push(slot, self.adjoint(node)))
         elif isinstance(node, ir.Push) and node.slot in self.slots:
             self.add(node.value, builder.pop(self.slots[node.slot]))
-        return node
+        return [node]
 
     def matters(self, statement: ir.If | Loop) -> bool:
         return any(result in self.adjoints for result in statement.results) or any(
-            (isinstance(node, ir.Store) and node.array in self.shadows)
+            self.is_shadowed(node)
             or (isinstance(node, ir.Push | ir.Pop) and node.slot in self.active)
             for node in ir.walk(statement)
         )
@@ -177,12 +239,13 @@ class _Sweep:
             self.adjoints.pop(value, None)
             self.add(value, adjoint)
 
-    def loop(self, node: Loop, parent: Scope) -> Loop:
+    def loop(self, node: Loop, parent: Scope) -> list[Statement]:
         builder, get, outer = self.builder, self.record.get, self.adjoints
         read = self.outer_values(node.body, known=[node.index, *node.carried])
         free = [value for value in read if value in self.active]
-        moving = [k for k, value in enumerate(node.carried) if value in self.active]
+        moving = self.moving(node)
         replays = _can_replay(node, moving)
+        after = [] if replays else record_invariants(node, self.record, parent)
         scope = Scope(parent, direct=replays, is_loop=True)
         aliases = {value: get(value) for value in read} if replays else {}
         passes = node.index.count
@@ -198,10 +261,7 @@ class _Sweep:
                 self.add(node.body.yields[k], adjoint)
             scope.index[node.index] = index
             forward = self.block(node.body, scope, node.index, *node.carried)
-            pops = [pop for pop in reversed(scope.saved.values()) if isinstance(pop, ir.Pop)]
-            for pop in pops:
-                pop.slot.tape = self.record.tape
-            builder.block.statements[:0] = forward if replays else pops
+            builder.block.statements[:0] = forward if replays else self.record.restore(scope)
             if replays:
                 unused = {value: ir.Undefined(value.type) for value in node.carried}
                 written = {n.array for n in _on_outer_arrays(node) if isinstance(n, ir.Store)}
@@ -209,10 +269,11 @@ class _Sweep:
                 self.replays[builder.block] = _Replay(stand_ins, written)
             return [self.adjoint(value) for value in [*(node.carried[k] for k in moving), *free]]
 
+        outside = _on_outer_arrays(node)
         any_order = replays and not any(
             isinstance(inner, ir.Store)
             and self.shadows.get(inner.array, inner.array).role == "scratch"
-            for inner in _on_outer_arrays(node)
+            for inner in outside
         )
         inits = [self.adjoint(value) for value in [*(node.results[k] for k in moving), *free]]
         reverse, parallel = (
@@ -224,7 +285,15 @@ class _Sweep:
         self.take(free, ends[len(moving) :])
         for k, adjoint in zip(moving, ends, strict=False):
             self.add(node.inits[k], adjoint)
-        return node if replays else _recording(node, forward, scope, passes)
+        if not replays:
+            return [_recording(node, forward, scope, passes), *after]
+        # Nothing else would be left of it but its checks, which the replay makes too.
+        only_outputs = all(n.array.role == "input" or n.array in self.unread for n in outside)
+        return (
+            []
+            if parent.direct and only_outputs and not (node.carried or self.is_skipping)
+            else [node]
+        )
 
 
 def _recording(loop: Loop, statements: list[Statement], scope: Scope, passes: Value) -> Loop:
@@ -265,9 +334,17 @@ def _can_replay(loop: Loop, moving: Sequence[int]) -> bool:
 
 
 class _Joiner(Replayer):
-    def __init__(self, program: Program, replays: dict[Block, _Replay]) -> None:
+    def __init__(
+        self, program: Program, replays: dict[Block, _Replay], stand_ins: dict[Value, Value]
+    ) -> None:
         super().__init__(program)
-        self.replays = replays
+        self.replays, self.stand_ins = replays, stand_ins
+
+    def pop(self, old: ir.Pop) -> None:
+        if old in self.stand_ins:
+            self.define(old, self.value(self.stand_ins[old]))
+        else:
+            super().pop(old)
 
     def block(self, block: Block) -> list[Value]:
         aliases, written = self.replays.get(block) or _Replay({}, set())

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from lanewise._compiler import ir
-from lanewise._compiler.folding import identity
+from lanewise._compiler.folding import identity, is_constant
 from lanewise._compiler.ir import Array, Block, Program
+from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.rewriter import Rewriter
 
 
@@ -66,6 +67,23 @@ def _axes_stored(
         if index is counter and counter.count and identity(counter.count) == identity(size)
     )
     return axes if len(axes) == len(counters) == len(set(node.indices)) else None
+
+
+def first_stores(block: Block) -> Iterator[ir.Store]:
+    """Stores to the block's own scratch arrays that only ever meet unset cells."""
+    unset: set[Array] = set()
+    for statement in block.statements:
+        if isinstance(statement, ir.Alloc):
+            unset.add(statement.array)
+            continue
+        nodes = list(ir.walk(statement)) if unset else []
+        stores = [node for node in nodes if isinstance(node, ir.Store) and node.array in unset]
+        loops = [Induction(node) for node in nodes if stores and isinstance(node, ir.Loop)]
+        for store in stores:
+            is_alone = sum(other.array is store.array for other in stores) == 1
+            if is_alone and all(x.owning(store.array) for x in loops if store.array in x.changed):
+                yield store
+        unset -= {store.array for store in stores}
 
 
 def drop_dead_fills(program: Program) -> Program:
@@ -131,5 +149,7 @@ def settle(program: Program, summed: Sequence[bool], covered: Collection[Array] 
 
 class _Settler(Rewriter):
     def store(self, old: ir.Store) -> None:
-        adds = old.mode == "set" and self.array(old.array).summed
-        super().store(replace(old, mode="add") if adds else old)
+        if old.mode != "set" or not self.array(old.array).summed:
+            super().store(old)
+        elif not is_constant(old.value, 0):
+            super().store(replace(old, mode="add"))

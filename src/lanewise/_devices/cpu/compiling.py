@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lanewise._bounded import remember
-from lanewise._compiler.ir import Program
+from lanewise._compiler.ir import Array, Program
 from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.codegen.entry import lower
 from lanewise._devices.cpu.dispatch import CodeShape, Compiled, Dispatch
@@ -35,15 +35,27 @@ class JobDispatch(Dispatch):
         lend: Lender | None,
         recover: Callable[[Sequence[int], Sequence[float]], None],
         parts: np.ndarray | None = None,
+        exclusive: Collection[Array] = (),
     ) -> None:
         program = self.program = job.program
         self.config = choose_config(
-            program, job.sizes, job.layouts, traversal.axes[-1], target, job.schedule
+            program, job.sizes, job.layouts, traversal.axes[-1], target, job.schedule, exclusive
         )
         counts = len(program.inputs), len(program.floats), self.config.lanes
         shape = CodeShape(tuple(program.sizes), *counts, job.is_bounded)
         load = partial(_compile, program, self.config)
-        super().__init__(shape, load, job.sizes, job.layouts, traversal, lend, recover, sums, parts)
+        super().__init__(
+            shape,
+            load,
+            job.sizes,
+            job.layouts,
+            traversal,
+            lend,
+            recover,
+            sums,
+            parts,
+            bool(exclusive),
+        )
 
 
 def _compile(program: Program, config: CodeConfig) -> Compiled:

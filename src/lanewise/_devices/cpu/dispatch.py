@@ -15,7 +15,7 @@ from lanewise._bounded import cached_property
 from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.codegen.interface import Module, pack_plan
 from lanewise._devices.cpu.parallel import threads
-from lanewise._devices.cpu.parallel.interrupts import new_status, watcher
+from lanewise._devices.cpu.parallel.interrupts import new_status, raise_interruption, watcher
 from lanewise._devices.cpu.parallel.slices import Pace, run_slices
 from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
 from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
@@ -59,7 +59,8 @@ class Dispatch:
     also in machine code. A first or long one is shared in Python, where Ctrl-C can reach it.
 
     In `layouts`, the `sums` have their copies' layouts. `parts` is the last input of a split
-    grid. `recover` is given the addresses and floating options of a call that failed.
+    grid. `recover` is given the addresses and floating options of a call that failed. One that
+    `counts_terms` is attempted with a counter; see `exclusive_sums`.
     """
 
     def __init__(
@@ -73,17 +74,18 @@ class Dispatch:
         recover: Callable[[Sequence[int], Sequence[float]], None],
         sums: Sequence[SummedOutput] = (),
         parts: np.ndarray | None = None,
+        counts_terms: bool = False,
     ) -> None:
         self.shape, self.load, self.row = shape, load, traversal.axes[-1]
         self.offsets, self.sums, self.parts = traversal.offsets, sums, parts
         self.lend, self.recover = lend, recover
-        self.private = [traversal.axes[0].strides[total.number] == 0 for total in sums]
+        self.private = [traversal.may_meet_in(total.number) for total in sums]
         self.cuts = traversal.cuts(shape.lanes)
         self.slices = len(self.cuts) - 1
         self.pace = Pace(is_steady=shape.is_bounded)
         given = [sizes[name] for name in shape.sizes]
         self.plan = pack_plan(given, [layout.core for layout in layouts], traversal.axes)
-        self.pack = struct.Struct(f"{len(layouts)}Q{shape.floats}d").pack
+        self.pack = struct.Struct(f"{len(layouts)}Q{shape.floats}d{int(counts_terms)}Q").pack
         self._orders: dict[Any, bytes] = {}
         self._tiny: tuple[Any, ...] | None = None
 
@@ -105,9 +107,9 @@ class Dispatch:
             self.recover(addresses, floats)
         return failed
 
-    def attempt(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
+    def attempt(self, addresses: Sequence[int], floats: Sequence[float], counter: int = 0) -> Any:
         """Gives something true if a slice failed: on a first run, the lowest one's status."""
-        starts = list(addresses)
+        starts, floats = list(addresses), [*floats, counter] if counter else floats
         if self.parts is not None:
             starts.insert(self.shape.inputs - 1, self.parts.ctypes.data)
         if any(self.offsets):
@@ -133,7 +135,7 @@ class Dispatch:
     def _share_with_sums(self, addresses: list[int], floats: Sequence[float]) -> Any:
         starts, arguments = list(addresses), []
         copies = [
-            np.zeros((self.slices if private else 1, *total.shape), total.dtype)
+            np.zeros((self.slices if private else 1, total.cells), total.dtype)
             for total, private in zip(self.sums, self.private, strict=True)
         ]
         bases = [copy.ctypes.data for copy in copies]
@@ -141,13 +143,18 @@ class Dispatch:
             for total, base, private in zip(self.sums, bases, self.private, strict=True):
                 starts[total.number] = base + private * number * total.bytes
             arguments.append(self.pack(*starts, *floats))
-        failed = self._share(arguments)
+        failed = self._share(arguments) if self.slices > 1 else self._run_alone(arguments[0])
         for total, copy in zip(self.sums, copies, strict=True):
-            if total.bytes:
-                with np.errstate(all="ignore"):
-                    out = total.target(addresses[total.number])
-                    out += copy.sum(axis=0) if len(copy) > 1 else copy[0]
+            total.merge(copy, addresses[total.number])
         return failed
+
+    def _run_alone(self, arguments: bytes) -> Any:
+        module, _, call = self.compiled
+        status, ends = new_status(module.polls), map(ctypes.c_int64, self.cuts)
+        if not call(arguments, self.plan, *ends, status):
+            return None
+        raise_interruption()
+        return status
 
     def _share(self, arguments: list[bytes]) -> Any:
         """`arguments` are those of each slice, or the same for all."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import lower
 from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.cpu.compiling import JobDispatch
+from lanewise._devices.cpu.exclusive_sums import ExclusiveSums
 from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
 from lanewise._devices.cpu.parallel.interrupts import raise_interruption
 from lanewise._devices.cpu.parallel.team import Lender
@@ -31,6 +32,7 @@ from lanewise._devices.cpu.ragged import Ragged
 from lanewise._devices.cpu.scheduling import traversal
 from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses
 from lanewise._devices.cpu.scheduling.split import Split, choose_split, run_in_parts
+from lanewise._devices.cpu.scheduling.sums import for_sums, seems_exclusive
 from lanewise._devices.cpu.summed_outputs import SummedOutput
 from lanewise._devices.cpu.target import Target, host_target
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
@@ -82,9 +84,12 @@ class Launch:
             self.job = job = self._for_groups(job)
         self.uneven = (self._few_long_items() or self._ragged()) if job.items else None
         is_plain = job.items and not self.uneven
-        self.dispatches = (self._split() or self._whole(job)) if is_plain else []
-        is_single = len(self.dispatches) == 1 and not self.totals
-        self.run = self.dispatches[0].run if is_single else self._run_each
+        self.dispatches = self._split() if is_plain else []
+        self.run = self._run_each
+        if is_plain and not self.dispatches:
+            self.dispatches = self._whole(job, adds=False)
+            if len(self.dispatches) == 1:
+                self.run = (self._exclusive() or self.dispatches[0]).run
         self.work = job.items * job.steps
 
     @property
@@ -114,32 +119,50 @@ class Launch:
                 total.target(addresses[total.number]).fill(0)
 
     @staticmethod
-    def _sums(job: Job) -> list[SummedOutput]:
+    def _sums(job: Job, adds: bool = True) -> list[SummedOutput]:
         described = zip(job.program.arrays, job.core_shapes(), job.layouts, strict=True)
         return [
-            SummedOutput(number, job.batch, core, layout)
+            SummedOutput(number, job.batch, core, layout, adds)
             for number, (array, core, layout) in enumerate(described)
             if array.summed
         ]
 
     def _whole(
-        self, job: Job, ordered: bool = False, parts: np.ndarray | None = None
+        self,
+        job: Job,
+        ordered: bool = False,
+        parts: np.ndarray | None = None,
+        adds: bool = True,
+        exclusive: Collection[int] = (),
     ) -> list[JobDispatch]:
-        sums, layouts = self._sums(job), list(job.layouts)
-        for total in sums:
+        """If it `adds`, the summed outputs hold zeros or what earlier stages have made."""
+        sums, layouts = self._sums(job, adds), list(job.layouts)
+        copied = [total for total in sums if total.number not in exclusive]
+        for total in copied:
             layouts[total.number] = total.copy_layout
         job = replace(job, layouts=tuple(layouts))
         axes = axes_of(job.batch, [layout.batch for layout in layouts])
         if ordered:
             orders = [traversal.in_order(axes, 0 if sums else job.steps)]
         elif sums:
-            orders = [traversal.for_sums(axes, job.steps, {s.number: s.bytes for s in sums})]
+            orders = [for_sums(axes, job.steps, {s.number: s.bytes for s in sums}, exclusive)]
         else:
             orders = traversal.fastest(axes, job.steps)
+        arrays = [job.program.arrays[number] for number in exclusive]
         return [
-            JobDispatch(job, order, sums, self.target, self.lend, self._explain, parts)
+            JobDispatch(job, order, copied, self.target, self.lend, self._explain, parts, arrays)
             for order in orders
         ]
+
+    def _exclusive(self) -> ExclusiveSums | None:
+        program = self.job.program
+        own = [
+            t for t in self.totals if seems_exclusive(program, program.arrays[t.number], t.bytes)
+        ]
+        if not own:
+            return None
+        (direct,) = self._whole(self.job, adds=False, exclusive=[total.number for total in own])
+        return ExclusiveSums(direct, own, self.dispatches[0])
 
     def _split(self) -> list[JobDispatch]:
         job = self.job

@@ -20,8 +20,10 @@ from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
 from lanewise._devices.cpu.codegen.narrow import NarrowVariable, computes_in_32_bits, fits_32_bits
+from lanewise._devices.cpu.codegen.outer_products import Panels
 from lanewise._devices.cpu.codegen.polling import long_loops
 from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
+from lanewise._devices.cpu.codegen.shared_sums import SharedSums, count_true, is_nonzero
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
 
@@ -48,6 +50,12 @@ class Body:
         self.work = long_loops(program)
         self.decided: dict[Value, bool] = {}
         self.reorderable: set[Compute] = set()
+        # The summed outputs that lanes add to directly, and those whose `terms` are only stored.
+        self.unbuffered: set[Array] = set()
+        self.exclusive: set[Array] = set()
+        self.terms = Variable(self.f, i64(0))
+        self.sums = SharedSums(self.f, lanes)
+        self.ports: dict[Array, Panels] = {}
         nodes = list(ir.walk(*program.body.statements))
         for array in dict.fromkeys(node.array for node in nodes if isinstance(node, ir.Load)):
             if array.data is not None:
@@ -78,12 +86,15 @@ class Body:
         return self.f.reduce("smax", count)
 
     def block(self, block: Block) -> list[Operand]:
+        outer, self.sums = self.sums, SharedSums(self.f, self.lanes)
         for kind, nodes in itertools.groupby(block.statements, type):
             if kind is ir.Push:
                 self.push([node for node in nodes if isinstance(node, ir.Push)])
             else:
                 for node in nodes:
                     getattr(self, f"on_{kind.__name__}")(node)
+        self.sums.finish()
+        self.sums = outer
         return self.each(block.yields)
 
     def on_Compute(self, node: Compute) -> None:
@@ -100,6 +111,11 @@ class Body:
         return self.f.cast("trunc", self.get(value), "i32" if value.type == INT else "i1")
 
     def accumulate(self, total: Operand, term: Value, flags: str = "") -> Operand:
+        if self.lanes and self.arithmetic.target.has("avx512f") and self.is_lone_scale(term):
+            # One masked instruction.
+            t, p = self.each(ir.operands(term))  # type: ignore[arg-type]
+            fused = self.arithmetic.multiply_add(t, p, total)
+            return self.f.select(is_nonzero(self.f, t), fused, total)
         product = lone_product(term, self.uses)
         if product is None:
             return self.f.binary(f"fadd {flags}", total, self.get(term))
@@ -107,6 +123,9 @@ class Body:
         return self.arithmetic.multiply_add(
             self.f.unary("fneg", a) if negated else a, b, total, flags
         )
+
+    def is_lone_scale(self, term: Value) -> bool:
+        return isinstance(term, Compute) and term.op == "scale" and self.uses[term] == 1
 
     def place(self, access: ir.Load | ir.Store) -> tuple[Memory, list[Operand]]:
         is_narrow = [index in self.varying and fits_32_bits(index) for index in access.indices]
@@ -120,9 +139,25 @@ class Body:
         self.values[node] = memory.load(indices, self.mask)
 
     def on_Store(self, node: ir.Store) -> None:
-        f, (memory, indices) = self.f, self.place(node)
-        value = self.get(node.value)
-        if node.mode != "set":
+        f, array, value = self.f, node.array, self.get(node.value)
+        is_shared = array.summed or array in self.ports
+        mask = self.masked(self.real) if self.real and is_shared else self.mask
+        if array in self.ports:
+            self.ports[array].store(array, self.each(node.indices), value, mask)
+            return
+        memory, indices = self.place(node)
+        if array in self.exclusive:
+            # As if it were added to zero.
+            value = f.add(f.spread(value, self.lanes), 0.0)
+            counts = is_nonzero(f, value)
+            counts = counts if mask is None else f.binary("and", counts, mask)
+            self.terms.set(f.add(self.terms.get(), count_true(f, counts)))
+        if array in self.unbuffered:
+            key = array, *(index if index in self.varying else None for index in node.indices)
+            value = value if mask is None else f.select(mask, value, 0)
+            self.sums.add(key, memory, indices, value, array in self.exclusive)
+            return
+        if node.mode != "set" and array not in self.exclusive:
             old = memory.load(indices, self.mask)
             if old.element != value.element:
                 value = f.binary("fadd reassoc", old, f.cast("fpext", value, old.element))
@@ -130,7 +165,6 @@ class Body:
                 value = self.accumulate(old, node.value)
             else:
                 value = f.add(old, value)
-        mask = self.masked(self.real) if self.real and node.array.summed else self.mask
         memory.store(indices, value, mask)
 
     def on_Bound(self, node: ir.Bound) -> None:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lanewise._compiler import elementary, pipeline
 from lanewise._compiler.ir import Program
+from lanewise._compiler.passes.outer_products import (
+    OuterProduct,
+    Ports,
+    find_outer_products,
+    ports_of,
+)
 from lanewise._devices.cpu.codegen import runtime
+from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.codegen.interface import Module
 from lanewise._devices.cpu.codegen.item_loop import ItemLoop
 from lanewise._devices.cpu.codegen.llvm_text import (
@@ -29,11 +38,25 @@ def lower(program: Program, config: CodeConfig) -> Module:
     block = _LANE_SUM_BLOCK if config.lanes or is_strided else _VECTOR_SUM_BLOCK
     avx512 = config.target.has("avx512f")
     math = partial(elementary.definition, fuses=config.target.fuses, avx512=avx512)
-    program = pipeline.for_cpu(
-        program, block, config.cell_sums, bool(config.lanes), config.sums, math
+    pairs = zip(program.arrays, config.accesses, strict=True)
+    shared = {array: access for array, access in pairs if access.step == "shared"}
+    ports: dict[OuterProduct, Ports] = {}
+
+    def varying(made: Program) -> set[Any]:
+        return find_varying(made.body, lambda array: array not in shared)
+
+    def products(made: Program) -> dict[OuterProduct, Ports]:
+        sums = [array for array, access in shared.items() if array.summed and not access.exclusive]
+        found = find_outer_products(made, sums, varying(made)) if sums else []
+        ports.update((product, ports_of(product)) for product in found)
+        return ports
+
+    made = pipeline.for_cpu(
+        program, block, config.cell_sums, bool(config.lanes), config.sums, math, products, varying
     )
+    program = replace(made, outputs=made.outputs[: len(program.outputs)])
     with pipeline.refusing_deep_nests(program):
-        items = ItemLoop(program, config)
+        items = ItemLoop(program, config, list(ports.values()))
     functions = [_entry(items), items.f, *runtime.helper_functions()]
     return Module(module_text(functions), items.runtime.failures, items.runtime.polls)
 
@@ -66,9 +89,7 @@ def _entry(items: ItemLoop) -> Function:
         # Short rows follow one another without the divisions above.
         with f.forever() as next_plane:
             count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
-            if items.config.items_between_flushes and any(
-                array.summed for array in items.program.outputs
-            ):
+            if items.has_running_sums and items.config.items_between_flushes:
                 count = f.intrinsic("smin", count, items.config.items_between_flushes)
             given = [
                 *(address.get() for address in addresses),

@@ -3,8 +3,8 @@
     entry(arguments, plan, start, stop, status) -> 0, or 1 if `status` holds an outcome
 
 runs the items from `start` to `stop`, counted through the batch in C order. Both tables hold 8-byte
-words. `arguments`: each array's address, then the floating options as doubles. `plan`: see
-`pack_plan`.
+words. `arguments`: each array's address, the floating options as doubles, and then, if there are
+exclusive sums, where to count their terms. `plan`: see `pack_plan`.
 """
 
 from __future__ import annotations

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Program
+from lanewise._compiler.passes.outer_products import Ports
 from lanewise._devices.cpu.codegen import prefetch, runtime
 from lanewise._devices.cpu.codegen.body import Body
 from lanewise._devices.cpu.codegen.divergence import find_varying
@@ -17,6 +19,7 @@ from lanewise._devices.cpu.codegen.llvm_text import (
     vector,
 )
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
+from lanewise._devices.cpu.codegen.outer_products import Panels
 from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.codegen.vector_loops import VectorBody
@@ -28,8 +31,9 @@ _MIN_PREFETCH_LEAD = 4096
 class ItemLoop:
     """row(addresses..., count, arguments, plan, heap, status) runs the last batch axis."""
 
-    def __init__(self, program: Program, config: CodeConfig) -> None:
+    def __init__(self, program: Program, config: CodeConfig, ports: Sequence[Ports]) -> None:
         self.program, self.config, self.lanes = program, config, config.lanes
+        self.ports, self.has_running_sums = ports, False
         arrays = program.arrays
         width = f'"min-legal-vector-width"="{8 * config.target.vector_bytes}"'
         parameters = ["ptr noalias"] * len(arrays) + [
@@ -66,10 +70,14 @@ class ItemLoop:
             word += len(array.shape)
             step = f.word("i64", plan, self.rank_word + 2 + number)
             self.describe(array, self.accesses[array], address, strides, step)
+        self.body.exclusive = {array for array in arrays if self.accesses[array].exclusive}
         if self.lanes:
             self.across_items(shared)
         else:
             self.item_by_item()
+        if self.body.exclusive:
+            counter = f.word("ptr", arguments, len(arrays) + len(program.floats))
+            f.atomic("add", counter, self.body.terms.get())
         f.close(i64(-1))
 
     def describe(
@@ -145,14 +153,21 @@ class ItemLoop:
         running = [array for array in sums if self.accesses[array].step == "shared"]
         for array in running:
             buffers[array].clear()
+        self.has_running_sums = bool(running)
+        body.unbuffered = {a for a in self.program.outputs if a.summed and a not in buffers}
+        target, has_sums = self.config.target, bool(sums or body.unbuffered)
+        panels = [
+            Panels(own, self.first[own.array], self.runtime, target, lanes) for own in self.ports
+        ]
+        body.ports = {port: each for each in panels for port in each.ports.arrays}
         # A last group that is not full is slow to move, so it goes back over items already done.
-        may_repeat = not sums and any(array.shape for array in self.program.arrays)
+        may_repeat = not has_sums and any(array.shape for array in self.program.arrays)
         last = f.intrinsic("smax", f.sub(self.count, lanes), 0)
         with f.count(self.count, lanes) as start:
             item = f.intrinsic("smin", start, last) if may_repeat else start
             remaining, group = f.sub(self.count, item), self.at(item)
             for array, memory in group.items():
-                if array in shared:
+                if array in shared or (array in body.unbuffered and self.steps[array] == i64(0)):
                     body.memory[array] = memory
                 elif array not in buffers:
                     apart = lane_offsets(f, lanes, self.steps[array], remaining)
@@ -161,7 +176,7 @@ class ItemLoop:
                     buffers[array].move(memory, remaining, inward=True)
                 elif array.summed and array not in running:
                     buffers[array].clear()
-            if running:
+            if running or body.unbuffered:
                 # The lanes that repeat the last item must not add it again.
                 body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
             self.look_ahead(group)
@@ -172,4 +187,6 @@ class ItemLoop:
                 elif array.summed and array not in running:
                     buffer.add_to(group[array], remaining)
         for array in running:
-            buffers[array].add_to(self.first[array], i64(lanes))
+            buffers[array].add_up(self.first[array])
+        for each in panels:
+            each.flush()

@@ -54,7 +54,7 @@ def finish(
         for k, value in zip(selection.members, chosen, strict=True):
             ends[k] = value
     vectors = [_fold(f, state[k], f.add, lanes) for k in sums]
-    for k, total in zip(sums, _across(f, vectors), strict=True):
+    for k, total in zip(sums, across(f, vectors), strict=True):
         ends[k] = total
     for k, operation in reductions.operations.items():
         ends[k] = _merge(f, operation, inits[k], ends[k])
@@ -138,7 +138,7 @@ def _added(f: Function, terms: Sequence[Operand]) -> Operand:
     return f.add(_added(f, terms[:half]), _added(f, terms[half:])) if half else terms[0]
 
 
-def _across(f: Function, vectors: Sequence[Operand]) -> list[Operand]:
+def across(f: Function, vectors: Sequence[Operand]) -> list[Operand]:
     """Each one's lanes added up, all in one order. Those of a type share their shuffles."""
     found: dict[int, Operand] = {}
     for element in dict.fromkeys(x.element for x in vectors):

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
+from lanewise._devices.cpu.codegen.shared_sums import add_lanes, widened
 from lanewise._devices.cpu.scheduling.config import Access
 
 # A buffer this small is only ever indexed by constants here, so that it can live in registers.
@@ -86,6 +87,14 @@ class StagingBuffer:
             with every_cell(f, self.shape) as cell:
                 term, total = own.load(cell), item.load(cell)
                 item.store(cell, f.add(total, f.cast("fpext", term, total.element)))
+
+    def add_up(self, outside: Memory) -> None:
+        """Add all lanes' cells to the one array that they share."""
+        f = self.f
+        self._copy_spill(inward=False)
+        with every_cell(f, self.shape) as cell:
+            (total,) = add_lanes(f, [widened(f, self.spill.load(cell))])
+            outside.store(cell, f.add(outside.load(cell), total))
 
     def _copy_spill(self, inward: bool) -> None:
         if self.spill is not self.inside:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from lanewise._compiler import ir
@@ -11,9 +11,11 @@ from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import Array, Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS
 from lanewise._compiler.passes.cell_sums import CellSum, long_cell_sums, most_terms
+from lanewise._compiler.passes.outer_products import find_outer_products
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
 from lanewise._devices.cpu.scheduling.schedule import choose_vectors
+from lanewise._devices.cpu.scheduling.sums import has_lane_buffers
 from lanewise._devices.cpu.target import NARROWEST_VECTOR, Target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
@@ -30,6 +32,7 @@ class Access(NamedTuple):
     `core`: an item is contiguous ("dense"), only its last axis is ("rows"), or neither.
     `step`, from one item to the next: none ("shared"), one element ("adjacent"), one whole item of
     fixed size ("packed"), or any. Lanes copy a `staged` array to their own layout before use.
+    The terms of an `exclusive` sum are stored and counted, not added.
     """
 
     dtype: str
@@ -37,6 +40,7 @@ class Access(NamedTuple):
     core: Literal["dense", "rows", "any"]
     step: Literal["shared", "adjacent", "packed", "any"]
     staged: bool = False
+    exclusive: bool = False
 
 
 class CodeConfig(NamedTuple):
@@ -65,6 +69,7 @@ def choose_config(
     row: Axis,
     target: Target,
     schedule: str | None,
+    exclusive: Collection[Array] = (),
 ) -> CodeConfig:
     """`row` is the innermost batch axis."""
     known = program.known(sizes)
@@ -72,9 +77,11 @@ def choose_config(
     cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
     steps, exact_failures = Cost(program.body.statements)(known), schedule == "scalar"
     vector = lanes_for(find_varying(program.body, lambda _: True), target)
-    if any(array.summed and cells[array] > _MAX_STAGED_CELLS for array in program.outputs):
-        schedule = "within"
-    vectors = choose_vectors(program, known, row, vector, schedule)
+    shared = [array for array, step in zip(program.arrays, row.strides, strict=True) if not step]
+    sums = [array for array in shared if array.summed]
+    varying = find_varying(program.body, lambda array: array not in shared) if sums else set()
+    multiplies = bool(find_outer_products(program, sums, varying))
+    vectors = choose_vectors(program, known, row, vector, schedule, multiplies)
     lanes = NARROWEST_VECTOR if vectors and row.length == NARROWEST_VECTOR else vectors * vector
     accesses = []
     for array, shape, layout, step in zip(
@@ -83,10 +90,14 @@ def choose_config(
         access = _access(array, shape, layout, step, row.length, lanes)
         is_worth_copying = cells[array] <= min(_MAX_STAGED_CELLS, max(steps, 64))
         is_shared_input = array.role == "input" and access.step == "shared"
-        staged = bool(lanes) and (array.summed or (is_worth_copying and not is_shared_input))
-        accesses.append(access._replace(staged=staged))
+        staged = bool(lanes) and is_worth_copying and not is_shared_input
+        if array.summed:
+            has_buffers = has_lane_buffers(program, array, cells[array], lanes, not step, varying)
+            staged = bool(lanes) and has_buffers and array not in exclusive
+        accesses.append(access._replace(staged=staged, exclusive=array in exclusive))
     one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
-    summed = [array for array in program.outputs if lanes and array.summed and array.type == ir.F32]
+    buffered = (a for a, access in zip(program.arrays, accesses, strict=True) if access.staged)
+    summed = [array for array in buffered if array.summed and array.type == ir.F32]
     terms = max((most_terms(array, program.body.statements, known) for array in summed), default=0)
     groups = 1 << (MAX_PLAIN_TERMS // max(terms, 1)).bit_length() >> 1
     flush = min(groups * lanes, _MAX_ITEMS_BETWEEN_FLUSHES)

@@ -40,9 +40,16 @@ _MAX_LANE_SCRATCH_CELLS = 2**19
 
 
 def choose_vectors(
-    program: Program, known: dict[Value, int], row: Axis, lanes: int, schedule: str | None
+    program: Program,
+    known: dict[Value, int],
+    row: Axis,
+    lanes: int,
+    schedule: str | None,
+    has_outer_products: bool = False,
 ) -> int:
     """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
+    if has_outer_products and schedule in (None, "across") and 2 * row.length >= lanes:
+        return _vectors_for_products(row.length, lanes)
     if schedule is None and row.length >= NARROWEST_VECTOR:
         schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
     if schedule == "across":
@@ -54,8 +61,7 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     """How many vectors of items to run side by side."""
     length = row.length
     if _multiplies_shared(program, row):
-        # Each shared number then serves twice, unless the second vector would mostly be idle.
-        return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
+        return _vectors_for_products(length, lanes)
     if length < _MIN_ROW_FOR_TWO_VECTORS:
         return 1
     nodes = list(ir.walk(*program.body.statements))
@@ -78,6 +84,11 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     if is_busy and is_small and length >= _MIN_ROW_FOR_FOUR_VECTORS:
         return 4
     return 2 if has_math or loops else 1
+
+
+def _vectors_for_products(length: int, lanes: int) -> int:
+    """Each shared number serves twice, unless the second vector would mostly be idle."""
+    return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
 
 
 def _calls_math(nodes: Sequence[ir.Statement]) -> bool:

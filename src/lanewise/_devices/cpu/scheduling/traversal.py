@@ -18,7 +18,6 @@ _SHORT_ROW = 8
 # A row that is one small vector is kept whole, if its items share an input and do some work.
 _STEPS_WORTH_A_ROW = 64
 _TILE = 256
-_MAX_PRIVATE_BYTES = 16 * 2**20
 
 
 class Traversal(NamedTuple):
@@ -28,6 +27,10 @@ class Traversal(NamedTuple):
     offsets: tuple[int, ...]
     slices: int
     unit: int = 1
+
+    def may_meet_in(self, number: int) -> bool:
+        """Whether two slices may touch the same part of that array, which items share."""
+        return self.axes[0].strides[number] == 0 or (self.unit == 1 and len(self.axes) > 1)
 
     def cuts(self, lanes: int) -> list[int]:
         """The items at which slices start and end."""
@@ -67,22 +70,3 @@ def fastest(axes: Sequence[Axis], steps: int) -> list[Traversal]:
         skipped = tuple(tiles * _TILE * stride for stride in long.strides)
         parts.append(in_order([*outer, *inner, Axis(rest, long.strides)], steps, skipped))
     return parts
-
-
-def for_sums(axes: Sequence[Axis], steps: int, sums: dict[int, int]) -> Traversal:
-    """Cut along one axis. `sums` gives the bytes of each array that items add into together.
-
-    Slices need a copy each of the sums that have no extent along that axis.
-    """
-    axes = merge(axes)
-    items = math.prod(axis.length for axis in axes)
-    wanted = min(max(items * steps // (4 * MIN_SLICE_STEPS), 1), _WANTED_SLICES)
-
-    def slices(axis: Axis) -> int:
-        private = sum(size for number, size in sums.items() if axis.strides[number] == 0)
-        return max(min(wanted, axis.length, _MAX_PRIVATE_BYTES // max(private, 1)), 1)
-
-    place = max(range(len(axes)), key=lambda k: slices(axes[k]))
-    cut = axes[place]
-    order = [cut, *axes[:place], *axes[place + 1 :]]
-    return Traversal(order, (0,) * len(cut.strides), slices(cut), items // cut.length)
