@@ -13,7 +13,7 @@ from lanewise._ops.similarity import cosine_similarity, paired_cosine
 from lanewise._ops.solve import solve, solve_vectors
 from lanewise._ops.transform import transform, transform_points
 from lanewise._ops.triangle import pack_triangle, unpack_triangle
-from lanewise._search import cosine_pairs, cosine_topk
+from lanewise._search import cosine_pairs, cosine_topk, pairs, topk
 from lanewise._taichi import from_taichi
 from lanewise._verify import verify
 
@@ -42,10 +42,12 @@ __all__ = [
     "normalize",
     "pack_triangle",
     "paired_cosine",
+    "pairs",
     "set_num_threads",
     "solve",
     "solve_vectors",
     "subtract",
+    "topk",
     "transform",
     "transform_points",
     "unpack_triangle",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import lanewise as lw
 from lanewise._hosts.numpy import NUMPY
-from lanewise._search import heap, nearest, screens
+from lanewise._search import bounds, heap, screens, sweeps
 
 
 def brute_force(x, y):
@@ -83,17 +83,6 @@ def awkward_rows(rng, count, width, dtype):
     return rows.astype(dtype)
 
 
-@pytest.fixture
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(screens, "_TILE_BYTES", 8_000)
-    monkeypatch.setattr(screens, "_ANSWER_BYTES", 4_000)
-    monkeypatch.setattr(screens, "_MAX_QUERIES", 70)
-    monkeypatch.setattr(nearest, "_SYMMETRY_ROWS_PER_PLACE", 8)
-    monkeypatch.setattr(nearest, "_MIN_SCREENED_STEPS", 0)
-    with forcing():
-        yield
-
-
 SHAPES = [(3, "float32"), (67, "float32"), (40, "float64")]
 
 
@@ -141,34 +130,34 @@ def test_pairs_match_brute_force(library, seed, n, m, shape, threshold):
 def test_symmetry_changes_nothing(monkeypatch):
     x = awkward_rows(np.random.default_rng(1), 611, 67, "float32")
     offers_back = []
-    original = nearest.Search._offer_back
+    original = sweeps.Search._offer_back
     monkeypatch.setattr(
-        nearest.Search, "_offer_back", lambda *args: offers_back.append(original(*args))
+        sweeps.Search, "_offer_back", lambda *args: offers_back.append(original(*args))
     )
     halved = lw.cosine_topk(x, k=3)
     assert offers_back
-    monkeypatch.setattr(nearest, "_MAX_SYMMETRY_K", 0)
+    monkeypatch.setattr(sweeps, "_MAX_SYMMETRY_K", 0)
     for ours, whole in zip(halved, lw.cosine_topk(x, k=3), strict=True):
         np.testing.assert_array_equal(ours, whole)
 
 
 def test_the_integer_screen_keeps_to_its_margin():
     """Rows built so that every element rounds the same way, against a query that adds that up."""
-    width, scale = 67, screens._SCALE
+    width, scale = 67, bounds.SCALE
     level = np.floor(scale / np.sqrt(width)) + 0.499
     row = np.full(width, level)
     row[-1] = np.sqrt(scale**2 - (row[:-1] ** 2).sum())
     rows = np.tile(row, (8, 1)).astype(np.float32)
-    screen = screens.WordScreen(NUMPY, rows, "float32")
-    rough = np.square(screen.units[0].view(np.int16).astype(float)).sum() / scale**2
+    screen = screens.WordScreen(NUMPY, rows, "float32", "cosine")
+    rough = np.square(screen.prepared[0][0].view(np.int16).astype(float)).sum() / scale**2
     assert screen.packed
-    assert 0.8 * screen.margin < 1 - rough < screen.margin
+    assert 0.8 < (1 - rough) / bounds.rounding_margin(width) < 1
     assert len(lw.cosine_pairs(rows, threshold=1.0).rows) == 28
 
 
 def test_crowded_rows_leave_the_integer_screen(monkeypatch):
     rng = np.random.default_rng(2)
-    x = (1 + 0.01 * rng.standard_normal((3000, 67))).astype(np.float32)
+    x = (1 + 0.01 * rng.standard_normal((7000, 67))).astype(np.float32)
     modes, original = [], screens.WordScreen._start
 
     def spy(self, packed):
@@ -332,7 +321,7 @@ def test_an_interrupt_ends_the_search(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(nearest.Search, "_offer_words", interrupt)
+        patch.setattr(sweeps.Search, "_by_bounds", interrupt)
         with pytest.raises(KeyboardInterrupt):
             lw.cosine_topk(x, k=3)
     check_top_k(lw.cosine_topk(x, k=3), x, None, 3)
@@ -376,6 +365,6 @@ def test_a_small_search_needs_no_screen_and_gives_the_same_bits(shape, monkeypat
     calls = [(x, y, 5), (y, None, 40), (x[:1], y, 1)]
     with forcing(paths=True):
         screened = [lw.cosine_topk(queries, corpus, k=k) for queries, corpus, k in calls]
-    monkeypatch.setattr(nearest, "Search", None)
+    monkeypatch.setattr(sweeps, "Search", None)
     for (queries, corpus, k), expected in zip(calls, screened, strict=True):
         np.testing.assert_array_equal(lw.cosine_topk(queries, corpus, k=k), expected)

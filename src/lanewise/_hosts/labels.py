@@ -22,6 +22,8 @@ _CORES: dict[str, Cores] = {
     "transform_points": ("rn", "n"),
     "unpack_triangle": ("p", "n"),
     **dict.fromkeys(("cosine_similarity", "cosine_topk", "cosine_pairs"), ("nd", "md")),
+    "topk": ("nd", "md", "nm"),
+    "pairs": ("nd", "md"),
 }
 
 

@@ -1,6 +1,8 @@
-"""Loops that keep each query's best rows so far, in a heap with the worst of them on top.
+"""Each query's best rows so far, in a heap with the worst of them on top.
 
-Rows are offered in rising order, so one that only ties with the worst is turned away.
+An entry is a key and a tag. The key is the score, or a distance negated, so that larger is better.
+The tag is the row's index, and the lower one wins a tie. A NaN score and an empty place have the
+key -inf, and tags that put them after every real row.
 """
 
 import math
@@ -9,140 +11,133 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.primitives import grid
-from lanewise._operator import Typing
-from lanewise._ops.builtin import builtin
+from lanewise._operator import Operator
 from lanewise._search.rescoring import exact_score, scoring
 
-# Keys are scores, but for these two, which rank below every score.
-NAN_KEY, EMPTY_KEY = -2.0, -3.0
-# A float32 holds this many yes-or-no answers of a screen exactly.
-WORD_BITS = 24
+_NAN_TAG = 2**61
+EMPTY = 2**62
 
 
-def _is_worse(key: Any, index: Any, other_key: Any, other_index: Any) -> Any:
-    return (key < other_key) | ((key == other_key) & (index > other_index))
+def _is_worse(key: Any, tag: Any, other_key: Any, other_tag: Any) -> Any:
+    return (key < other_key) | ((key == other_key) & (tag > other_tag))
 
 
-def _replace_worst(keys: Any, indices: Any, size: Any, key: Any, index: Any) -> None:
+def _replace_worst(keys: Any, tags: Any, size: Any, key: Any, tag: Any) -> None:
     at = 0
     while 2 * at + 1 < size:
-        child = 2 * at + 1
-        other = min(child + 1, size - 1)
-        if _is_worse(keys[other], indices[other], keys[child], indices[child]):
-            child = other
-        if not _is_worse(keys[child], indices[child], key, index):
+        left = 2 * at + 1
+        right = min(left + 1, size - 1)
+        child = right if _is_worse(keys[right], tags[right], keys[left], tags[left]) else left
+        if not _is_worse(keys[child], tags[child], key, tag):
             break
-        keys[at], indices[at] = keys[child], indices[child]
+        keys[at], tags[at] = keys[child], tags[child]
         at = child
-    keys[at], indices[at] = key, index
+    keys[at], tags[at] = key, tag
 
 
-def _offer(query: Any, row: Any, index: Any, keys: Any, indices: Any) -> None:
-    score = exact_score(query, row)
-    key = NAN_KEY if math.isnan(score) else score
-    if key > keys[0]:
-        _replace_worst(keys, indices, len(keys), key, index)
+def _enter(keys: Any, tags: Any, key: Any, tag: Any) -> None:
+    if _is_worse(keys[0], tags[0], key, tag):
+        _replace_worst(keys, tags, len(keys), key, tag)
 
 
-def _copy(old_keys: Any, old_indices: Any, keys: Any, indices: Any) -> None:
+def key_of(score: Any, metric: str) -> Any:
+    return -math.inf if math.isnan(score) else -score if metric == "euclidean" else score
+
+
+def _enter_score(keys: Any, tags: Any, score: Any, index: Any, metric: str) -> None:
+    _enter(keys, tags, key_of(score, metric), index + _NAN_TAG if math.isnan(score) else index)
+
+
+def offer(query: Any, row: Any, index: Any, keys: Any, tags: Any, metric: str) -> None:
+    _enter_score(keys, tags, exact_score(query, row, metric), index, metric)
+
+
+def is_open(key: Any, tag: Any, ceiling: Any, index: Any) -> Any:
+    """Whether row `index` could displace this entry. `ceiling` is the query's best possible key."""
+    return _is_worse(key, tag, ceiling, index + _NAN_TAG if ceiling == -math.inf else index)
+
+
+def copy(old_keys: Any, old_tags: Any, keys: Any, tags: Any) -> None:
     for i in range(len(keys)):
-        keys[i], indices[i] = old_keys[i], old_indices[i]
+        keys[i], tags[i] = old_keys[i], old_tags[i]
 
 
-def _sort(keys: Any, indices: Any) -> None:
+def _clear(keys: Any, tags: Any) -> None:
+    for i in range(len(keys)):
+        keys[i], tags[i] = -math.inf, EMPTY
+
+
+def _sort(keys: Any, tags: Any) -> None:
     """Sort a heap in place, with the best first."""
     for last in range(len(keys) - 1, 0, -1):
-        key, index = keys[last], indices[last]
-        keys[last], indices[last] = keys[0], indices[0]
-        _replace_worst(keys, indices, last, key, index)
+        key, tag = keys[last], tags[last]
+        keys[last], tags[last] = keys[0], tags[0]
+        _replace_worst(keys, tags, last, key, tag)
 
 
-def _sorted(old_keys: Any, old_indices: Any, keys: Any, indices: Any) -> None:
-    _copy(old_keys, old_indices, keys, indices)
-    _sort(keys, indices)
+def _index_of(tag: Any) -> Any:
+    return -1 if tag == EMPTY else tag & (_NAN_TAG - 1)
 
 
-def _merged(scores: Any, found: Any, keys: Any, indices: Any) -> None:
-    """The best of some scores, which are those of the rows `found`."""
-    for i in range(len(keys)):
-        keys[i], indices[i] = EMPTY_KEY, -1
+def _ranked(old_keys: Any, old_tags: Any, out: Any) -> None:
+    keys = np.empty(len(out))
+    copy(old_keys, old_tags, keys, out)
+    _sort(keys, out)
+    for i in range(len(out)):
+        out[i] = _index_of(out[i])
+
+
+def _joined(all_keys: Any, all_tags: Any, keys: Any, tags: Any) -> None:
+    copy(all_keys[0], all_tags[0], keys, tags)
+    for heap in range(1, len(all_keys)):
+        for i in range(len(keys)):
+            _enter(keys, tags, all_keys[heap, i], all_tags[heap, i])
+
+
+def _merged(scores: Any, found: Any, keys: Any, tags: Any, *, metric: str) -> None:
+    """The best of some scores, which are those of the rows `found`, as scores and indices again."""
+    _clear(keys, tags)
     for j in range(len(scores) if len(keys) else 0):
-        key = NAN_KEY if math.isnan(scores[j]) else scores[j]
-        if _is_worse(keys[0], indices[0], key, found[j]):
-            _replace_worst(keys, indices, len(keys), key, found[j])
-    _sort(keys, indices)
+        if found[j] >= 0:
+            _enter_score(keys, tags, scores[j], found[j], metric)
+    _sort(keys, tags)
     for i in range(len(keys)):
-        keys[i] = math.nan if keys[i] <= NAN_KEY else keys[i]
+        keys[i] = math.nan if tags[i] >= _NAN_TAG else key_of(keys[i], metric)
+        tags[i] = _index_of(tags[i])
 
 
-def _floor(worst: Any, ceiling: Any, *, margin: float) -> Any:
-    """The rough score under which a row cannot get in. `ceiling` is the best key to be had."""
-    return math.inf if worst >= ceiling else worst - margin
-
-
-def _from_scores(
-    query: Any, tile: Any, old_keys: Any, old_indices: Any, ceiling: Any, rough: Any, own: Any,
-    first: Any, keys: Any, indices: Any, *, margin: float,
-) -> None:  # fmt: skip
-    _copy(old_keys, old_indices, keys, indices)
-    floor = _floor(keys[0], ceiling, margin=margin)
-    for j in range(len(tile)):
-        if not rough[j] < floor and floor < math.inf and first + j != own:
-            _offer(query, tile[j], first + j, keys, indices)
-            floor = _floor(keys[0], ceiling, margin=margin)
-
-
-def _from_words(
-    query: Any, tile: Any, old_keys: Any, old_indices: Any, words: Any, own: Any, first: Any,
-    keys: Any, indices: Any,
-) -> Any:  # fmt: skip
-    _copy(old_keys, old_indices, keys, indices)
-    offers = 0
-    for w in range(len(words)):
-        if words[w] != 0:
-            bits = int(words[w])
-            for j in range(w * WORD_BITS, min((w + 1) * WORD_BITS, len(tile))):
-                if bits & 1 and first + j != own:
-                    _offer(query, tile[j], first + j, keys, indices)
-                    offers += 1
-                bits >>= 1
-    return offers
-
-
-def _from_column(
-    group: Any, queries: Any, old_keys: Any, old_indices: Any, words: Any, first: Any, keys: Any,
-    indices: Any,
-) -> None:  # fmt: skip
-    """The same answers read the other way: the queries are offered to one word's group of rows."""
-    for r in range(len(group)):
-        _copy(old_keys[r], old_indices[r], keys[r], indices[r])
-    for i in range(len(queries)):
-        if words[i] != 0:
-            bits = int(words[i])
-            for r in range(len(group)):
-                if bits >> r & 1:
-                    _offer(group[r], queries[i], first + i, keys[r], indices[r])
-
-
-def every_row(queries: Any, corpus: Any, out: Any, *, itself: bool, progress: bool) -> None:
-    """The whole search as a plain loop, with no screen."""
+def _search(
+    queries: Any, corpus: Any, mask: Any, out: Any, itself: bool, metric: str, masked: bool
+) -> None:
     for i in grid(len(queries)):
-        keys, indices = np.full(out.shape[1], EMPTY_KEY), np.full(out.shape[1], -1, np.int64)
+        keys, tags = np.full(out.shape[1], -math.inf), np.full(out.shape[1], EMPTY, np.int64)
         for j in range(len(corpus) if len(keys) else 0):
-            if not (itself and i == j):
-                _offer(queries[i], corpus[j], j, keys, indices)
-        _sort(keys, indices)
+            if not (itself and i == j) and (not masked or mask[min(i, len(mask) - 1), j]):
+                offer(queries[i], corpus[j], j, keys, tags, metric)
+        _sort(keys, tags)
         for j in range(len(keys)):
-            out[i, j] = indices[j]
+            out[i, j] = _index_of(tags[j])
 
 
-def _operator(signature: str, loop: Any, indices: tuple[int, ...], *more: str) -> Any:
-    return scoring("cosine_topk", signature, loop, indices, "wide", "int64", *more)
+def every_row(
+    queries: Any, corpus: Any, out: Any, *, itself: bool, progress: bool, metric: str = "cosine"
+) -> None:
+    """The whole search as a plain loop, with no screen."""
+    _search(queries, corpus, None, out, itself, metric, False)
 
 
-SORTED = _operator("(k),(k)->(k),(k)", _sorted, (1,))
-MERGED = _operator("(c),(c)->(k),(k)", _merged, (1,))
-FROM_SCORES = _operator("(d),(t,d),(k),(k),(),(t),(),()->(k),(k)", _from_scores, (3, 6, 7))
-FROM_WORDS = _operator("(d),(t,d),(k),(k),(w),(),()->(k),(k),()", _from_words, (3, 5, 6), "int64")
-FROM_COLUMN = _operator("(g,d),(n,d),(g,k),(g,k),(n),()->(g,k),(g,k)", _from_column, (3, 5))
-FLOOR = builtin("cosine_topk", "(),()->()", _floor, Typing("all", ("float32",)))
+def every_allowed_row(
+    queries: Any, corpus: Any, mask: Any, out: Any, *, itself: bool, progress: bool, metric: str
+) -> None:
+    """`mask` has a row for each query, or one for all."""
+    _search(queries, corpus, mask, out, itself, metric, True)
+
+
+def heap_operator(signature: str, loop: Any, indices: tuple[int, ...], *more: str) -> Operator:
+    """One whose first outputs are keys and tags."""
+    return scoring("topk", signature, loop, indices, "wide", "int64", *more)
+
+
+RANKED = scoring("topk", "(k),(k)->(k)", _ranked, (1,), "int64")
+JOINED = heap_operator("(h,k),(h,k)->(k),(k)", _joined, (1,))
+MERGED = heap_operator("(c),(c)->(k),(k)", _merged, (1,))

@@ -7,15 +7,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise._dtypes import value_type
 from lanewise._hosts.base import Host
-from lanewise._operator import Call
-from lanewise._operator.abstract import AbstractCall
-from lanewise._search.heap import WORD_BITS
+from lanewise._search import screens
+from lanewise._search.bounds import WORD_BITS, level_of
 from lanewise._search.progress import progress_bar
 from lanewise._search.rescoring import WIDE_PAIR
-from lanewise._search.screens import ScoreScreen, WordScreen, queries_at_once, screen_for
+from lanewise._search.screens import WordScreen
 
 _CANDIDATES_AT_ONCE = 2**18
+_GPU_CANDIDATES_AT_ONCE = 2**21
+# Tiles start small, so that a screen that lets too much through is soon replaced.
+_FIRST_TILE_ROWS = 2048
+
+
+class Wanted(NamedTuple):
+    """What the public `function` was asked for."""
+
+    function: str
+    metric: str
+    threshold: float
+    max_pairs: int
+
+    def check(self, count: int) -> int:
+        if count > self.max_pairs:
+            advice = (
+                "lower threshold or raise" if self.metric == "euclidean" else "raise threshold or"
+            )
+            raise ValueError(
+                f"{self.function}: expected at most max_pairs={self.max_pairs} pairs, found more "
+                f"and stopped early; {advice} max_pairs"
+            )
+        return count
 
 
 class _Found(NamedTuple):
@@ -27,93 +50,109 @@ class _Found(NamedTuple):
     places: Any
 
 
-def too_many_pairs(max_pairs: int) -> ValueError:
-    return ValueError(
-        f"cosine_pairs: expected at most max_pairs={max_pairs} pairs, found more and stopped "
-        "early; raise threshold or max_pairs"
-    )
-
-
 def find_pairs(
-    host: Host, x: Any, y: Any, threshold: float, max_pairs: int, itself: bool, progress: bool
+    host: Host, x: Any, y: Any, wanted: Wanted, itself: bool, progress: bool
 ) -> tuple[Any, Any]:
     """The rows and columns, sorted. In a search of `itself`, only where column > row."""
-    none = host.from_numpy(np.zeros(0, np.int64), x)
-    dtype = host.dtype_for(WIDE_PAIR, [x, y, none, none])
-    AbstractCall(WIDE_PAIR, Call(host, [x, y, none, none], {}, dtype))
-    step, total = queries_at_once(x.shape[1]), 0
+    dtype = value_type(host.dtype_for(WIDE_PAIR, [x, y]))
+    step, total = screens.queries_at_once(x.shape[1]), 0
+    with np.errstate(over="ignore"):
+        wanted = wanted._replace(threshold=float(np.dtype(dtype).type(wanted.threshold)))
     starts = {top: top + 1 if itself else 0 for top in range(0, len(x), step)}
     work = sum(min(step, len(x) - top) * max(len(y) - left, 0) for top, left in starts.items())
     blocks: list[list[_Found]] = []
-    with progress_bar("cosine_pairs", progress, work) as advance:
+    with progress_bar(wanted.function, progress, work) as advance:
         for top, left in starts.items():
-            screen = screen_for(host, x[top : top + step], dtype)
+            queries = x[top : top + step]
+            make = WordScreen if screens.suits_words(host, queries) else screens.bound_screen
+            screen, size = make(host, queries, dtype, wanted.metric), _FIRST_TILE_ROWS
             blocks.append([])
             while left < len(y):
-                tile = y[left : left + screen.tile_rows]
+                is_trial = isinstance(screen, WordScreen) and screen.packed
+                tile = y[left : left + min(screen.tile_rows, size if is_trial else len(y))]
                 lowest = top + 1 - left if itself else None
-                for places in _hits(screen, tile, threshold, lowest):
+                for places in _hits(screen, tile, wanted, lowest):
                     blocks[-1].append(_Found(top, left, len(tile), places))
-                    total += len(places)
-                    if total > max_pairs:
-                        raise too_many_pairs(max_pairs)
-                advance(len(screen.queries) * len(tile))
-                left += len(tile)
+                    total = wanted.check(total + len(places))
+                advance(len(queries) * len(tile))
+                left, size = left + len(tile), min(8 * size, len(y))
+    if host.on_gpu(x):
+        return _sorted_on_device(host, blocks, len(y), x)
     rows, cols = _in_order(blocks, step, total)
     return host.from_numpy(rows, x), host.from_numpy(cols, x)
 
 
-def _hits(
-    screen: ScoreScreen | WordScreen, tile: Any, threshold: float, lowest: int | None
-) -> Iterator[Any]:
+def _hits(screen: Any, tile: Any, wanted: Wanted, lowest: int | None) -> Iterator[Any]:
     """Yield the places that reach the threshold, and where column - row is at least `lowest`."""
-    host, needless = screen.host, 0
-    for rows, cols in _candidates(screen, tile, threshold - screen.margin):
-        wanted = (
-            cols < len(tile) if lowest is None else (cols < len(tile)) & (cols - rows >= lowest)
-        )
-        rows, cols = rows[wanted], cols[wanted]
-        inputs = [screen.queries, tile, host.from_numpy(rows, tile), host.from_numpy(cols, tile)]
-        reached = host.to_numpy(host.run(WIDE_PAIR, inputs, None, {}, screen.dtype)) >= threshold
-        places = (rows * len(tile) + cols)[reached].astype(np.uint32)
-        needless += len(rows) - len(places)
+    host, needless, (_, metric, threshold, _) = screen.host, 0, wanted
+    sign = -1 if metric == "euclidean" else 1
+    level = float(level_of(sign * threshold, metric))
+    in_words = isinstance(screen, WordScreen)
+    for places in (_marked if in_words else _reaching)(screen, tile, level):
+        if lowest is not None and lowest > -screen.count:
+            places = places[places % len(tile) - places // len(tile) >= lowest]
+        inputs = [screen.queries, tile, places // len(tile), places % len(tile)]
+        scores = host.run(WIDE_PAIR, inputs, None, {"metric": metric}, screen.dtype)
+        places = places[scores <= threshold if sign < 0 else scores >= threshold]
+        needless += len(scores) - len(places)
         if len(places):
-            yield places
-    if isinstance(screen, WordScreen):
+            yield host.astype(places, "int32")
+    if in_words:
         screen.review(needless, tile)
 
 
-def _candidates(
-    screen: ScoreScreen | WordScreen, tile: Any, floor: float
-) -> Iterator[tuple[Any, Any]]:
-    """Yield rows and columns as NumPy arrays, in order, a bounded number at a time."""
+def _reaching(screen: Any, tile: Any, level: float) -> Iterator[Any]:
+    """Yield the candidates' places, in order, a bounded number at a time."""
+    host, passed = screen.host, (screen.bounds(tile) >= level).reshape(-1)
+    step = _GPU_CANDIDATES_AT_ONCE if host.on_gpu(tile) else _CANDIDATES_AT_ONCE
+    if int(host.xp.count_nonzero(passed)) <= step:
+        step = len(passed)
+    for start in range(0, len(passed), step):
+        yield host.xp.where(passed[start : start + step])[0] + start
+
+
+def _marked(screen: WordScreen, tile: Any, level: float) -> Iterator[Any]:
+    """The same from words. Each part is in order, and so are one row's columns throughout."""
     host = screen.host
-    if isinstance(screen, ScoreScreen):
-        passed = ~(screen.scores(tile) < floor).reshape(-1)
-        places = host.to_numpy(host.xp.where(passed)[0])
-        for start in range(0, len(places), _CANDIDATES_AT_ONCE):
-            yield np.divmod(places[start : start + _CANDIDATES_AT_ONCE], len(tile))
-        return
-    floors = host.from_numpy(np.full(len(screen.queries), floor, np.float32), tile)
-    words = host.to_numpy(screen.words(screen.prepare(tile)[0], floors))
+    levels = host.from_numpy(np.full(screen.count, level, np.float32), tile)
+    words = host.to_numpy(screen.words(tile, levels))
     places, step = np.flatnonzero(words != 0), _CANDIDATES_AT_ONCE // WORD_BITS
     for start in range(0, len(places), step):
-        some = places[start : start + step]
-        octets = words.reshape(-1)[some].astype("<u4").view(np.uint8).reshape(-1, 4)
+        word, col = np.divmod(places[start : start + step], len(tile))
+        octets = words[word, col].astype("<u4").view(np.uint8).reshape(-1, 4)
         which, bit = np.nonzero(np.unpackbits(octets, axis=1, bitorder="little"))
-        row, word = np.divmod(some[which], words.shape[1])
-        yield row, word * WORD_BITS + bit
+        found = np.sort(((word[which] * WORD_BITS + bit) * len(tile) + col[which]).astype(np.int32))
+        yield host.from_numpy(found[found < screen.count * len(tile)].astype(np.int64), tile)
+
+
+def _sorted_on_device(
+    host: Host, blocks: list[list[_Found]], columns: int, like: Any
+) -> tuple[Any, Any]:
+    """One sort for each block of rows."""
+    xp, bands = host.xp, [host.empty((0,), "int64", like)]
+    for block in filter(None, blocks):
+        parts = []
+        for top, left, width, places in block:
+            wide = host.astype(places, "int64")
+            parts.append((wide // width + top) * columns + wide % width + left)
+        band = xp.concatenate(parts)
+        bands.append(band[xp.argsort(band)] if len(parts) > 1 else band)
+        block.clear()
+    whole = xp.concatenate(bands)
+    return whole // max(columns, 1), whole % max(columns, 1)
 
 
 def _in_order(blocks: list[list[_Found]], step: int, total: int) -> tuple[Any, Any]:
     """A counting sort by row, straight into the results. Within a row, tiles came in order."""
     rows, cols, done = np.empty(total, np.int64), np.empty(total, np.int64), 0
     for block in filter(None, blocks):
-        counts = sum(np.bincount(part.places // part.width, minlength=step) for part in block)
+        counts = sum(
+            np.bincount(np.asarray(part.places) // part.width, minlength=step) for part in block
+        )
         free = done + np.cumsum(counts) - counts
         done += int(np.sum(counts))
         for part in block:
-            row, col = np.divmod(part.places.astype(np.int64), part.width)
+            row, col = np.divmod(np.asarray(part.places).astype(np.int64), part.width)
             own = np.bincount(row, minlength=step)
             targets = (free - np.cumsum(own) + own)[row] + np.arange(len(row))
             rows[targets], cols[targets] = row + part.top, col + part.left

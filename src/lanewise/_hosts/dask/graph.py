@@ -14,7 +14,7 @@ from dask.array.utils import meta_from_array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from lanewise._hosts.dask.chunks import Chunks, joined, unknown_size
+from lanewise._hosts.dask.chunks import Chunks, joined, rechunked, unknown_size
 from lanewise._hosts.dask.tasks import on_one_thread
 
 _FAN_IN = 8
@@ -43,10 +43,23 @@ class Graph:
         if math.isnan(array.shape[-1]):
             raise unknown_size(self._function, name, array, array.ndim - 1)
         array = joined(array, [array.ndim - 1])
+        return self._blocks(array), array.chunks[:-1]
+
+    def cut(self, name: str, array: Any, chunks: Sequence[Chunks]) -> list[Key]:
+        """Its blocks in C order, once it has these chunks."""
+        self.check_known(name, array)
+        return self._blocks(rechunked(array, dict(enumerate(chunks))))
+
+    def check_known(self, name: str, array: Any) -> None:
+        for axis, size in enumerate(array.shape):
+            if math.isnan(size):
+                raise unknown_size(self._function, name, array, axis)
+
+    def _blocks(self, array: Any) -> list[Key]:
         self._inputs.append(array)
         # How an input is cut depends on Dask's settings too, and so then does what each task does.
         self._token = tokenize(self._function, self._identity, [x.name for x in self._inputs])
-        return _keys(array.name, array.chunks), array.chunks[:-1]
+        return _keys(array.name, array.chunks)
 
     def row_blocks(self, name: str, matrix: Any) -> list[Block]:
         if math.isnan(matrix.shape[0]):
