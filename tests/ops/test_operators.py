@@ -47,7 +47,8 @@ def sample(row, dtype="float32", batch=(37,), size=3):
 
 
 def test_the_table_has_every_operator():
-    others = {"kernel", "grid", "detach", "verify", "from_taichi", "cosine_topk", "cosine_pairs"}
+    others = {"kernel", "grid", "detach", "verify", "from_taichi"}
+    others |= {"topk", "pairs", "cosine_topk", "cosine_pairs"}
     operators = {name for name in lw.__all__ if name.islower() and "threads" not in name} - others
     assert {row.function.__name__ for row in TABLE} == operators
 

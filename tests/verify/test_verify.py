@@ -345,6 +345,9 @@ def test_searches():
     assert lw.verify(lw.cosine_topk, x, kwargs={"k": 400}).ok
     assert lw.verify(lw.cosine_topk, x[0], kwargs={"corpus": x, "k": 3}).ok
     assert lw.verify(lw.cosine_pairs, x[:50], x, kwargs={"threshold": 0.5}).ok
+    mask = np.arange(4) < np.arange(75)[:, None] % 5
+    options = {"k": 2, "metric": "euclidean", "mask": mask}
+    assert lw.verify(lw.topk, x.reshape(75, 4, 8), kwargs=options).ok
 
 
 @pytest.mark.parametrize(
@@ -353,6 +356,7 @@ def test_searches():
         (lw.cosine_topk, {"k": 3}, lambda s, i: (s * 0.99, i), "the score"),
         (lw.cosine_topk, {"k": 3}, lambda s, i: (s, i[:, ::-1]), "true score of the index"),
         (lw.cosine_topk, {"k": 3}, lambda s, i: (s, i[:, [0, 0, 1]]), "different candidates"),
+        (lw.topk, {"k": 3, "metric": "dot"}, lambda s, i: (s[:, ::-1], i[:, ::-1]), "the "),
         (lw.cosine_pairs, {"threshold": 0.5}, lambda *all: [a[1:] for a in all], "is missing"),
         (lw.cosine_pairs, {"threshold": 0.5}, lambda *all: [a[::-1] for a in all], "sorted"),
         (lw.cosine_pairs, {"threshold": 0.5}, lambda r, c, s: (r, c, s * 0.99), "the score"),

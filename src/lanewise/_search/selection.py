@@ -15,6 +15,11 @@ from lanewise._search.heap import heap_operator, is_open, offer
 from lanewise._search.rescoring import exact_score, scoring
 
 
+def _laps(length: Any, start: Any, step: Any) -> Any:
+    """The length of `range(start, length, step)`, with no check that a GPU would wait for."""
+    return (length - start + step - 1) // max(step, 1)
+
+
 def _cut(tops: Any, count: Any, level: Any) -> Any:
     """The largest of `tops` that `count` of them reach, or `level` if that is higher."""
     low, high = level, np.float32(math.inf)
@@ -45,7 +50,7 @@ def _from_bounds(
     while level < math.inf and not level >= done:
         for c in range(classes):
             if tops[c] >= max(cut, level):
-                for lap in range((len(tile) - c + classes - 1) // classes):
+                for lap in range(_laps(len(tile), c, classes)):
                     j = lap * classes + c
                     if bounds[j] >= max(cut, level) and not bounds[j] >= done:
                         index = first + j
@@ -111,7 +116,7 @@ def _from_column(
 
 def _top_of_class(bounds: Any, c: Any, classes: Any, own: Any) -> Any:
     top, winner = np.float32(-math.inf), -1
-    for lap in range((len(bounds) - c + classes - 1) // classes):
+    for lap in range(_laps(len(bounds), c, classes)):
         j = lap * classes + c
         if (bounds[j] > top) & (j != own):
             top, winner = bounds[j], j
@@ -148,9 +153,9 @@ def _from_classes(
 ) -> None:  # fmt: skip
     """One of a query's `strands` heaps takes every `strands`-th class."""
     heap.copy(old_keys, old_tags, keys, tags)
-    for turn in range((len(tops) - strand + strands - 1) // strands):
+    for turn in range(_laps(len(tops), strand, strands)):
         c = turn * strands + strand
-        for lap in range((len(tile) - c + len(tops) - 1) // len(tops) if tops[c] >= level else 0):
+        for lap in range(_laps(len(tile), c, len(tops)) if tops[c] >= level else 0):
             j = lap * len(tops) + c
             is_candidate = bounds[j] >= level and j != own and allowed[j]
             if is_candidate and is_open(keys[0], tags[0], ceiling, first + j):

@@ -82,7 +82,7 @@ def verify(
     if trial.is_search:
         loosest = max(tolerances, key=lambda tolerance: tolerance.rtol)
         corpus = [value for key, value in trial.plain_options.items() if key in ("corpus", "y")]
-        found = searches.CHECKS[name]([*trial.arrays, *corpus], options, got, loosest)
+        found = searches.CHECKS[name]([*trial.arrays, *corpus], trial.plain_options, got, loosest)
         return Report(name, found, None, ())
     values = _check_values(got, trial.expected(trial.arrays), tolerances)
     gradient = None

@@ -20,6 +20,13 @@ SEARCHES = [
         "cosine_topk", search.cosine_topk, lambda d, n: [d(4 * n), d.shared(300, 4 * n)], {"k": 5}
     ),
     Sample("cosine_pairs", search.cosine_pairs, lambda d, n: [d(4 * n)], {"threshold": 0.4}),
+    Sample(
+        "topk",
+        search.topk,
+        lambda d, n: [d(4 * n), d.shared(300, 4 * n)],
+        {"k": 5, "metric": "euclidean"},
+    ),
+    Sample("pairs", search.pairs, lambda d, n: [d(4 * n)], {"threshold": 5.0, "metric": "dot"}),
 ]
 
 

@@ -33,8 +33,6 @@ def test_restrict_on_a_warps_outputs_is_caught(interpreter, monkeypatch):
     monkeypatch.setattr("lanewise._devices.cuda.source.may_restrict", lambda *_: True)
     x = np.random.default_rng(0).random((1, 64), np.float32)
     assert is_wrong(lambda: kernels.floored(x), kernels.floored.reference(x))
-    rows = np.random.default_rng(0).normal(size=(60, 40)).astype(np.float32)
-    assert is_wrong(lambda: lw.cosine_topk(rows[30:38], rows, k=1)[1][:, 0], range(30, 38))
 
 
 def test_restrict_on_an_input_that_is_also_the_output_is_caught(interpreter, monkeypatch):

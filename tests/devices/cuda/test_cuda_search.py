@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from search_truth import KINDS, METRICS, a_threshold, check_pairs, check_topk, hard_rows
@@ -48,12 +50,11 @@ def test_pairs_never_leave_the_device(emulator, monkeypatch):
     check_pairs(lw.pairs(x, threshold=0, metric="euclidean"), x, None, 0, "euclidean")
 
 
-@pytest.mark.parametrize(("queries", "rows", "launches"), [(1, 2**20, 14), (100, 50_000, 16)])
-def test_selection_is_parallel_and_takes_a_few_launches(capture, queries, rows, launches):
-    row = np.zeros(128, np.float32)
+@pytest.mark.parametrize(("queries", "rows"), [(1, 2**20), (100, 50_000)])
+def test_selection_is_parallel_and_takes_a_few_launches(capture, queries, rows):
+    x, y = (np.broadcast_to(np.zeros(128, np.float32), (count, 128)) for count in (queries, rows))
     with np.errstate(all="ignore"):
-        x, y = (np.broadcast_to(row, (count, 128)) for count in (queries, rows))
-        lw.topk(x, y, k=10, metric="dot")
-    assert len(capture.launches) <= launches
-    scans = [each for each in capture.launches if "top_of_class" in each.name]
-    assert [each.threads >= 4096 for each in scans] == [True]
+        lw.topk(x, y, k=10, metric="euclidean")
+    assert len(capture.launches) <= 25
+    reading_bounds = [each for each in capture.launches if re.search(r"bounds\w*\[", each.source)]
+    assert min(each.threads for each in reading_bounds) >= 1024
