@@ -47,7 +47,7 @@ def shape_of(context: Context, item: Item, may_be_open: bool = False) -> Shape:
 
 
 def _check_order(context: Context, order: Item) -> None:
-    if constants.python_of(order) not in (None, "C", "K", "A"):
+    if constants.python_of(order) not in (None, *"CKAcka"):
         context.refuse("only C order is supported; leave order out, or transpose")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lanewise._compiler.frontend import arrays, iteration, memory, sizes, views
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.functions.making import shape_of
@@ -159,6 +161,26 @@ def _diagonal(
             size = op("max", op("sub", view.shape[axis], start), 0)
             view = views.strided(context, view, axis, start, size)
     return views.diagonal(context, view, *axes)
+
+
+@handles("numpy.lib.stride_tricks.sliding_window_view")
+def _sliding_window_view(context: Context, x: Item, window_shape: Item, axis: Item = NONE) -> Item:
+    view, lengths, op = (
+        arrays.as_array(context, x),
+        shape_of(context, window_shape),
+        context.builder.op,
+    )
+    given = tuple(map(whole, range(view.rank))) if is_none(axis) else parts_of(axis) or (axis,)
+    axes = [views.axis_of(context, own, view.rank) for own in given]
+    if len(axes) != len(lengths):
+        context.fail(ValueError, "window_shape must have a length for each axis")
+    for own, length in zip(axes, lengths, strict=True):
+        message = "window shape cannot be larger than input array shape"
+        context.require(op("le", length, view.shape[own]), ValueError, message)
+        count = op("max", op("add", op("sub", view.shape[own], length), 1), 0)
+        view = views.strided(context, view, own, ZERO, count)
+        view = replace(view, shape=(*view.shape, length), steps=(*view.steps, view.steps[own]))
+    return view
 
 
 @handles("numpy.ndindex")

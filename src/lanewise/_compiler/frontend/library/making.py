@@ -46,6 +46,15 @@ def item(a: Any, *indices: Any) -> Any:
     return float(found) if is_float(a) else bool(found) if a.dtype == np.bool_ else int(found)
 
 
+@implements("numpy.require")
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    """A kernel's arrays have no layout to ask for."""
+    wanted = (requirements,) if isinstance(requirements, str) else requirements or ()
+    if any(own.upper() in ("O", "OWNDATA") for own in wanted):
+        unsupported("require cannot tell whether an array owns its cells; use np.array to copy")
+    return np.asarray(a, dtype)
+
+
 @implements("numpy.full_like")
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     a = np.asarray(a)
