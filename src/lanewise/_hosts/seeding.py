@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,8 +28,10 @@ _MAX_PLACES = 2**20
 
 
 def call(host: Any, operator: Operator, inputs: Sequence[Any], out: Any, options: Options) -> Any:
-    operator, arrays = host.convert(operator, inputs)
     seed, options = take_seed(operator, options)
+    if host.array_type is np.ndarray and "jax" in sys.modules:
+        host, seed = _beside_jax(host, operator.name, seed)
+    operator, arrays = host.convert(operator, inputs)
     batch = _batch_of(operator, arrays, options)
     is_plain = WHOLE_BATCH not in options and host.runs_directly(arrays, out)
     if is_plain and math.prod(batch) > _MAX_PLACES:
@@ -70,6 +73,26 @@ def checked(function: str, seed: Any) -> Any:
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"{function}: expected seed to be from 0 to 2**64 - 1, got {seed}")
     return int(seed)
+
+
+def is_jax_key(seed: Any) -> bool:
+    return str(getattr(seed, "dtype", "")).startswith("key<")
+
+
+def _beside_jax(host: Any, function: str, seed: Any) -> tuple[Any, Any]:
+    """The seed may be the only thing that JAX traces, and a missing one would be drawn once."""
+    core = sys.modules["jax._src.core"]
+    if isinstance(seed, core.Tracer) or (seed is None and not core.trace_state_clean()):
+        from lanewise._hosts.jax import JAX
+
+        return JAX, seed
+    if not is_jax_key(seed):
+        return host, seed
+    from lanewise._hosts.jax.arrays import key_words
+
+    with sys.modules["jax"].ensure_compile_time_eval():
+        high, low = key_words(function, seed).tolist()
+    return host, high << 32 | low
 
 
 def words(seed: int, first_place: int = 0) -> Any:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
-import weakref
 
 import jax
 import jax.numpy as jnp
@@ -156,18 +155,42 @@ def test_a_kernels_own_backward_is_given_jax_arrays():
         jax.jvp(rounded, (W,), (W,))
 
 
-def test_a_program_keeps_its_kernel_and_then_lets_it_go():
-    kernel = lw.kernel(lambda x: 3 * x)
-    operator = weakref.ref(kernel._callee.current())
-    compiled = jax.jit(kernel).lower(W).compile()
-    del kernel
+def test_a_call_outlives_its_kernel_and_its_program():
+    slow = jax.jit(lambda x: (x @ x @ x)[0, :4] * 0 + W)(jnp.ones((900, 900)))
+    pending = jax.jit(lw.kernel(lambda x: 3 * x))(slow)
     jax.clear_caches()
     gc.collect()
-    assert_same(compiled(W), 3 * W)
-    del compiled
-    jax.clear_caches()
-    gc.collect()
-    assert operator() is None
+    assert_same(pending, 3 * W)
+
+
+@lw.kernel
+def noisy(x):
+    return x * np.random.normal()
+
+
+def test_a_seed_is_required_and_may_be_traced():
+    seeds = np.uint32([7, 2**32 - 1])
+    expected = np.stack([noisy(W, seed=int(seed)) for seed in seeds])
+    draw = jax.jit(jax.vmap(lambda seed: noisy(W, seed=seed)))
+    assert_same(draw(seeds), expected)
+    assert_same(draw(jax.vmap(jax.random.key)(seeds)), expected)
+    assert_array_equal(noisy(W, seed=jax.random.key(7)), expected[0])
+    slope = jax.jit(jax.grad(lambda x: noisy(x, seed=2**63 + 2**31).sum()))
+    assert_same(slope(W), noisy(np.ones_like(W), seed=2**63 + 2**31))
+    for call in (noisy, lambda x: x + noisy(W)):
+        with pytest.raises(TypeError, match="noisy: expected seed= under JAX's transforms"):
+            jax.jit(call)(W)
+
+
+def test_complex_kernels_follow_jaxs_convention():
+    def loss(f, z, x):
+        return (f(z, x) * (1 + 2j)).real.sum()
+
+    def formula(z, x):
+        return z * z * x + z.conjugate()
+
+    slopes = jax.jit(jax.value_and_grad(loss, (1, 2)), static_argnums=0)
+    assert_same(*(slopes(f, W + 1j * X, W) for f in (lw.kernel(formula), formula)))
 
 
 def test_refusals():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
 from lanewise._hosts.jax.sites import check_fits
@@ -54,6 +56,29 @@ class Arrays(Host):
         found = function(NUMPY, *(np.asarray(x) if isinstance(x, jax.Array) else x for x in plain))
         return jax.tree.map(lambda x: _as_array("lanewise", "a result", x), found)
 
+    def fresh_seed(self, function: str, like: Any) -> Any:
+        raise TypeError(
+            f"{function}: expected seed= under JAX's transforms, where a fresh one would be drawn "
+            "only once, got none; pass an integer or a jax.random.key, which may be traced"
+        )
+
+    def seed_words(self, function: str, seed: Any, like: Any) -> Any:
+        seed = (
+            key_words(function, seed)
+            if seeding.is_jax_key(seed)
+            else seeding.checked(function, seed)
+        )
+        if not isinstance(seed, jax.Array):
+            return jnp.asarray(seeding.words(int(seed)).astype(np.uint32))
+        # Two shifts, since one of 32 bits is undefined for a 32-bit integer.
+        high, low = seed if seed.ndim else (seed >> 16 >> 16, seed)
+        return jnp.stack([own.astype(np.uint32) for own in (low, high, low * 0)])
+
+    def numbered(self, batch: tuple[int, ...], like: Any) -> Any:
+        dtype, count = jax.dtypes.canonicalize_dtype(seeding.place_type(batch)), math.prod(batch)
+        check_fits("lanewise", "the number of items", np.array(count), dtype)
+        return jnp.arange(count, dtype=dtype).reshape(batch)
+
     def dtype_of(self, array: Any) -> str:
         return str(array.dtype.name)
 
@@ -89,6 +114,17 @@ class Arrays(Host):
         )
 
     describe = strides = addresses = can_cast = allocator = prepare = _needs_memory
+
+
+def key_words(function: str, key: Any) -> Any:
+    """The high and low halves of the seed that a `jax.random.key` stands for."""
+    words = jax.random.key_data(key)
+    if words.shape != (2,):
+        raise TypeError(
+            f"{function}: expected seed to be one integer or one key of two words, got "
+            f"{key.dtype} of shape {key.shape}; for several, use jax.vmap"
+        )
+    return words
 
 
 def _as_array(function: str, name: str, operand: Any) -> Any:

@@ -50,19 +50,16 @@ def _aligned(result: Type) -> Any:
 
 
 def lower_for_cpu(context: Any, *values: Any, spec: Spec) -> Any:
-    # The program owns its sites, so that a kernel's code lives as long as it can be called.
-    context.module_context.add_keepalive(kept := list[Site]())
-    call: Any = partial(_foreign_call, spec, kept)
+    call: Any = partial(_foreign_call, spec)
     if sharding.is_automatic(context.module_context.axis_context):
         call = sharding.partitioned(spec, call, context.avals_in)
     return mlir.lower_fun(call, multiple_results=True)(context, *values)
 
 
-def _foreign_call(spec: Spec, kept: list[Site], *operands: Any) -> Any:
-    number, site = Site(spec, operands).registered()
-    kept.append(site)
+def _foreign_call(spec: Spec, *operands: Any) -> Any:
+    site = Site(spec, operands)
     results = [jax.ShapeDtypeStruct(*own) for own in site.results]
-    return jax.ffi.ffi_call(handler.target(), results)(*operands, site=np.int64(number))
+    return jax.ffi.ffi_call(handler.target(), results)(*operands, site=np.int64(site.register()))
 
 
 def refuse_device(context: Any, *_: Any, spec: Spec) -> Any:

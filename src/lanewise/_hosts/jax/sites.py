@@ -9,7 +9,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -25,8 +24,9 @@ from lanewise._signature import Shape
 _FIRST = 1
 _memory = memoryview((ctypes.c_char * 2**62).from_address(_FIRST))
 
-# A compiled program holds only a site's number.
-sites: WeakValueDictionary[int, Site] = WeakValueDictionary()
+# A compiled program holds only a site's number. They are kept for good, since a program may still
+# be running after JAX has dropped all that it keeps alive for it.
+sites: dict[int, Site] = {}
 
 
 class Type(NamedTuple):
@@ -93,11 +93,12 @@ class Site:
         self._addresses = struct.Struct(f"{len(self.types)}Q").unpack_from
         self._is_empty = [not math.prod(shape) for shape, _ in self.types]
 
-    def registered(self) -> tuple[int, Site]:
+    def register(self) -> int:
         """Its number follows from its content, so that JAX's disk cache knows a program again."""
         digest = hashlib.sha256(repr((self.spec.key, self.types)).encode()).digest()
         number = int.from_bytes(digest[:8], "little", signed=True)
-        return number, sites.setdefault(number, self)
+        sites.setdefault(number, self)
+        return number
 
     def run_at(self, table: int) -> None:
         """`table` is where the addresses of the operands, and then the results, are listed."""
