@@ -18,7 +18,7 @@ import numpy as np
 from lanewise._devices import cache as disk
 
 # The tests turn this off, since they change the compiler as they run.
-enabled = False
+enabled = True
 
 _IMPORTED = time.time_ns()
 

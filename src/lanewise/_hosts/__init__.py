@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise._hosts.base import Host
 from lanewise._hosts.containers import SEQUENCES, arrays_in
-from lanewise._hosts.numpy import NUMPY
+from lanewise._hosts.numpy import NUMPY, repeat
 from lanewise._operator import Callee, Options
 from lanewise._operator.options import is_source
 
@@ -29,6 +29,10 @@ _OWNERS = {
 
 def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
     """The one call path."""
+    if out is None and inputs and type(inputs[0]) is np.ndarray:
+        result = repeat(callee.current(), inputs, options)
+        if result is not None:
+            return result
     operands = inputs if out is None else (*inputs, *out) if type(out) is tuple else (*inputs, out)
     return host_of(callee.name, operands).call(callee, inputs, out, options)
 

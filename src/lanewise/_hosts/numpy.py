@@ -44,17 +44,15 @@ class NumpyHost(Host):
         for operand in inputs:
             if type(operand) is not np.ndarray:
                 operator, inputs = self._convert_again(operator, inputs)
+                if out is None and (result := repeat(operator, inputs, options)) is not None:
+                    return result
                 break
         if out is not None:
             return self.run(operator, inputs, out, options)
-        shortcut = operator.plans.get("shortcut")
-        if shortcut and (results := shortcut(inputs, options)):
-            result = results[0] if len(results) == 1 else tuple(results)
-        else:
-            result = self.run(operator, inputs, None, options)
-            calls = operator.plans["calls"] = operator.plans.get("calls", 0) + 1
-            if not calls % _CALLS_BEFORE_A_SHORTCUT:
-                operator.plans["shortcut"] = self._shortcut(operator, inputs, options)
+        result = self.run(operator, inputs, None, options)
+        calls = operator.plans["calls"] = operator.plans.get("calls", 0) + 1
+        if not calls % _CALLS_BEFORE_A_SHORTCUT:
+            operator.plans["shortcut"] = self._shortcut(operator, inputs, options)
         if type(result) is tuple:
             return tuple(array if array.ndim else array[()] for array in result)
         return result[()] if getattr(result, "ndim", 1) == 0 else result
@@ -176,6 +174,12 @@ class NumpyHost(Host):
 
     def prepare_pending(self, call: Pending, like: Any) -> Runner:
         return _OnCpu(call)
+
+
+def repeat(operator: Operator, inputs: Sequence[Any], options: Options) -> Any:
+    """The result, if the operator has a shortcut for this call, and otherwise None."""
+    shortcut = operator.plans.get("shortcut")
+    return shortcut and shortcut.attempt(inputs, options)
 
 
 class _OnCpu:

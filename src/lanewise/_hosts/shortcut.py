@@ -42,6 +42,9 @@ class Shortcut:
         self.allocate, self.options, self.run = allocate, list(options.items()), _code()[1]
         arrays, status = [*inputs, *allocate()], new_status(False)
         assert len(arrays) + len(floats) <= _MAX_WORDS
+        last = arrays[-1]
+        is_usual = len(arrays) == len(inputs) + 1 and last.ndim and last.base is None
+        self.only = (last.shape, last.dtype) if is_usual else None
         plan = ctypes.create_string_buffer(dispatch.plan)
         # The table holds their addresses.
         self.kept = dispatch, plan, status, [array.dtype for array in arrays]
@@ -62,15 +65,21 @@ class Shortcut:
         is_short = dispatch.shape.is_bounded and work <= _MAX_STEPS
         return is_short and words <= _MAX_WORDS and not any(dispatch.offsets)
 
-    def __call__(self, inputs: Sequence[Any], options: Options) -> list[Any] | None:
-        """The results. None if the call differs, or fails, which the long way then explains."""
+    def attempt(self, inputs: Sequence[Any], options: Options) -> Any:
+        """The call's result. None if it differs, or fails, which the long way then explains."""
         if len(options) != len(self.options):
             return None
         for name, value in self.options:
             if options.get(name, self) is not value:
                 return None
+        if self.only:
+            result = np.empty(*self.only)
+            return None if self.run(self.table, (*inputs, result)) else result
         results = self.allocate()
-        return None if self.run(self.table, (*inputs, *results)) else results
+        if self.run(self.table, (*inputs, *results)):
+            return None
+        results = [array if array.ndim else array[()] for array in results]
+        return results[0] if len(results) == 1 else tuple(results)
 
 
 @cache

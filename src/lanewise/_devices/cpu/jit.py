@@ -33,7 +33,8 @@ keep_past_exit(_loaded_libraries)
 class LoadedCode:
     """Loaded functions, which stay in memory for as long as this object does."""
 
-    def __init__(self, linked: Any) -> None:
+    def __init__(self, linked: Any, key: str) -> None:
+        self.key = key
         self.address: Callable[[str], int] = linked.__getitem__
         _loaded_libraries.add(linked)
         # The collector may run on any thread at any time, so the unloading waits for the lock.
@@ -49,20 +50,37 @@ def load(
 
 def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> LoadedCode:
     """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
-    llvm = _llvm()
-    while _unused_libraries:
-        _loaded_libraries.remove(unused := _unused_libraries.pop())
-        unused.close()
-    key = disk.key_of(text, repr((target, vectorize, llvm.llvm_version_info)), _PIPELINE)
+    key = disk.key_of(text, repr((target, vectorize)), version())
     code = disk.read(key)
     if code is None:
         with _optimized(text, target, vectorize) as module:
             code = _machine(target).emit_object(module)
         disk.write(key, code)
+    return _link(code, key, names)
+
+
+def load_cached(key: str) -> LoadedCode | None:
+    """What `load` once gave with this key, if the disk still has it."""
+    code = disk.read(key)
+    with no_fork:
+        return None if code is None else _link(code, key, ("entry",))
+
+
+def version() -> str:
+    """All that machine code depends on, besides its text and target."""
+    with no_fork:
+        return f"{_llvm().llvm_version_info} {_PIPELINE}"
+
+
+def _link(code: bytes, key: str, names: Sequence[str]) -> LoadedCode:
+    llvm = _llvm()
+    while _unused_libraries:
+        _loaded_libraries.remove(unused := _unused_libraries.pop())
+        unused.close()
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    return LoadedCode(builder.link(_engine(), f"lanewise{next(_library_numbers)}"))
+    return LoadedCode(builder.link(_engine(), f"lanewise{next(_library_numbers)}"), key)
 
 
 def assembly(text: str, target: Target, vectorize: bool) -> str:
