@@ -36,7 +36,9 @@ class Warned(Exception):
 
 
 class SingularMatrixError(np.linalg.LinAlgError):
-    """A solve met singular matrices. `indices` lists their batch positions as tuples, in order.
+    """Some matrices are singular or, for `cholesky`, not positive definite.
+
+    `indices` lists their batch positions as tuples, in order.
 
     >>> import lanewise as lw
     >>> try:
@@ -51,8 +53,9 @@ class SingularMatrixError(np.linalg.LinAlgError):
     def __init__(self, function: str = "solve", indices: Iterable[tuple[int, ...]] = ()) -> None:
         self._function = function
         self.indices = [tuple(map(int, position)) for position in indices]
+        flaw = "not positive definite" if function == "cholesky" else "singular"
         super().__init__(
-            f"{function}: {_describe(self.indices)}; pass singular='nan' or singular='zero' "
+            f"{function}: {_describe(self.indices, flaw)}; pass singular='nan' or singular='zero' "
             "to fill those answers and keep the rest"
         )
 
@@ -64,11 +67,11 @@ def format_position(position: tuple[int, ...]) -> str:
     return str(position[0]) if len(position) == 1 else str(position)
 
 
-def _describe(indices: list[tuple[int, ...]]) -> str:
+def _describe(indices: list[tuple[int, ...]], flaw: str) -> str:
     if not indices or indices == [()]:
-        return "the matrix is singular"
+        return f"the matrix is {flaw}"
     shown = ", ".join(map(format_position, indices[:_POSITIONS_SHOWN]))
     if len(indices) == 1:
-        return f"the matrix of item {shown} is singular"
+        return f"the matrix of item {shown} is {flaw}"
     more = ", ..." if len(indices) > _POSITIONS_SHOWN else ""
-    return f"{len(indices)} matrices are singular, those of items {shown}{more}"
+    return f"{len(indices)} matrices are {flaw}, those of items {shown}{more}"

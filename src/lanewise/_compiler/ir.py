@@ -226,7 +226,8 @@ Statement = Compute | Load | Bound | Pop | Push | Store | Check | Alloc | If | L
 class Program:
     """`sizes` (integers) and `floats` (the floating options) are given at run time, by name.
 
-    The shapes of inputs and outputs hold only constants and members of `sizes`.
+    The shapes of inputs and outputs hold only constants and members of `sizes`. One that has
+    derivative rules written out in it may be differentiated `orders` more times.
     """
 
     name: str
@@ -235,6 +236,7 @@ class Program:
     sizes: dict[str, Value]
     floats: dict[str, Value]
     body: Block
+    orders: int | None = None
 
     @property
     def arrays(self) -> list[Array]:

@@ -249,6 +249,8 @@ OPERATIONS: dict[str, Operation] = {
 
     # The operand, with no derivative.
     "detach": Operation("T", "T", "f", lambda f, a: a, "{0}"),
+    # The first operand, with the derivative of the two together.
+    "attach": Operation("TT", "T", "f", lambda f, a, b: a, "{0}", partials=(_same, _same)),
     # t * p, but 0 where t is 0 even if p is not finite. So an infinity on a path that nothing
     # depends on does no harm to a gradient.
     "scale": Operation(
@@ -275,6 +277,9 @@ OPERATIONS: dict[str, Operation] = {
     "exponent": Operation(
         "T", "I", "f", None, "exponent", interval=lambda x: (-1100, 1100), is_taped=True,
         is_slow=True),
+    # floor(log2(x)) of a positive normal number, and 2**k for a whole k where that is normal.
+    "logb": Operation("T", "T", "f", None, "logb{f}", steps=3),
+    "power_of_two": Operation("T", "T", "f", None, "ldexp{f}(1.0{f}, (int){0})", steps=2),
     "floor": _math("floor", llvm="llvm.floor"),
     "ceil": _math("ceil", llvm="llvm.ceil"),
     "trunc": _math("trunc", llvm="llvm.trunc"),

@@ -118,6 +118,15 @@ class CupyHost(Host):
         except np.linalg.LinAlgError:
             return None
 
+    def factor(self, function: str, a: Any, **options: Any) -> Any:
+        if function == "svdvals":
+            function, options = "svd", {"compute_uv": False}
+        try:
+            with cupyx.errstate(linalg="raise"):
+                return getattr(cupy.linalg, function)(a, **options)
+        except np.linalg.LinAlgError:
+            return None
+
     def to_numpy(self, array: Any) -> Any:
         copy = cupy.asnumpy(array)
         return copy.astype(np.float32) if copy.dtype.name == "bfloat16" else copy

@@ -107,7 +107,8 @@ def _fallback(abstract: AbstractCall, _: Sequence[Any]) -> Runner:
     def run(inputs: Sequence[Any], floats: Sequence[float]) -> list[Any]:
         assert operator.routes.fallback is not None
         try:
-            return [operator.routes.fallback(abstract.with_data(inputs, floats))]
+            found = operator.routes.fallback(abstract.with_data(inputs, floats))
+            return list(found) if isinstance(found, tuple) else [found]
         except (TypeError, AttributeError) as error:
             if "object" not in dtypes or str(error).startswith(operator.name):
                 raise

@@ -39,7 +39,7 @@ class AbstractCall:
             (*(1 if axis - rank in axes else n for axis, n in enumerate(self.batch)), *core)
             for axes, core in zip(summed, found.cores, strict=True)
         ]
-        self.dtypes = [call.dtype]
+        self.dtypes = [call.dtype] * len(self.shapes)
         self.float_names = [
             name
             for name in operator.parameters.options

@@ -76,7 +76,7 @@ class Routes(NamedTuple):
 
     # Gives a route that beats the loop at this call's shapes, or None.
     choose: Callable[[Call, AbstractCall], Route | None] | None = None
-    # Gives the result by the array library, for types that do not compile.
+    # Gives the result, or a tuple of several, by the array library, for types that do not compile.
     fallback: Callable[[Call], Any] | None = None
     # Gives a fuller error than the one that a route raised.
     explain: Callable[[Call, Exception], Exception] | None = None
@@ -166,6 +166,13 @@ class HostProtocol(Protocol):
     @abstractmethod
     def solve(self, a: Any, b: Any) -> Any:
         """Solve (..., n, n) for (..., n, k) by LAPACK. Gives None if any matrix is singular."""
+
+    def factor(self, function: str, a: Any, **options: Any) -> Any:
+        """One of `np.linalg`'s functions, by the library. Gives None if it fails on any matrix."""
+        try:
+            return getattr(self.xp.linalg, function)(a, **options)
+        except self.xp.linalg.LinAlgError:
+            return None
 
     def matmul(self, a: Any, b: Any, out: Any) -> Any:
         """Multiply by BLAS, into `out` or a new array. All three have one floating type."""

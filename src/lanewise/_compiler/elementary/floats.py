@@ -90,6 +90,11 @@ def split(x: float) -> Pair:
     return where(is_subnormal, k - fraction_bits(x), k), f
 
 
+def logb(x: float) -> float:
+    width = fraction_bits(x)
+    return bits_or(bits_shr(x, width), (bias(x) + width) << width) - ((1 << width) + bias(x))
+
+
 def exponent(x: float) -> float:
     k, f = split(abs(x))
     return where((x != 0) & (abs(x) < math.inf), where(f < 1, k, k + 1), 0.0)

@@ -79,7 +79,7 @@ def call_kernel(
         ]
         return _run(context, called, inputs, options, named)
 
-    results = _over(context, batch, one_item) if batch else one_item(())
+    results = over(context, batch, one_item) if batch else one_item(())
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -113,7 +113,7 @@ def _run(
     return [arrays.settled(context, arrays.as_array(context, x)) for x in found]
 
 
-def _over(context: Context, batch: Shape, one_item: Any) -> list[Item]:
+def over(context: Context, batch: Shape, one_item: Any) -> list[Item]:
     mark = sizes.mark()
     with context.builder.inside(ir.Block()):
         samples = one_item(tuple(Value(INT, "", 0, MAX_SIZE) for _ in batch))

@@ -42,7 +42,7 @@ def by_blocks(
     shaped = [_ShapeDtype.of(array) for array in arrays]
     call = Call(host, shaped, operator.bind(options), host.dtype_for(operator, arrays))
     abstract = AbstractCall(operator, call)
-    dtypes = abstract.dtypes if abstract.compiles else [_fallback_dtype(operator, call)]
+    dtypes = abstract.dtypes if abstract.compiles else _fallback_dtypes(operator, call)
     blocks = _Blocks(abstract.operator, operands, arrays, abstract)
     if seed is not None:
         if any(math.isnan(sum(blocks.chunks[label])) for label in blocks.batch[1:]):
@@ -75,13 +75,14 @@ class _ShapeDtype(NamedTuple):
         return _ShapeDtype(shape, array.dtype)
 
 
-def _fallback_dtype(operator: Operator, call: Call) -> Any:
+def _fallback_dtypes(operator: Operator, call: Call) -> list[Any]:
     """Ask NumPy for the result's type, since a date less a date is not a date."""
     empties = [
         np.empty((0, *x.shape[len(x.shape) - len(core) :]), x.dtype)
         for x, core in zip(call.inputs, operator.signature.inputs, strict=True)
     ]
-    return NUMPY.run(operator, empties, None, call.options).dtype
+    found = NUMPY.run(operator, empties, None, call.options)
+    return [result.dtype for result in (found if isinstance(found, tuple) else [found])]
 
 
 class _Blocks:

@@ -44,7 +44,7 @@ def by_lapack(name: str, columns: bool, call: Call, out: Any) -> None:
     _refuse_capture(name, call)
     wide = "float64" if call.dtype == "float64" else "float32"
     x = _library_solve(columns, call, *(call.host.astype(array, wide) for array in call.inputs))
-    call.host.assign(out, _around_singular(columns, call._replace(dtype=wide)) if x is None else x)
+    call.host.assign(out, around_singular(columns, call._replace(dtype=wide)) if x is None else x)
 
 
 def _refused(call: Call, a: Any) -> Any:
@@ -62,7 +62,7 @@ def _refused(call: Call, a: Any) -> Any:
     return host.from_numpy(refused.reshape(tuple(a.shape[:-2])), a)
 
 
-def _around_singular(columns: bool, call: Call) -> Any:
+def around_singular(columns: bool, call: Call) -> Any:
     """Solve by the library, with the identity standing in for each matrix that is singular."""
     host, xp, (a, b) = call.host, call.host.xp, promoted(call)
     with np.errstate(all="ignore"):
@@ -93,4 +93,4 @@ def fallback(name: str, columns: bool, call: Call) -> Any:
         )
     _refuse_capture(name, call)
     x = None if call.options["tolerant"] else _library_solve(columns, call, *promoted(call))
-    return _around_singular(columns, call) if x is None else x
+    return around_singular(columns, call) if x is None else x
