@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise._compiler.frontend.translate import Types, translate
-from lanewise._compiler.reference import interpret, run_item, thaw
+from lanewise._compiler.reference import interpret, run_item
 from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
@@ -36,8 +35,7 @@ def run_reference(
         for array, loaded, core in zip(inputs, types.loaded, operator.signature.inputs, strict=True)
     ]
     floating = np.dtype(value_type(types.compute or types.floating)).type
-    given = {name: thaw(value, floating) for name, value in operator.arguments(options).items()}
-    function: Any = partial(interpret(operator.source, floating), **given)
+    function: Any = interpret(operator.source, floating, operator.arguments(options))
     with np.errstate(all="ignore"):
         try:
             operator = operator.completed(dtypes, dtype, options)

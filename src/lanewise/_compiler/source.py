@@ -5,19 +5,23 @@ from __future__ import annotations
 import ast
 import builtins
 import hashlib
+import inspect
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from types import CellType, FunctionType
-from typing import Any, Literal
+from types import CellType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from lanewise._bounded import cached_property
-from lanewise._compiler import draws
+from lanewise._compiler import draws, imports, objects
 from lanewise._compiler.failure import Location
+from lanewise._compiler.objects import Object
 from lanewise._compiler.text import MAX_CHARACTERS, parse_function, read_text
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
@@ -35,6 +39,7 @@ _LIBRARY_MODULES = (
     "scipy.special",
     "scipy.linalg",
     "scipy._lib",
+    "scipy.stats._distn_infrastructure",
     "lanewise._compiler.draws",
     "lanewise._compiler.primitives",
     "lanewise._compiler.frontend.library.primitives",
@@ -54,6 +59,11 @@ _CONSTANTS = (
 )
 _ELEMENTS = (*ITEMSIZE, *PARTS)
 
+_DICTS = (dict, OrderedDict, MappingProxyType)
+
+# Entries of a source's `names` that no Python name can collide with.
+OWN_CLASS, UNDER_NUMBA, WRAPPED_INPUTS = "<class>", "<numba>", "<inputs>"
+
 # A way to read a name again, and the object that it gave.
 Watch = tuple[Callable[[], Any], Any]
 
@@ -63,6 +73,19 @@ class Refused:
     """Stands for a name that a kernel cannot use. It is an error only where it is read."""
 
     problem: str
+
+
+# The default of an option that a wrapper's `**kwargs` hands on only if it is given.
+_ABSENT = Refused("this option was not given")
+
+
+def is_absent(value: Any) -> bool:
+    return isinstance(value, Refused) and value == _ABSENT
+
+
+def import_marker(name: str) -> str:
+    """The entry in `names` for an import inside the function that could not be made."""
+    return f"<import {name}>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +121,11 @@ class Source:
     @cached_property
     def key(self) -> str:
         """Equal for two snapshots only if they compile to the same thing."""
+        return self.key_by(key_of)
+
+    def key_by(self, keyer: Callable[[Any], Any]) -> str:
         bound = (*self.names.items(), *self.defaults.items(), *enumerate(self.bound))
-        parts = (self.text, self.file, self.first_line, [(n, key_of(value)) for n, value in bound])
+        parts = (self.text, self.file, self.first_line, [(n, keyer(value)) for n, value in bound])
         # A digest, or a helper that is reached by many paths would be compared once for each.
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
@@ -137,9 +163,14 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Frozen:
-    """A copy of a container. `fields` are a dict's keys, or the names of a named tuple's parts."""
+    """A copy of a container. `fields` are a dict's keys, or the names of a named tuple's parts.
 
-    kind: Literal["list", "dict", "set", "namedtuple"]
+    The `kind` is "list", "dict", "set" or "namedtuple"; or "partial", with a function, a tuple of
+    arguments and then keywords; or that of a property or a class or static method, with its
+    functions.
+    """
+
+    kind: str
     items: tuple[Any, ...]
     fields: tuple[Any, ...]
 
@@ -160,26 +191,94 @@ class Called:
 
 
 def _draws(value: Any) -> bool:
-    if isinstance(value, Source | Vectorized | Called):
-        return (value if isinstance(value, Source) else value.source).draws
-    if isinstance(value, tuple | Frozen):
-        return any(map(_draws, value if isinstance(value, tuple) else value.items))
-    return draws.name_of(value) is not None
+    pending, seen = [value], set()
+    while pending:
+        own = pending.pop()
+        if id(own) in seen:
+            continue
+        seen.add(id(own))
+        if isinstance(own, Source):
+            pending += [*own.names.values(), *own.defaults.values(), own.bound]
+        elif isinstance(own, Object):
+            pending += [*own.members.values(), own.classes]
+        elif isinstance(own, Vectorized | Called):
+            pending.append(own.source)
+        elif isinstance(own, tuple | Frozen):
+            pending += own if isinstance(own, tuple) else own.items
+        elif draws.name_of(own) is not None:
+            return True
+    return False
 
 
-def snapshot(function: Any, watches: list[Watch] | None = None) -> Source:
-    """Take the snapshot. It is current for as long as each of `watches` gives the same object."""
-    return _Snapshots([] if watches is None else watches).of_callable(function)
+def snapshot(
+    function: Any, watches: list[Watch] | None = None, options: Mapping[str, Any] | None = None
+) -> Source:
+    """Take the snapshot. It is current for as long as each of `watches` gives the same object.
+
+    `options` replace defaults. `function` may be a snapshot already.
+    """
+    watches, outer = [] if watches is None else watches, _taking.get()
+    is_inner = outer is not None and outer.watches is watches
+    taker = _Snapshots(watches, outer if is_inner else None)
+    token = _taking.set(taker)
+    try:
+        source = function if isinstance(function, Source) else taker.of_callable(function)
+        given = {name: taker.freeze(value) for name, value in (options or {}).items()}
+        if not is_inner:
+            taker.complete_objects()
+    finally:
+        _taking.reset(token)
+    assert isinstance(source, Source)
+    if source is not function:
+        source = _as_wrapper(source, function)
+    return replace(source, defaults=source.defaults | given) if given else source
 
 
-def freeze(value: Any, watches: list[Watch]) -> Any:
-    """A value as a snapshot holds it."""
-    return _Snapshots(watches).freeze(value)
+def _as_wrapper(source: Source, function: Any) -> Source:
+    """What a decorator's `*args` and `**kwargs` stand for."""
+    spec = source.tree.args
+    if not hasattr(function, "__wrapped__") or not (spec.vararg or spec.kwarg):
+        return source
+    try:
+        parameters = inspect.signature(inspect.unwrap(function)).parameters.values()
+    except (TypeError, ValueError):
+        return source
+    named = [own for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
+    inputs = [own for own in named if own.default is own.empty and own.kind != own.KEYWORD_ONLY]
+    taken = source.local_names & {arg.arg for arg in spec.posonlyargs + spec.args + spec.kwonlyargs}
+    options = {own.name: _ABSENT for own in named[len(inputs) :] if own.name not in taken}
+    return replace(
+        source,
+        names=source.names | {WRAPPED_INPUTS: len(inputs) if spec.vararg else 0},
+        defaults=(options if spec.kwarg else {}) | source.defaults,
+    )
 
 
 def is_compilable(function: Any) -> bool:
-    inner = function.func if isinstance(function, partial) else _under_numba(function)
+    inner = _inner_function(function)
     return isinstance(function, FunctionType) or (inner is not None and is_compilable(inner))
+
+
+def _inner_function(value: Any) -> Any:
+    if isinstance(value, partial | MethodType):
+        return value.func if isinstance(value, partial) else value.__func__
+    if isinstance(value, np.vectorize):
+        return value.pyfunc
+    if type(value).__name__ == "_lru_cache_wrapper":
+        return value.__wrapped__
+    return type(value).__call__ if callable(value) and _is_plain(value) else _under_numba(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is an instance of a plain class."""
+    return objects.is_plain_class(type(value), _is_foreign)
+
+
+def _is_foreign(kind: type) -> bool:
+    package = kind.__module__.partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or sys.base_prefix
+    is_standard = package in sys.stdlib_module_names and file.startswith(sys.base_prefix)
+    return is_standard or package in (*_LIBRARIES, "scipy", "lanewise")
 
 
 def attribute_of(module: str, name: str) -> Any:
@@ -198,10 +297,15 @@ def _under_numba(value: Any) -> Any:
 
 
 class _Snapshots:
-    def __init__(self, watches: list[Watch]) -> None:
+    """One for a kernel that another calls shares its objects with that `outer` one."""
+
+    def __init__(self, watches: list[Watch], outer: _Snapshots | None = None) -> None:
         self.watches = watches
-        self.taken: dict[FunctionType, Source | Refused] = {}
+        self.taken: dict[FunctionType, Source | Object] = {}
         self.depth = 0
+        # By id, each with the thing itself.
+        self.objects: dict[int, tuple[Object, Any]] = outer.objects if outer else {}
+        self.mentioned: set[str] = outer.mentioned if outer else set(objects.SPECIAL)
 
     def watch(self, read: Callable[[], Any]) -> Any:
         value = read()
@@ -215,28 +319,41 @@ class _Snapshots:
         """For what can change in place. `read` gives bytes, or a tuple of objects' ids."""
         self.watches.append((partial(_unless_changed, read, value := read()), value))
 
-    def of_callable(self, function: Any) -> Source:
-        if isinstance(function, partial):
-            inner = self.of_callable(function.func)
+    def of_callable(self, function: Any) -> Source | Object:
+        """An object stands for a function that is still being read, since it calls itself."""
+        if isinstance(function, FunctionType):
+            found = self.taken.get(function) or self.take(function)
+            if isinstance(found, Object):
+                self.objects[id(found)] = found, None
+            return found
+        if _is_plain(function):
+            function = function.__call__
+        inner = self.of_callable(_inner_function(function))
+        if isinstance(function, MethodType | partial):
+            if isinstance(inner, Object):
+                raise KernelError(f"{inner.name} calls itself, and recursion is not supported")
+            if isinstance(function, MethodType):
+                return replace(inner, bound=(*inner.bound, self.freeze(function.__self__)))
             keywords = {name: self.freeze(value) for name, value in function.keywords.items()}
             bound = inner.bound + self.freeze(function.args)
             return replace(inner, defaults=inner.defaults | keywords, bound=bound)
-        inner = _under_numba(function)
-        found = self.taken.get(inner or function) or self.take(inner or function)
-        if isinstance(found, Refused):
-            raise KernelError(found.problem)
-        return found
+        if isinstance(inner, Source) and _under_numba(function) and "is " in inner.text:
+            inner.names[UNDER_NUMBA] = True
+        return inner
 
     def take(self, function: FunctionType) -> Source:
         code = self.watch(partial(getattr, function, "__code__"))
         text, first_line = read_text(code, code.co_filename)
-        self.taken[function] = Refused(
-            f"{function.__name__} calls itself, and recursion is not supported; write a loop"
-        )
+        self.taken[function] = itself = Object("function", function.__name__)
         tree = parse_function(text, first_line)
-        names = {}
+        names: dict[str, Any] = {}
+        imported = imports.made_in(tree, function.__globals__.get("__package__"))
+        names |= {import_marker(n): True for n, own in imported.items() if own is imports.FAILED}
+        self.mentioned |= _mentioned(tree)
+        if "__class__" in code.co_freevars:
+            names[OWN_CLASS] = self.freeze(self.resolve(function, "__class__", {})[1])
         for path in dict.fromkeys(_paths(tree.body, _local_names(tree))):
-            known, value = self.resolve(function, path)
+            known, value = self.resolve(function, path, imported)
             if value is not _MISSING and known not in names:
                 names[known] = self.freeze(value)
         positional = code.co_varnames[: code.co_argcount]
@@ -246,14 +363,18 @@ class _Snapshots:
             defaults.update(self.watch(partial(getattr, function, "__kwdefaults__")) or {})
         defaults = {name: self.freeze(value) for name, value in defaults.items()}
         source = Source(function.__name__, text, code.co_filename, first_line, names, defaults)
-        self.taken[function] = source
+        self.taken[function] = itself.members["function"] = source
         return source
 
-    def resolve(self, function: FunctionType, path: str) -> tuple[str, Any]:
+    def resolve(
+        self, function: FunctionType, path: str, imported: Mapping[str, Any]
+    ) -> tuple[str, Any]:
         """As much of the path as names a constant. The methods of a constant are left over."""
         known, *attributes = path.split(".")
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if known in cells:
+        if known in imported:
+            value = _MISSING if imported[known] is imports.FAILED else self.watch(imported[known])
+        elif known in cells:
             value = self.watch(partial(_contents, cells[known]))
         else:
             value = self.watch(partial(function.__globals__.get, known, _MISSING))
@@ -277,9 +398,16 @@ class _Snapshots:
             return complex(value)
         if isinstance(value, np.ndarray):
             return self.freeze_array(value)
-        is_container = type(value) in (list, dict, set, frozenset) or isinstance(value, tuple)
+        if _is_object(value):
+            return self.freeze_object(value)
+        if isinstance(value, partial) and (_is_library(value) or not is_compilable(value)):
+            parts = self.freeze((value.func, value.args, *value.keywords.values()))
+            return Frozen("partial", parts, tuple(value.keywords))
+        is_container = type(value) in (*_DICTS, list, set, frozenset) or isinstance(value, tuple)
         is_spread = isinstance(value, np.vectorize) and not (value.signature or value.excluded)
-        is_helper = is_compilable(value) and not _is_library(value)
+        is_helper = is_compilable(value) and not (
+            _is_library(value) or isinstance(value, np.vectorize)
+        )
         if not (is_container or is_spread or is_helper or hasattr(type(value), "_as_helper")):
             return value
         if isinstance(value, tuple):
@@ -306,16 +434,72 @@ class _Snapshots:
         except KernelError as error:
             return Refused(str(error))
         kind = type(function).__name__
+        if isinstance(source, Object):
+            return source
         if kind == "GUFunc":
             return Called(source, parse(function.signature))
         return Vectorized(source) if kind == "DUFunc" else source
 
+    def freeze_object(self, value: Any) -> Object:
+        """Its members are read later, when more is known of which are needed."""
+        if id(value) not in self.objects:
+            is_class = isinstance(value, type)
+            bases = objects.bases_of(value if is_class else type(value))[is_class:]
+            own = Object(
+                "class" if is_class else "instance",
+                (value if is_class else type(value)).__name__,
+                objects.own_names(value),
+                tuple(map(self.freeze_object, bases)),
+            )
+            self.objects[id(value)] = own, value
+            self.watch_contents(partial(len, getattr(value, "__dict__", ())))
+        return self.objects[id(value)][0]
+
+    def freeze_member(self, value: Any, name: str) -> Any:
+        member = self.watch(partial(objects.read_own, value, name, _MISSING))
+        if isinstance(value, type) and name == "__init__" and objects.has_generated_init(value):
+            text, names, defaults = objects.generated_init(value)
+            self.mentioned |= _mentioned(parse_function(text, 1))
+            names, defaults = ({n: self.freeze(v) for n, v in d.items()} for d in (names, defaults))
+            return Source(name, text, f"<dataclass {value.__name__}>", 1, names, defaults)
+        wrapped = objects.wrapped_member(member) if isinstance(value, type) else None
+        return Frozen(wrapped[0], self.freeze(wrapped[1]), ()) if wrapped else self.freeze(member)
+
+    def complete_objects(self) -> None:
+        while pending := [
+            (own, value, name)
+            for own, value in self.objects.values()
+            for name in own.names
+            if name in self.mentioned and name not in own.members
+        ]:
+            is_full = len(self.objects) > _MAX_HELPERS
+            refused = Refused(f"the kernel reaches more than {_MAX_HELPERS} objects; use arrays")
+            for own, value, name in pending:
+                own.members[name] = refused if is_full else self.freeze_member(value, name)
+        found = [own for own, _ in self.objects.values()]
+        for place, own in enumerate(found):
+            own.key = str(place)
+        memo: dict[Source, str] = {}
+        parts = [
+            (
+                own.role,
+                own.name,
+                own.names,
+                [*own.members],
+                key_of((own.classes, *own.members.values()), memo),
+            )
+            for own in found
+        ]
+        digest = hashlib.sha256(ascii(parts).encode()).hexdigest() if found else ""
+        for own in found:
+            own.key += f" {digest}"
+
     def freeze_container(self, value: Any) -> Any:
         if len(value) > MAX_TABLE_SIZE:
             return _too_large(type(value).__name__, len(value))
-        parts = value.values() if isinstance(value, dict) else value
+        parts = value.values() if isinstance(value, _DICTS) else value
         if not isinstance(value, tuple | frozenset):
-            keys = value if isinstance(value, dict) else ()
+            keys = value if isinstance(value, _DICTS) else ()
             self.watch_contents(lambda: (*keys, *map(id, parts)))
             # Held on to, so that no other object can take one of those ids.
             self.watches.append((lambda held=tuple(parts): None, None))  # type: ignore[misc]
@@ -323,20 +507,41 @@ class _Snapshots:
         if isinstance(value, tuple):
             named = getattr(value, "_fields", None)
             return items if named is None else Frozen("namedtuple", items, tuple(named))
-        if isinstance(value, dict):
+        if isinstance(value, _DICTS):
             return Frozen("dict", items, tuple(value))
         return Frozen("list" if isinstance(value, list) else "set", items, ())
 
     def freeze_array(self, array: np.ndarray[Any, Any]) -> Any:
-        if type(array) not in (np.ndarray, np.memmap) or array.dtype.name not in _ELEMENTS:
-            kind = f"{type(array).__name__} of {array.dtype}"
-            return Refused(f"a constant array must be a plain one of numbers, got a {kind}")
-        if array.size > MAX_TABLE_SIZE:
-            return _too_large("array", array.size)
-        self.watch_contents(lambda: (array.shape, array.dtype, array.tobytes()))
-        copy = np.array(array, array.dtype.name, order="C")
-        copy.flags.writeable = False
-        return Table(copy) if copy.ndim else self.freeze(copy[()])
+        found = table_from(array)
+        if not isinstance(found, Refused):
+            self.watch_contents(lambda: (array.shape, array.dtype, array.tobytes()))
+        return found
+
+
+_taking: ContextVar[_Snapshots | None] = ContextVar("taking", default=None)
+
+
+def table_from(array: np.ndarray[Any, Any]) -> Any:
+    if type(array) not in (np.ndarray, np.memmap) or array.dtype.name not in _ELEMENTS:
+        kind = f"{type(array).__name__} of {array.dtype}"
+        return Refused(f"a constant array must be a plain one of numbers, got a {kind}")
+    if array.size > MAX_TABLE_SIZE:
+        return _too_large("array", array.size)
+    copy = np.array(array, array.dtype.name, order="C")
+    copy.flags.writeable = False
+    return Table(copy) if copy.ndim else copy.item()
+
+
+def _is_object(value: Any) -> bool:
+    if isinstance(value, type):
+        return objects.is_plain_class(value, _is_foreign)
+    return type(value) is SimpleNamespace or _is_plain(value)
+
+
+def _mentioned(tree: ast.FunctionDef) -> set[str]:
+    """The attributes that it may read. `getattr` takes them as strings."""
+    found = (getattr(node, "attr", None) or getattr(node, "value", None) for node in ast.walk(tree))
+    return {own for own in found if isinstance(own, str) and own.isidentifier()}
 
 
 def _too_large(noun: str, size: int) -> Refused:
@@ -355,7 +560,7 @@ def _unless_changed(read: Callable[[], Any], first: Any) -> Any:
 def _is_library(function: Any) -> bool:
     """Whether it is known by its name, and not by its text."""
     if not isinstance(function, FunctionType):
-        return isinstance(function, partial) and _is_library(function.func)
+        return isinstance(function, partial | MethodType) and _is_library(_inner_function(function))
     module, name = function.__module__ or "", function.__name__
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
@@ -372,19 +577,26 @@ def _contents(cell: CellType) -> Any:
         return _MISSING
 
 
-def key_of(value: Any) -> Any:
-    """Equal for two frozen values only if they compile to the same thing."""
-    if isinstance(value, Source):
+def key_of(value: Any, memo: dict[Source, str] | None = None) -> Any:
+    """Equal for two frozen values only if they compile to the same thing.
+
+    While objects still lack their keys, those of sources go into `memo`, and are not kept.
+    """
+    if isinstance(value, Source) and memo is not None:
+        return memo.get(value) or memo.setdefault(value, value.key_by(partial(key_of, memo=memo)))
+    if isinstance(value, Source | Object):
         return value.key
     if isinstance(value, tuple):
-        return tuple(map(key_of, value))
+        return tuple(key_of(part, memo) for part in value)
     if isinstance(value, Table):
         return repr((value.array.dtype, value.array.shape)), hashlib.sha256(
             value.array.data
         ).hexdigest()
     if isinstance(value, Frozen | Vectorized | Called):
-        return type(value).__name__, key_of(tuple(vars(value).values()))
-    is_plain = isinstance(value, int | float | complex | str | Refused | Signature | np.dtype)
+        return type(value).__name__, key_of(tuple(vars(value).values()), memo)
+    is_plain = isinstance(
+        value, int | float | complex | str | range | Refused | Signature | np.dtype
+    )
     return repr(value) if is_plain else id(value)
 
 
@@ -413,8 +625,6 @@ def _local_names(tree: ast.FunctionDef) -> frozenset[str]:
             names.add(node.arg)
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
-        elif isinstance(node, ast.FunctionDef) and node is not tree:
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-    return frozenset(names)
+        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node is not tree:
+            names.add(node.name or "")
+    return frozenset(names | imports.ambiguous(tree))

@@ -40,7 +40,39 @@ def _parse(text: str, first_line: int) -> ast.FunctionDef | ast.Lambda:
 def parse_function(text: str, first_line: int) -> ast.FunctionDef:
     """The text of a lambda stands in parentheses."""
     tree = _parse(text, first_line)
-    return as_function(tree) if isinstance(tree, ast.Lambda) else tree
+    if isinstance(tree, ast.Lambda):
+        return as_function(tree)
+    return ast.fix_missing_locations(_Matches().visit(tree)) if "match " in text else tree
+
+
+class _Matches(ast.NodeTransformer):
+    """Turns a `match` whose cases are plain values into `if` and `elif`."""
+
+    def visit_Match(self, node: ast.Match) -> ast.stmt | list[ast.stmt]:
+        self.generic_visit(node)
+        name, rest = f"_matched_{node.lineno}", list[ast.stmt]()
+        for case in reversed(node.cases):
+            test = _test_of(case.pattern, ast.Name(name, ast.Load()))
+            if test is None:
+                return node
+            test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
+            rest = [ast.copy_location(ast.If(test, case.body, rest), case.pattern)]
+        start = ast.Assign([ast.Name(name, ast.Store())], node.subject)
+        return [ast.copy_location(start, node), *rest]
+
+
+def _test_of(pattern: ast.pattern, subject: ast.expr) -> ast.expr | None:
+    match pattern:
+        case ast.MatchValue(value):
+            return ast.Compare(subject, [ast.Eq()], [value])
+        case ast.MatchSingleton(value):
+            return ast.Compare(subject, [ast.Is()], [ast.Constant(value)])
+        case ast.MatchAs(None, None):
+            return ast.Constant(True)
+        case ast.MatchOr(patterns):
+            tests = [_test_of(own, subject) for own in patterns]
+            return None if None in tests else ast.BoolOp(ast.Or(), list(filter(None, tests)))
+    return None
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,6 @@ from lanewise._compiler.source import (
     Refused,
     Source,
     Watch,
-    freeze,
     snapshot,
 )
 from lanewise._hosts.lookup import digest
@@ -109,11 +108,7 @@ class Following:
             _inlining.reset(token)
 
     def _snapshot(self, watches: list[Watch]) -> Source:
-        source = self.loop if isinstance(self.loop, Source) else snapshot(self.loop, watches)
-        if not self.functions:
-            return source
-        given = {name: freeze(value, watches) for name, value in self.functions.items()}
-        return replace(source, defaults={**source.defaults, **given})
+        return snapshot(self.loop, watches, self.functions)
 
     def _operator(self, source: Source) -> Operator:
         key, rules = f"{self.key}@{next(_numbers)}", Rules()

@@ -7,6 +7,7 @@ kernel's source.
 
 from __future__ import annotations
 
+import enum
 import numbers
 from typing import Any
 
@@ -22,10 +23,12 @@ def is_plain(value: Any) -> bool:
 
 
 def is_source(value: Any) -> bool:
-    """Whether it is a function, a dtype or a named tuple, or a tuple that holds one."""
+    """Whether it is a function, a dtype, a named tuple, an Enum or a dataclass, or holds one."""
     if type(value) is tuple:
         return any([is_source(item) for item in value])  # noqa: C419 (torch.compile traces this)
-    return callable(value) or isinstance(value, (tuple, np.dtype))
+    is_member = isinstance(value, enum.Enum) and not isinstance(value, int)
+    is_record = isinstance(value, (tuple, np.dtype)) or hasattr(type(value), "__dataclass_fields__")
+    return callable(value) or is_record or is_member
 
 
 def as_plain(function: str, name: str, value: Any, is_size: bool) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler import draws, primitives
+from lanewise._compiler.objects import Object
 from lanewise._compiler.source import (
     Called,
     Frozen,
@@ -50,9 +51,13 @@ def load(stored: Stored) -> tuple[Source, Signature, Typing, Any]:
 
 
 def source_to_data(source: Source) -> list[dict[str, Any]]:
-    """One record for each function. A helper comes once, before the functions that use it."""
+    """One record for each function. A helper comes once, before the functions that use it.
+
+    Objects may refer to each other in circles, so they are listed apart, in the last record.
+    """
     records: list[dict[str, Any]] = []
     places: dict[Source, int] = {}
+    objects: list[Object] = []
 
     def record(function: Source) -> dict[str, Any]:
         return {
@@ -76,6 +81,9 @@ def source_to_data(source: Source) -> list[dict[str, Any]]:
                     records.append(record(value))
                     places[value] = len(records) - 1
                 return ["function", places[value]]
+            case Object():
+                objects.extend([value] * (value not in objects))
+                return ["attributes", objects.index(value)]
             case Refused():
                 return ["refused", value.problem]
             case Table(array):
@@ -97,11 +105,25 @@ def source_to_data(source: Source) -> list[dict[str, Any]]:
         return ["object", value]
 
     encode(source)
-    return records
+    # The list grows as it is read.
+    root, listed = (
+        records[-1],
+        [
+            {
+                **vars(own),
+                "classes": encode(own.classes),
+                "members": {n: encode(v) for n, v in own.members.items()},
+            }
+            for own in objects
+        ],
+    )
+    return [*records, {**root, "objects": listed}] if listed else records
 
 
 def source_from_data(records: list[dict[str, Any]]) -> Source:
     functions: list[Source] = []
+    listed = records[-1].get("objects", [])
+    objects = [Object(**own) for own in listed]
 
     def decode(value: Any) -> Any:
         match value:
@@ -109,6 +131,8 @@ def source_from_data(records: list[dict[str, Any]]) -> Source:
                 return tuple(map(decode, items))
             case ["function", place]:
                 return functions[place]
+            case ["attributes", place]:
+                return objects[place]
             case ["refused", problem]:
                 return Refused(problem)
             case ["table", dtype, shape, data]:
@@ -138,4 +162,7 @@ def source_from_data(records: list[dict[str, Any]]) -> Source:
         names, defaults = ({n: decode(v) for n, v in own[k].items()} for k in ("names", "defaults"))
         where = own["name"], own["text"], own["file"], own["line"]
         functions.append(Source(*where, names, defaults, decode(own["bound"])))
+    for made in objects:
+        made.classes = decode(made.classes)
+        made.members = {name: decode(value) for name, value in made.members.items()}
     return functions[-1]

@@ -16,6 +16,7 @@ from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     ZERO,
     Buffer,
+    Either,
     FixedList,
     Item,
     Iterable,
@@ -43,16 +44,26 @@ def of_table(context: Context, table: Table) -> View:
     return context.tables[table]
 
 
-def rows_of(context: Context, own: StoredList) -> View:
+def rows_of(context: Context, own: StoredList, with_holes: bool = False) -> View:
     if own.length is None:
         return own.rows
     length = memory.read(context, own.length).value
     context.capacities[length] = own.rows.shape[0]
-    return views.strided(context, own.rows, 0, ZERO, context.builder.op("max", length, 0))
+    rows = views.strided(context, own.rows, 0, ZERO, context.builder.op("max", length, 0))
+    if (filled := own.filled) and not with_holes:
+
+        def check(i: Shape) -> None:
+            is_filled = memory.read(context, filled, i).value
+            context.require(is_filled, TypeError, "element {0} of this list is still None", *i)
+
+        memory.each_cell(context, rows.shape[:1], check)
+    return rows
 
 
 def as_array(context: Context, item: Item) -> View:
     """As `np.asarray`, but Python floats stay weak."""
+    if isinstance(item, Either):
+        item = context.each_way(lambda own: as_array(context, own), item)
     if isinstance(item, View):
         return item
     if isinstance(item, StoredList):

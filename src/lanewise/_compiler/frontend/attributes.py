@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import enum
+import re
 from dataclasses import replace
+from functools import partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from lanewise._compiler.frontend import (
     arrays,
     constants,
+    dicts,
     indexing,
+    instances,
     iteration,
     lists,
     memory,
-    messages,
     sizes,
     views,
 )
@@ -25,6 +29,8 @@ from lanewise._compiler.frontend.library import joining
 from lanewise._compiler.frontend.registry import IMPLEMENTATIONS
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
+    NONE,
+    Either,
     FixedList,
     Item,
     Iterable,
@@ -37,15 +43,16 @@ from lanewise._compiler.frontend.values import (
     StoredList,
     Text,
     View,
-    constant_of,
     describe,
     parts_of,
     plain,
     whole,
 )
+from lanewise._compiler.source import Source
 
 # Objects whose attributes never change, so that they can be read while compiling.
-_IMMUTABLE = (np.dtype, np.finfo, np.iinfo, enum.Enum)
+_IMMUTABLE = (np.dtype, np.finfo, np.iinfo, enum.Enum, enum.EnumMeta, re.Match)
+_MODULES = ("numpy", "math", "cmath", "scipy", "operator")
 _FAMILIES: dict[type, tuple[str, type]] = {
     View: ("ndarray", np.ndarray),
     Number: ("ndarray", np.float64),
@@ -67,6 +74,15 @@ def family_of(item: Item) -> tuple[str, type]:
 
 
 def load(context: Context, owner: Item, name: str) -> Item:
+    if isinstance(owner, Either):
+        return context.each_way(lambda own: load(context, own, name), owner)
+    if instances.has_members(owner):
+        return instances.load(context, owner, name)
+    if isinstance(owner, Record) and name == "_fields":
+        return tuple(map(Static, owner.fields))
+    if name == "__name__" and isinstance(owner, Static):
+        own = owner.value
+        return Static(own.name if isinstance(own, Source) else getattr(own, name, "?"))
     if isinstance(owner, Record) and name in owner.fields:
         return owner[owner.fields.index(name)]
     if isinstance(owner, View | Number) and (found := _of_array(context, owner, name)) is not None:
@@ -77,13 +93,14 @@ def load(context: Context, owner: Item, name: str) -> Item:
     if isinstance(owner, Static) and isinstance(owner.value, Type) and name == "type":
         return owner
     known = constants.python_of(owner)
-    is_library = isinstance(known, ModuleType) and known.__name__.startswith(("numpy", "math"))
+    is_library = isinstance(known, ModuleType) and known.__name__.startswith(_MODULES)
     if (is_library or isinstance(known, _IMMUTABLE)) and hasattr(known, name):
         return constants.item_of(context, getattr(known, name))
     family, kind = family_of(owner)
     if f"{family}.{name}" in IMPLEMENTATIONS or (isinstance(known, str) and hasattr(known, name)):
         return Method(owner, name)
-    is_absent = not hasattr(kind, name) and (known is None or not isinstance(owner, Static))
+    is_modelled = known is None or isinstance(known, str) or type(owner) in _FAMILIES
+    is_absent = is_modelled and not hasattr(kind, name) and not isinstance(owner, Record)
     context.refuse(
         f".{name} is not supported on {describe(owner)}; docs/kernels.md lists what is",
         AttributeError if is_absent else None,
@@ -111,6 +128,12 @@ def _of_array(context: Context, owner: View | Number, name: str) -> Item | None:
 
 
 def subscript(context: Context, base: Item, key: Item) -> Item:
+    return context.each_way(partial(_subscript, context), base, key)
+
+
+def _subscript(context: Context, base: Item, key: Item) -> Item:
+    if method := instances.special(context, base, "getitem"):
+        return context.call(method, key)
     if isinstance(base, View):
         return indexing.load(context, base, key)
     parts = parts_of(base)
@@ -119,7 +142,7 @@ def subscript(context: Context, base: Item, key: Item) -> Item:
     if isinstance(base, StoredList):
         return lists.load_stored(context, base, key)
     if isinstance(base, Mapping):
-        return _look_up(context, base, key)
+        return dicts.load(context, base, key)
     if isinstance(base, Iterable) and base.flat:
         return _flat(context, base.flat, key, None)
     if isinstance(base, Iterable) and not isinstance(key, Slice):
@@ -131,8 +154,18 @@ def subscript(context: Context, base: Item, key: Item) -> Item:
     if isinstance(base, Number) and (base.is_cell or _is_whole(key)):
         view = replace(arrays.as_array(context, base), is_cell=base.is_cell)
         return indexing.load(context, view, key)
-    if messages.is_text(base) and constant_of(key) is not None and isinstance(base, Static):
-        return Static(base.value[constant_of(key)])
+    if isinstance(base, Static) and isinstance(base.value, str | enum.EnumMeta):
+        ends = (key.start, key.stop, key.step) if isinstance(key, Slice) else (key,)
+        known = constants.python_of(ends)
+        try:
+            if known is not constants.UNKNOWN:
+                whole_of: Any = base.value
+                found = whole_of[slice(*known) if isinstance(key, Slice) else known[0]]
+                return constants.item_of(context, found)
+        except (LookupError, TypeError) as error:
+            context.fail(type(error), str(error))
+    if isinstance(base, Static) and base.value is np.s_:
+        return key
     context.refuse(
         f"cannot index {describe(base)}; a () input arrives as a number",
         IndexError if isinstance(base, Number) else None,
@@ -148,18 +181,6 @@ def _is_whole(key: Item) -> bool:
     )
 
 
-def _look_up(context: Context, mapping: Mapping, key: Item) -> Item:
-    known = constants.python_of(key)
-    if known is constants.UNKNOWN or isinstance(known, list):
-        context.refuse(
-            f"a dict's key must be known while compiling, got {describe(key)}; use a tuple",
-            None if isinstance(key, Number | tuple) else TypeError,
-        )
-    if known not in mapping.parts:
-        context.fail(KeyError, repr(known))
-    return mapping.parts[known]
-
-
 def _flat(context: Context, view: View, key: Item, item: Item | None) -> Item:
     """Unlike `ravel`, `.flat` always writes through."""
     line = views.flattened(context, view)
@@ -171,14 +192,26 @@ def _flat(context: Context, view: View, key: Item, item: Item | None) -> Item:
 
 
 def store(context: Context, base: Item, key: Item, item: Item) -> None:
+    def one(*own: Item) -> Item:
+        _store(context, *own, *[item] * (len(own) < 3))
+        return NONE
+
+    context.each_way(one, base, key, *[item] * isinstance(base, View))
+
+
+def _store(context: Context, base: Item, key: Item, item: Item) -> None:
     if isinstance(base, View):
         indexing.store(context, base, key, item)
+    elif isinstance(base, Mapping):
+        dicts.store(context, base, key, item)
+    elif method := instances.special(context, base, "setitem"):
+        context.call(method, key, item)
     elif isinstance(base, FixedList | StoredList):
         lists.store(context, base, key, item)
     elif isinstance(base, Iterable) and base.flat:
         _flat(context, base.flat, key, item)
     else:
         context.refuse(
-            f"cannot assign to a part of {describe(base)}; only arrays and lists can change",
+            f"cannot assign to a part of {describe(base)}; only arrays, lists and dicts can",
             TypeError if isinstance(base, Number | tuple) else None,
         )

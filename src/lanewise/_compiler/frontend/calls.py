@@ -20,7 +20,10 @@ from lanewise._compiler.frontend import (
     attributes,
     batches,
     constants,
+    dicts,
+    evaluation,
     functions,
+    instances,
     intrinsics,
     iteration,
     library,
@@ -33,31 +36,45 @@ from lanewise._compiler.frontend import (
     views,
 )
 from lanewise._compiler.frontend.expressions import Expressions
+from lanewise._compiler.frontend.functions import containers
 from lanewise._compiler.frontend.registry import IMPLEMENTATIONS, Implementation
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     NONE,
     Closure,
+    Either,
     Frame,
     Item,
     Iterable,
-    Mapping,
     Method,
     Number,
+    Partial,
     Record,
     Shape,
     Static,
+    Super,
     View,
     describe,
     is_none,
     plain,
 )
-from lanewise._compiler.source import MAX_HELPER_DEPTH, Called, Source, Vectorized, snapshot
+from lanewise._compiler.objects import Object
+from lanewise._compiler.source import (
+    MAX_HELPER_DEPTH,
+    OWN_CLASS,
+    Called,
+    Source,
+    Vectorized,
+    is_absent,
+    snapshot,
+)
 from lanewise._compiler.text import as_function
 from lanewise._signature import MAX_SIZE
 
 _LIBRARY = os.path.dirname(library.__file__)
 _MAX_FRAMES = 2 * MAX_HELPER_DEPTH
+_MAX_RECURSION = 12
+_SPECIAL = {f"builtins.{name}": name for name in ("len", "abs", "float", "int")}
 
 _source_of = cache(snapshot)
 _signature_of = cache(inspect.signature)
@@ -65,6 +82,9 @@ functions.register_all()
 
 
 class Calls(Expressions):
+    # The functions that are calling themselves, and what is known of the arguments.
+    recursions: tuple[tuple[Object, str], ...] = ()
+
     @abstractmethod
     def run_function(self) -> Item:
         """Translate the body of the innermost frame."""
@@ -74,9 +94,12 @@ class Calls(Expressions):
         keywords: dict[str, Item] = {}
         for keyword in node.keywords:
             item = self.evaluate(keyword.value)
-            if keyword.arg is None and not isinstance(item, Mapping):
-                self.refuse(f"** takes a dict, got {describe(item)}")
-            keywords |= {keyword.arg: item} if keyword.arg else getattr(item, "parts", {})
+            more = {keyword.arg: item} if keyword.arg else self.keywords_of(item)
+            if not keywords.keys().isdisjoint(more):
+                self.refuse("a keyword argument is given twice", TypeError)
+            keywords |= more
+        if constants.python_of(callee) is next and node.args and _is_new_iterator(node.args[0]):
+            return containers.first_of(self, *args)
         return self.call(callee, *args, **keywords)
 
     def call(self, callee: Item, /, *args: Item, **keywords: Item) -> Item:
@@ -84,12 +107,34 @@ class Calls(Expressions):
             outer = callee.frame
             frame = Frame(outer.source, callee.tree, {}, callee.tree, self.site, outer.blame, outer)
             return self.inline(frame, callee.defaults, args, keywords)
-        if isinstance(callee, Method):
-            return self.call_method(callee, args, keywords)
+        if isinstance(callee, Partial):
+            return self.call(callee.function, *callee.args, *args, **callee.keywords | keywords)
+        if method := instances.special(self, callee, "call"):
+            return self.call(method, *args, **keywords)
         function = callee.value if isinstance(callee, Static) else None
         if isinstance(function, Source):
             return self.call_helper(function, args, keywords)
+        if isinstance(function, Object) and function.role == "class":
+            return instances.make(self, function, args, keywords)
+        if isinstance(function, Object) and function.role == "function":
+            return self.recurse(function, args, keywords)
+        if any(isinstance(own, Either) for own in (callee, *args, *keywords.values())):
+
+            def one(own: Item, *given: Item) -> Item:
+                named = dict(zip(keywords, given[len(args) :], strict=True))
+                return self.call(own, *given[: len(args)], **named)
+
+            return self.each_way(one, callee, *args, *keywords.values())
+        if isinstance(callee, Method):
+            called = callee.name
+            return self.each_way(
+                lambda own: self.call_method(Method(own, called), args, keywords), callee.owner
+            )
+        if function is super:
+            return self.super_of(*args)
         if name := registry.name_of(function):
+            if args and (method := instances.special(self, args[0], _SPECIAL.get(name, ""))):
+                return self.call(method)
             return self.call_listed(name, function, args, keywords)
         if isinstance(function, FunctionType) and function in intrinsics.HANDLERS:
             return plain(intrinsics.HANDLERS[function](self, *args))
@@ -112,6 +157,11 @@ class Calls(Expressions):
             and hasattr(function, "_fields")
         ):
             return self.make_record(function, args, keywords)
+        if _is_quiet_logging(function):
+            return NONE
+        found: Item | None = evaluation.run(self, function, args, keywords)
+        if found is not None:
+            return found
         text = self.callee_text()
         self.refuse(
             f"{text} cannot be compiled; to debug with it, call kernel.reference(...)"
@@ -119,6 +169,31 @@ class Calls(Expressions):
             else f"{text} cannot be called in a kernel; docs/kernels.md lists the functions that "
             "can, and anything else can be written as a plain Python helper"
         )
+
+    def recurse(self, function: Object, args: Sequence[Item], keywords: dict[str, Item]) -> Item:
+        """It can end only if something that is known while compiling differs at each level."""
+        given = (*args, *keywords.values())
+        call = function, repr([(describe(own), constants.python_of(own)) for own in given])
+        if call in self.recursions or len(self.recursions) == _MAX_RECURSION:
+            self.refuse(
+                f"{function.name} calls itself, and recursion is not supported unless constants "
+                f"or shapes end it within {_MAX_RECURSION} calls; write a loop"
+            )
+        outer, self.recursions = self.recursions, (*self.recursions, call)
+        try:
+            return self.call_helper(function.members["function"], args, keywords)
+        finally:
+            self.recursions = outer
+
+    def super_of(self, *args: Item) -> Item:
+        frame = self.frames[-1]
+        first = [self.names[arg.arg] for arg in frame.tree.args.args[:1]]
+        kind, *this = args or (Static(frame.source.names.get(OWN_CLASS)), *first)
+        own = instances.object_of(this[0], "class") if this else None
+        order = own.order if own else (this and instances.classes_of(this[0])) or ()
+        if (start := instances.object_of(kind)) not in order:
+            self.refuse("super() works only in a method of a plain class")
+        return Super(this[0], order[order.index(start) + 1 :])
 
     def callee_text(self) -> str:
         frame = self.frames[-1]
@@ -150,16 +225,17 @@ class Calls(Expressions):
         fits = (spec.vararg or len(args) <= len(positional)) and (spec.kwarg or not spare)
         fits = fits and names.keys().isdisjoint(keywords)
         names |= {name: item for name, item in keywords.items() if name in wanted}
-        for name in defaults.keys() - names.keys():
-            own = defaults[name]
-            names[name] = own if frame.parent else constants.item_of(self, own)
+        for name, own in defaults.items():
+            if name not in names and name not in spare and (frame.parent or not is_absent(own)):
+                item = own if frame.parent else constants.item_of(self, own)
+                (names if name in wanted else spare)[name] = item
         if not fits or len(names) < len(wanted):
             called = self.callee_text() if frame.blame else frame.tree.name
             self.refuse(f"these arguments do not fit {called}({', '.join(wanted)})")
         if spec.vararg:
             names[spec.vararg.arg] = tuple(args[len(positional) :])
         if spec.kwarg:
-            names[spec.kwarg.arg] = Mapping(spare)
+            names[spec.kwarg.arg] = dicts.make(self, spare)
         with self.within(frame):
             for name in sorted(names):
                 self.bind(name, names[name])
@@ -171,6 +247,9 @@ class Calls(Expressions):
         if name in IMPLEMENTATIONS:
             return self.call_listed(name, None, [owner, *args], keywords)
         text = constants.python_of(owner)
+        if method.name == "join" and len(args) == 1:
+            parts = iteration.known_parts(self, args[0])
+            args = args if parts is None else [tuple(parts)]
         if method.name == "format":
             return messages.formatted(self, text, args, keywords)
         known = constants.python_of(tuple(args))
@@ -261,9 +340,15 @@ class Calls(Expressions):
 
     on_GeneratorExp = on_ListComp
 
+    def on_DictComp(self, node: ast.DictComp | ast.SetComp) -> Item:
+        maker = dict if isinstance(node, ast.DictComp) else set
+        return self.call(Static(maker), self.on_ListComp(_as_list(node)))
+
+    on_SetComp = on_DictComp
+
     def mapped(self, own: Iterable, element: Callable[[Shape], Item]) -> View:
         """The array with a row for each element."""
-        builder, mark = self.builder, sizes.mark()
+        builder, mark, started = self.builder, sizes.mark(), self.tick()
         count = builder.op("max", own.shape[0], 0)
         with builder.inside(ir.Block()):
             sample = element((ir.Value(ir.INT, "", 0, MAX_SIZE),))
@@ -275,6 +360,8 @@ class Calls(Expressions):
         if len(shape) < sample.rank:
             self.refuse("the arrays in a comprehension must all have one shape; write a for loop")
         rows = memory.allocate(self, (count, *shape), sample.type)
+        older = (root for root in memory.roots_of(sample) if root.created < started)
+        memory.may_share(self, rows, frozenset(older))
 
         def fill(i: Shape) -> None:
             row = arrays.as_array(self, element(i))
@@ -282,6 +369,23 @@ class Calls(Expressions):
 
         memory.each_cell(self, (count,), fill, in_order=True)
         return rows
+
+
+def _is_new_iterator(node: ast.expr) -> bool:
+    named = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.GeneratorExp) or named in ("iter", "filter", "reversed", "zip")
+
+
+def _is_quiet_logging(function: Any) -> bool:
+    is_logging = getattr(function, "__module__", "") == "logging"
+    return is_logging and function.__name__ in ("debug", "info")
+
+
+@lru_cache(maxsize=1024)
+def _as_list(node: ast.DictComp | ast.SetComp) -> ast.ListComp:
+    pair = isinstance(node, ast.DictComp) and ast.Tuple([node.key, node.value], ast.Load())
+    listed = ast.ListComp(pair or node.elt, node.generators)  # type: ignore[union-attr]
+    return ast.fix_missing_locations(ast.copy_location(listed, node))
 
 
 def _made(node: ast.expr, body: list[ast.stmt]) -> ast.FunctionDef:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend import arrays, complex_numbers, numbers, types
+from lanewise._compiler.frontend import arrays, complex_numbers, numbers, sizes, types, views
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
+    Buffer,
     FixedList,
     Item,
     Mapping,
     Number,
+    Partial,
     Record,
     Slice,
     Static,
+    View,
     constant_of,
     describe,
     is_none,
 )
-from lanewise._compiler.source import Frozen, Refused, Table
+from lanewise._compiler.source import Frozen, Refused, Table, table_from
 from lanewise._dtypes import ITEMSIZE, PARTS
 
 UNKNOWN = object()
@@ -40,8 +44,14 @@ def item_of(context: Context, value: Any) -> Item:
         return arrays.of_table(context, value)
     if isinstance(value, slice):
         return Slice(*(item_of(context, end) for end in (value.start, value.stop, value.step)))
-    if isinstance(value, list):
-        value = Frozen("list", tuple(value), ())
+    if isinstance(value, range):
+        return context.call(Static(range), *item_of(context, (value.start, value.stop, value.step)))  # type: ignore[misc]
+    if isinstance(value, np.ndarray):
+        return item_of(context, table_from(value))
+    if isinstance(value, dict | MappingProxyType):
+        value = Frozen("dict", tuple(value.values()), tuple(value))
+    if isinstance(value, list | set | frozenset):
+        value = Frozen("list" if isinstance(value, list) else "set", tuple(value), ())
     if not isinstance(value, tuple | Frozen):
         return Static(value)
     # A part that cannot be used is an error only where it is read.
@@ -49,6 +59,8 @@ def item_of(context: Context, value: Any) -> Item:
     parts = [part if isinstance(part, Refused) else item_of(context, part) for part in given]
     if isinstance(value, tuple) or value.kind == "set":
         return tuple(parts)
+    if value.kind == "partial":
+        return Partial(parts[0], parts[1], dict(zip(value.fields, parts[2:], strict=True)))  # type: ignore[arg-type]
     if value.kind == "dict":
         return Mapping(dict(zip(value.fields, parts, strict=True)))
     return FixedList(parts) if value.kind == "list" else Record(parts, value.fields)
@@ -70,6 +82,16 @@ def python_of(item: Item) -> Any:
         if all(part is not UNKNOWN for part in parts):
             return tuple(parts) if isinstance(item, tuple) else parts
     return UNKNOWN
+
+
+def table_of(item: Item) -> np.ndarray[Any, Any] | None:
+    """The cells of a constant array that is seen whole."""
+    own = item.storages[0] if isinstance(item, View) and len(item.storages) == 1 else None
+    if not isinstance(item, View) or not isinstance(own, Buffer) or own.array.data is None:
+        return None
+    mine, whole = views.slots(item), views.slots(View.of(own))
+    is_whole = len(mine) == len(whole) and all(map(sizes.same, mine, whole))
+    return own.array.data.copy() if is_whole else None
 
 
 def dtype_of(type_: Type) -> np.dtype[Any]:

@@ -17,6 +17,7 @@ from lanewise._compiler.frontend.pairs import PairBuilder
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     Buffer,
+    Fields,
     Frame,
     Item,
     Lazy,
@@ -41,15 +42,25 @@ class Unreachable(Exception):
 class Caught(Exception):
     """An exception that is certain, on its way to the `except` that takes it."""
 
-    def __init__(self, kind: type[BaseException]) -> None:
-        self.kind = kind
+    def __init__(self, failure: Failure, payload: Sequence[Value]) -> None:
+        self.failure, self.payload = failure, payload
 
 
 class Handler(NamedTuple):
-    """A `try` that is being translated into `block`."""
+    """A `try` that is being translated into `block`. One that is guarded has none."""
 
     kinds: tuple[type[BaseException], ...]
+    block: ir.Block | None
+    started: int
+
+
+class Scope(NamedTuple):
+    """A loop's body or a branch's side, and the parts that what it changed had `before`."""
+
     block: ir.Block
+    outer: ir.Block
+    started: int
+    before: dict[Fields, dict[Any, Item]]
 
 
 @dataclass
@@ -57,12 +68,15 @@ class Hints:
     """What one attempt learns for the next. An attempt that is `stale` is thrown away.
 
     `types` are those of outputs, lists and loop variables. The arrays and lists that are made at
-    the `stored` sites live in memory. `changed` sites hold more than copies of an input.
+    the `stored` sites live in memory. `changed` sites hold more than copies of an input. The data
+    may raise in a `guarded` try. An `unrolled` loop needs its counter while compiling.
     """
 
     types: dict[Any, Any] = field(default_factory=dict)
     stored: set[Site] = field(default_factory=set)
     changed: set[Site] = field(default_factory=set)
+    guarded: set[Site] = field(default_factory=set)
+    unrolled: set[Site] = field(default_factory=set)
     stale: bool = False
 
     def learn(self, sites: set[Site], site: Site) -> None:
@@ -107,7 +121,17 @@ class Context(ABC):
         self.reachable = True
         self.tick: Callable[[], int] = itertools.count(1).__next__
         self.loops: list[OpenLoop] = []
+        self.scopes: list[Scope] = []
         self.handlers: list[Handler] = []
+        # The failures that Python would raise too, and that an `except` may so take.
+        self.as_in_python: set[Failure] = set()
+        # The operations in which NumPy has been told to raise on making an infinity or a NaN.
+        self.trapped: frozenset[str] = frozenset()
+        self.warnings_raise = self.is_in_with = False
+        # The times and sites of the lazy arrays whose types are being found.
+        self.trying: list[tuple[int, Site]] = []
+        # Arrays that share cells with something in Python, though no name holds them.
+        self.pinned: list[tuple[str, View]] = []
         # The lazy arrays being computed, each with the loops in which it is computed again.
         self.computing: list[tuple[Lazy, list[OpenLoop]]] = []
         # While a lazy array's type is being found: the costs of the others that it reads.
@@ -131,6 +155,14 @@ class Context(ABC):
         self, condition: Value, then: Callable[[], Item], orelse: Callable[[], Item]
     ) -> Item:
         """Translate a conditional expression."""
+
+    @abstractmethod
+    def each_way(self, function: Callable[..., Item], *items: Item) -> Item:
+        """`function` of the items, translated once for each kind of thing that they may be."""
+
+    @abstractmethod
+    def usable(self, item: Item, name: str, kind: type[Exception] = UnboundLocalError) -> Item:
+        """What a name holds, where that may be nothing."""
 
     @abstractmethod
     def number_of(self, item: Item) -> Number:
@@ -179,15 +211,25 @@ class Context(ABC):
         """Refuse this line, but go on: an inferred output is a bool until more is stored in it."""
         self.refusals.setdefault(self.location, problem)
 
-    def try_to_catch(self, kind: type[BaseException]) -> None:
-        for handler in reversed(self.handlers):
-            if handler.block is self.builder.block and issubclass(kind, handler.kinds):
-                raise Caught(kind)
+    def withdraw(self, count: int) -> dict[Location, str]:
+        """Take back the refusals that came after the first `count`."""
+        return {place: self.refusals.pop(place) for place in list(self.refusals)[count:]}
+
+    def _handler_of(self, kind: type[BaseException]) -> Handler | None:
+        return next((own for own in reversed(self.handlers) if issubclass(kind, own.kinds)), None)
+
+    def raise_(self, failure: Failure, payload: Sequence[Value]) -> NoReturn:
+        handler = self._handler_of(failure.kind)
+        if handler and handler.block is self.builder.block:
+            raise Caught(failure, payload)
+        self.as_in_python.add(failure)
+        self.builder.check(ir.FALSE, failure, payload)
+        raise Unreachable
 
     def refuse(self, problem: str, as_in_python: type[Exception] | None = None) -> NoReturn:
         """`as_in_python` is the exception, if Python itself would raise one here."""
-        if as_in_python:
-            self.try_to_catch(as_in_python)
+        if as_in_python and self._handler_of(as_in_python):
+            self.fail(as_in_python, problem)
         if problem:
             self.object_to(problem)
         raise Refusal
@@ -201,9 +243,7 @@ class Context(ABC):
 
     def fail(self, kind: type[Exception], message: str) -> NoReturn:
         """An error that Python would raise here whatever the data."""
-        self.try_to_catch(kind)
-        self.require(ir.FALSE, kind, message.replace("{", "{{").replace("}", "}}"))
-        raise Unreachable
+        self.raise_(Failure(kind, (message,), self.location), ())
 
     def number(self, item: Item | Value) -> Value:
         return item if isinstance(item, Value) else self.number_of(item).value

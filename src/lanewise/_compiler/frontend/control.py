@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import memory, merges
-from lanewise._compiler.frontend.context import Context, Unreachable
+from lanewise._compiler.frontend import changes, memory, merges
+from lanewise._compiler.frontend.context import Context, Refusal, Unreachable
 from lanewise._compiler.frontend.merges import Merge
 from lanewise._compiler.frontend.pairs import split
 from lanewise._compiler.frontend.values import (
@@ -15,6 +16,8 @@ from lanewise._compiler.frontend.values import (
     UNBOUND,
     UNREACHED,
     Buffer,
+    Either,
+    Fields,
     Item,
     Maybe,
     Number,
@@ -32,12 +35,17 @@ FLAGS = (SKIP, BROKE, RETURNED, RESULT)
 ALIVE = "<alive>"
 _CHOSEN = "this expression"
 
+# What each thing that a scope changed held at its end.
+Left = dict[Fields, dict[Any, Item]]
+
 
 class Control(Context):
     # The names that the loops around here only add to, which may turn from a number into an array.
     spreading: tuple[str, ...] = ()
 
     def number_of(self, item: Item) -> Number:
+        if isinstance(item, Either):
+            item = self.each_way(self.number_of, item)
         if isinstance(item, View) and not item.rank:
             return memory.read(self, item)
         if not isinstance(item, Number):
@@ -52,7 +60,7 @@ class Control(Context):
             item.storages[0].array.name = item.storages[0].array.name or name
         self.names[name] = item
 
-    def usable(self, item: Item, name: str) -> Item:
+    def usable(self, item: Item, name: str, kind: type[Exception] = UnboundLocalError) -> Item:
         if isinstance(item, Refused):
             self.refuse(item.problem)
         if item is UNBOUND:
@@ -60,7 +68,7 @@ class Control(Context):
         if item is UNREACHED:
             self.fail(UnboundLocalError, f"{name} is read before it is assigned")
         if isinstance(item, Maybe):
-            self.require(item.bound, UnboundLocalError, f"{name} is read before it is assigned")
+            self.require(item.bound, kind, f"{name} is read before it is assigned")
             return item.item
         return item
 
@@ -77,21 +85,48 @@ class Control(Context):
         if isinstance(condition, Const):
             (then if condition.value else orelse)()
             return
+
+        def side(build: Callable[[], None], holds: bool) -> None:
+            self.builder.assume(condition, holds)
+            build()
+
+        join = partial(self.builder.join, condition)
+        self.fork(partial(side, then, True), partial(side, orelse, False), join)
+
+    def fork(
+        self,
+        then: Callable[[], None],
+        orelse: Callable[[], None],
+        join: Callable[[Block, Block], list[Value]],
+        may_end_early: bool = True,
+    ) -> None:
+        """`join` emits the two blocks, and gives the values that come out of the one that runs."""
         frame, builder, merge = self.frames[-1], self.builder, Merge(self, None, self.spreading)
-        before, blocks, ends = frame.names, (Block(), Block()), []
-        for block, side, holds in zip(blocks, (then, orelse), (True, False), strict=True):
+        before, outer, blocks, ends, lefts = frame.names, builder.block, (Block(), Block()), [], []
+        for block, side in zip(blocks, (then, orelse), strict=True):
             frame.names, self.reachable = dict(before), True
-            with builder.inside(block):
-                builder.assume(condition, holds)
+            with builder.inside(block), changes.scope(self, outer) as left:
                 self.attempt(side)
             ends.append(frame.names if self.reachable else None)
+            lefts.append(left)
         self.reachable = ends != [None, None]
-        frame.names, kinds, pairs = {}, {}, {}
-        for name in {**before, **(ends[0] or {}), **(ends[1] or {})}:
-            a, b = pairs[name] = _left_by(ends[0], name), _left_by(ends[1], name)
-            old = before.get(name)
+        slots = _Slots()
+        for left in lefts:
+            slots.add(left)
+        held = {**before, **slots.read({})}
+        pairs = {
+            name: [_left_by(end, name) for end in ends]
+            for name in {**before, **(ends[0] or {}), **(ends[1] or {})}
+        }
+        for end, left in zip(ends, lefts, strict=True):
+            for name, item in slots.read(left).items():
+                pairs.setdefault(name, []).append(UNREACHED if end is None else item)
+        frame.names, kinds = {}, {}
+        ends_early = may_end_early and _ends_early(blocks, ends)
+        for name, (a, b) in pairs.items():
+            old = held.get(name)
             is_kept = (a is UNREACHED or a is old) and (b is UNREACHED or b is old)
-            if a is b or is_kept or _ends_early(blocks, ends):
+            if a is b or is_kept or ends_early:
                 frame.names[name] = b if a is UNREACHED else a
             else:
                 kinds[name] = merge.widen(merge.widen(None, a, name), b, name)
@@ -101,9 +136,48 @@ class Control(Context):
                 for name, kind in kinds.items():
                     block.yields += merge.flatten(pairs[name][position], kind, name)
                 merge.copy()
-        merged = iter(builder.join(condition, *blocks))
+        merged = iter(join(*blocks))
         for name, kind in kinds.items():
             self.bind(name, merge.assemble(kind, merged, name))
+        slots.write(self, frame.names)
+
+    def each_way(self, function: Callable[..., Item], *items: Item) -> Item:
+        """A way that is refused, as arithmetic on None is, becomes an error where it is taken."""
+        either = next((item for item in items if isinstance(item, Either)), None)
+        if either is None:
+            return function(*items)
+        frame, refused = self.frames[-1], []
+
+        def one(k: int) -> Item:
+            block, names, node = self.builder.block, frame.names, frame.node
+            start, count = len(block.statements), len(self.refusals)
+            try:
+                own = (either.options[k] if item is either else item for item in items)
+                return self.each_way(function, *own)
+            except Refusal:
+                refused.append(found := self.withdraw(count))
+                if not found:
+                    raise
+            del block.statements[start:]
+            frame.names, frame.node = names, node
+            problem = next(iter(found.values())).replace("{", "{{").replace("}", "}}")
+            self.require(ir.FALSE, TypeError, problem)
+            raise Unreachable
+
+        def from_(k: int) -> Item:
+            if k == len(either.options) - 1:
+                return one(k)
+            is_taken = self.builder.op("eq", either.tag, k)
+            return self.choose(is_taken, partial(one, k), partial(from_, k + 1))
+
+        try:
+            return from_(0)
+        except Unreachable:
+            if len(refused) < len(either.options):
+                raise
+        self.refusals.update(refused[-1])
+        self.reachable = True
+        raise Refusal
 
     def choose(
         self, condition: Value, then: Callable[[], Item], orelse: Callable[[], Item]
@@ -128,7 +202,9 @@ class Control(Context):
             known = self.hints.types.get((site, name))
             kinds[name] = merge.widen(known, before.get(name, UNBOUND), name)
         shared: dict[Any, frozenset[Storage]] = {}
-        others = self._named_elsewhere(names)
+        others, outer, slots = self._named_elsewhere(names), builder.block, _Slots()
+        lefts: list[Left] = []
+        complaints = len(self.refusals)
 
         def flatten(held: dict[str, Item]) -> list[Value]:
             parts = (merge.flatten(held.get(n, UNBOUND), kind, n) for n, kind in kinds.items())
@@ -138,11 +214,14 @@ class Control(Context):
             frame.names, self.reachable, remaining = dict(before), True, iter(values)
             for name, kind in kinds.items():
                 self.bind(name, merge.assemble(kind, remaining, name))
+            slots.write(self, frame.names)
 
         def body(index: ir.Index, carried: list[Value]) -> list[Value]:
-            take(carried)
-            with self.looping(index):
-                self.attempt(lambda: run(index))
+            with changes.scope(self, outer) as left:
+                take(carried)
+                with self.looping(index):
+                    self.attempt(lambda: run(index))
+            lefts.append(left)
             return carried
 
         while True:
@@ -153,19 +232,33 @@ class Control(Context):
                     merge.prepare(kind, name)
                 for key, buffer in merge.buffers.items():
                     memory.may_share(self, buffer, shared.get(key, frozenset()))
-                inits = flatten(before)
-                merge.copy(others)
+                inits = flatten(before | slots.read({}))
+                # An array in a dict or an object may have names that were not looked for.
+                merge.copy(None if slots.places else others)
                 results = builder.loop(count, inits, body, alive=0 if ALIVE in kinds else None)
                 loop = attempt.statements[-1]
             assert isinstance(loop, ir.Loop)
             if not self.reachable:
                 break
-            grown = {n: merge.widen(k, frame.names.get(n, UNBOUND), n) for n, k in kinds.items()}
+            slots.add(left := lefts.pop())
+            after = frame.names | slots.read(left)
+            first = {
+                n: merge.widen(None, i, n) for n, i in slots.read({}).items() if n not in kinds
+            }
+            grown = {
+                n: merge.widen(k, after.get(n, UNBOUND), n) for n, k in (kinds | first).items()
+            }
+            if len(self.refusals) > complaints:
+                # A line may have been refused only for what a name holds in the first pass.
+                hoped = kinds | {n: k for n, k in grown.items() if not isinstance(k, Refused)}
+                if hoped != kinds:
+                    self.withdraw(complaints)
+                    grown = hoped
             if grown != kinds:
                 kinds = grown
                 continue
             with builder.inside(loop.body):
-                loop.body.yields = split(flatten(frame.names))
+                loop.body.yields = split(flatten(after))
                 merge.copy()
             if not self._share_more(merge, shared):
                 break
@@ -209,6 +302,36 @@ class Control(Context):
         return has_grown
 
 
+class _Slots:
+    """The parts of dicts and objects that changed, under names by which they are merged."""
+
+    def __init__(self) -> None:
+        self.places: dict[tuple[Fields, Any], str] = {}
+
+    def add(self, left: Left) -> None:
+        for thing, parts in left.items():
+            for key in {**thing.parts, **parts}:
+                if thing.parts.get(key) is not parts.get(key):
+                    name = (
+                        f"the part {key!r} (change {len(self.places) + 1}) of a dict or an object"
+                    )
+                    self.places.setdefault((thing, key), name)
+
+    def read(self, left: Left) -> dict[str, Item]:
+        return {
+            name: left.get(thing, thing.parts).get(key, UNBOUND)
+            for (thing, key), name in self.places.items()
+        }
+
+    def write(self, context: Context, names: dict[str, Item]) -> None:
+        for (thing, key), name in self.places.items():
+            item = names.pop(name, UNREACHED)
+            if item is UNBOUND:
+                changes.editable(context, thing).pop(key, None)
+            elif item is not UNREACHED:
+                changes.editable(context, thing)[key] = item
+
+
 def _ends_early(blocks: Sequence[Block], ends: Sequence[object]) -> bool:
     """Whether one side does nothing but fail, so that the other becomes part of the outer block."""
     for block, end in zip(blocks, ends, strict=True):
@@ -220,6 +343,8 @@ def _ends_early(blocks: Sequence[Block], ends: Sequence[object]) -> bool:
 
 def _left_by(names: dict[str, Item] | None, name: str) -> Item:
     """What one side of a branch leaves in a name. After a return, only the flags matter."""
-    if names is None or (name not in FLAGS and constant_of(names.get(RETURNED, UNBOUND))):
+    if names is None or (
+        name not in (*FLAGS, _CHOSEN) and constant_of(names.get(RETURNED, UNBOUND))
+    ):
         return UNREACHED
     return names.get(name, UNBOUND)

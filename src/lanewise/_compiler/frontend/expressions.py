@@ -10,7 +10,9 @@ from typing import Any
 from lanewise._compiler import ir
 from lanewise._compiler.frontend import (
     attributes,
+    changes,
     constants,
+    dicts,
     iteration,
     lists,
     messages,
@@ -26,6 +28,8 @@ from lanewise._compiler.frontend.values import (
     Mapping,
     Number,
     Slice,
+    Static,
+    View,
     describe,
     plain,
 )
@@ -53,6 +57,8 @@ class Expressions(Control):
         frame.node = outer
         if isinstance(item, Refused):
             self.refuse(item.problem)
+        if self.trying and not isinstance(item, Number | View):
+            changes.note_read(self, item)
         return item
 
     def test(self, node: ast.expr) -> Value:
@@ -90,11 +96,20 @@ class Expressions(Control):
     def on_Dict(self, node: ast.Dict) -> Item:
         parts: dict[Any, Item] = {}
         for key, value in zip(node.keys, node.values, strict=True):
-            known = constants.UNKNOWN if key is None else constants.python_of(self.evaluate(key))
-            if known is constants.UNKNOWN:
-                self.refuse("a dict's keys must be literals; use a tuple or an array")
-            parts[known] = self.evaluate(value)
-        return Mapping(parts)
+            if key is None:
+                parts |= self.keywords_of(self.evaluate(value))
+            else:
+                known = dicts.key_of(self, self.evaluate(key))
+                parts[known] = self.evaluate(value)
+        return dicts.make(self, parts)
+
+    def keywords_of(self, item: Item) -> dict[Any, Item]:
+        if not isinstance(item, Mapping):
+            self.refuse(f"** takes a dict, got {describe(item)}")
+        return dicts.certain(self, item)
+
+    def on_Set(self, node: ast.Set) -> Item:
+        return self.call(Static(set), self.on_Tuple(node))
 
     def on_Slice(self, node: ast.Slice) -> Item:
         ends = (node.lower, node.upper, node.step)

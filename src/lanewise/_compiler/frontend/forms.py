@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.frontend.liveness import own_nodes
-from lanewise._compiler.source import Source
+from lanewise._compiler.source import WRAPPED_INPUTS, Source
 from lanewise._signature import Signature
 
 
@@ -33,7 +33,8 @@ def positional_names(source: Source) -> list[str]:
 
 
 def count_inputs(source: Source) -> int:
-    return sum(name not in source.defaults for name in positional_names(source))
+    own = sum(name not in source.defaults for name in positional_names(source))
+    return max(own, source.names.get(WRAPPED_INPUTS, 0))
 
 
 def parameters_of(source: Source, signature: Signature) -> Parameters:
@@ -45,6 +46,9 @@ def parameters_of(source: Source, signature: Signature) -> Parameters:
     if spec.vararg:
         inputs += [f"{spec.vararg.arg}[{k}]" for k in range(count - len(inputs))]
     options = [arg.arg for arg in spec.kwonlyargs]
+    if spec.kwarg:
+        taken = {arg.arg for arg in spec.posonlyargs + spec.args + spec.kwonlyargs}
+        options += [name for name in source.defaults if name not in taken]
     returned = [node.value for node in own_nodes(source.tree.body) if isinstance(node, ast.Return)]
     scalars = cores.count(())
     has_defaults = all(name in source.defaults for name in rest)

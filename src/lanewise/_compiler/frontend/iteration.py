@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import arrays, lists, memory, sizes
+from lanewise._compiler.frontend import arrays, constants, dicts, instances, lists, memory, sizes
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     INT_ZERO,
@@ -22,9 +23,9 @@ from lanewise._compiler.frontend.values import (
     View,
     constant_of,
     describe,
+    is_none,
     parts_of,
     plain,
-    whole,
 )
 from lanewise._compiler.ir import Const, Value
 
@@ -32,7 +33,18 @@ from lanewise._compiler.ir import Const, Value
 MAX_UNROLLED = 32
 
 
+def _listed(context: Context, item: Item) -> Item:
+    """A dict's keys, a string's letters or an Enum's members, as a tuple."""
+    if isinstance(item, Mapping):
+        return tuple(constants.item_of(context, key) for key in dicts.certain(context, item))
+    if isinstance(item, Static) and isinstance(item.value, str | enum.EnumMeta):
+        return constants.item_of(context, tuple(item.value))
+    method = instances.special(context, item, "iter")
+    return context.call(method) if method else item
+
+
 def iterable_of(context: Context, item: Item) -> Iterable:
+    item = _listed(context, item)
     if isinstance(item, Iterable):
         return item
     parts = parts_of(item)
@@ -43,12 +55,15 @@ def iterable_of(context: Context, item: Item) -> Iterable:
             return own[i[0].low] if isinstance(i[0], Const) else lists.part_at(context, own, i[0])
 
         return Iterable((ir.integer(len(own)),), part)
-    rows = arrays.rows_of(context, item) if isinstance(item, StoredList) else item
-    if not isinstance(rows, View) or not rows.rank:
+    if isinstance(stored := item, StoredList):
+        rows = arrays.rows_of(context, stored, True)
+        return Iterable(rows.shape[:1], lambda i: lists.element_of(context, stored, rows, i[0]))
+    if not isinstance(view := item, View) or not view.rank:
         context.refuse(
-            f"cannot loop over {describe(item)}; loop over range(n), an array or a tuple", TypeError
+            f"cannot loop over {describe(item)}; loop over range(n), an array or a tuple",
+            TypeError if isinstance(item, Number | View) or is_none(item) else None,
         )
-    return Iterable(rows.shape[:1], lambda i: lists.element(context, rows, i))
+    return Iterable(view.shape[:1], lambda i: lists.element(context, view, i))
 
 
 def linear(context: Context, item: Item) -> Iterable:
@@ -62,8 +77,7 @@ def linear(context: Context, item: Item) -> Iterable:
 
 def known_parts(context: Context, item: Item, limit: int = MAX_UNROLLED) -> list[Item] | None:
     """The elements, if there are few and their number is known while compiling."""
-    if isinstance(item, Mapping):
-        return [Static(key) if isinstance(key, str) else whole(key) for key in item.parts]
+    item = _listed(context, item)
     parts = parts_of(item)
     if parts is not None:
         is_long = len(parts) > limit and all(isinstance(part, Number) for part in parts)
@@ -76,6 +90,7 @@ def known_parts(context: Context, item: Item, limit: int = MAX_UNROLLED) -> list
 
 
 def unpacked(context: Context, item: Item, count: int) -> Sequence[Item]:
+    item = _listed(context, item)
     parts = parts_of(item)
     if parts is None and isinstance(item, arrays.SEQUENCES):
         own = linear(context, item)
@@ -129,15 +144,15 @@ def _count_far_apart(context: Context, low: Value, high: Value, stride: Value) -
     return builder.select(op("le", count, 0), ir.integer(ir.INT_MAX), count)
 
 
-def _are_fixed(*items: Item) -> bool:
-    return any(isinstance(item, tuple | FixedList) for item in items)
+def are_fixed(*items: Item) -> bool:
+    return any(isinstance(item, tuple | FixedList | Mapping | Static) for item in items)
 
 
 def enumerate_(context: Context, iterable: Item, start: Item = INT_ZERO) -> Item:
     first, own = context.integer(start, "the start"), linear(context, iterable)
     op = context.builder.op
     numbered = Iterable(own.shape, lambda i: (plain(op("add", i[0], first)), own.at(i)))
-    return _unrolled(context, numbered) if _are_fixed(iterable) else numbered
+    return _unrolled(context, numbered) if are_fixed(iterable) else numbered
 
 
 def zip_(context: Context, *iterables: Item, strict: Item = INT_ZERO) -> Item:
@@ -150,14 +165,14 @@ def zip_(context: Context, *iterables: Item, strict: Item = INT_ZERO) -> Item:
             context.require(fits, ValueError, "zip got {0} and {1} elements", count, size)
         count = count if sizes.same(count, size) else context.builder.op("min", count, size)
     zipped = Iterable((count,), lambda i: tuple(each.at(i) for each in own))
-    return _unrolled(context, zipped) if _are_fixed(*iterables) else zipped
+    return _unrolled(context, zipped) if are_fixed(*iterables) else zipped
 
 
 def reversed_(context: Context, sequence: Item) -> Item:
     own, op = linear(context, sequence), context.builder.op
     last = op("sub", own.shape[0], 1)
     backward = Iterable(own.shape, lambda i: own.at((op("sub", last, i[0]),)))
-    return _unrolled(context, backward) if _are_fixed(sequence) else backward
+    return _unrolled(context, backward) if are_fixed(sequence) else backward
 
 
 def map_(context: Context, function: Item, *iterables: Item) -> Item:

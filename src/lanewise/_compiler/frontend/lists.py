@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise._compiler import ir
 from lanewise._compiler.builder import Builder
-from lanewise._compiler.frontend import arrays, indexing, memory, merges, sizes, types, views
+from lanewise._compiler.frontend import (
+    arrays,
+    changes,
+    memory,
+    merges,
+    sizes,
+    types,
+    views,
+)
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
+    FALSE,
+    NONE,
     ONE,
+    TRUE,
     ZERO,
     FixedList,
     Item,
     Number,
+    Shape,
     Site,
     Slice,
+    Storage,
     StoredList,
     View,
     constant_of,
     describe,
     is_none,
+    items_in,
+    parts_of,
     plain,
 )
 from lanewise._compiler.ir import INT, Block, Const, Value
@@ -35,7 +51,7 @@ MAX_UNCOUNTED_APPENDS = 4096
 def make(context: Context, parts: Sequence[Item], site: Site = None) -> Item:
     site = site or (context.site, "list")
     if site not in context.hints.stored:
-        return FixedList(list(parts), site, context.builder.block)
+        return changes.made(context, FixedList(list(parts), site=site))
     own = _growing(context, site)
     for part in parts:
         append(context, own, part)
@@ -49,7 +65,7 @@ def of_rows(context: Context, rows: View) -> Item:
         copy = memory.snapshot(context, rows, "rows")
         if rows.rank > 1:
             memory.may_share(context, copy, memory.roots_of(rows))
-        return StoredList(copy, site)
+        return changes.made(context, StoredList(copy, site=site))
     own = _growing(context, site)
     memory.each_cell(
         context, rows.shape[:1], lambda i: append(context, own, element(context, rows, i)), True
@@ -61,43 +77,160 @@ def element(context: Context, rows: View, indices: Sequence[Value]) -> Item:
     return arrays.settled(context, views.at(context, rows, indices))
 
 
+def element_of(context: Context, own: StoredList, rows: View, position: Value) -> Item:
+    def read() -> Item:
+        found = element(context, rows, [position])
+        if isinstance(found, View) and (own.site, "moved") in context.hints.changed:
+            # In Python it stays as it is when another array takes its place.
+            found = memory.snapshot(context, found, "element")
+            memory.may_share(context, found, memory.roots_of(rows))
+        return found
+
+    if own.filled is None:
+        return read()
+    hole = FixedList([NONE]) if context.hints.types[own.site, "hole"] else NONE
+    return context.choose(memory.read(context, own.filled, [position]).value, read, lambda: hole)
+
+
+def is_hole(item: Item) -> bool:
+    inner = item.parts if isinstance(item, FixedList) else [item]
+    return len(inner) == 1 and is_none(inner[0])
+
+
+def of_holes(context: Context, hole: Item, count: Value) -> Item:
+    """`[None] * count`"""
+    own = _growing(context, (context.site, "holes"))
+    memory.each_cell(context, (count,), lambda _: append(context, own, hole), True)
+    return own
+
+
 def _growing(context: Context, site: Site) -> StoredList:
     """Its sizes come out of a branch that is always taken, which `append` fills in later."""
-    type_, rank = context.hints.types.get(site, (None, 0))
-    mark, shape = sizes.mark(), [Value(INT, "", 0, ir.INT_MAX) for _ in range(rank + 1)]
-    prelude = Block([], [ZERO] * len(shape))
-    context.builder.emit(ir.If(ir.TRUE, prelude, Block([], [ZERO] * len(shape)), shape))
-    rows = memory.allocate(context, tuple(shape), type_ or Type(context.floating), site)
+    learnt = context.hints.types
+    type_, fixed = learnt.get(site, (None, ()))
+    mark, room = sizes.mark(), [Value(INT, "", 0, ir.INT_MAX) for _ in range(len(fixed) + 1)]
+    prelude = Block([], [ZERO] * len(room))
+    context.builder.emit(ir.If(ir.TRUE, prelude, Block([], [ZERO] * len(room)), room))
+    pairs = zip(room, (None, *fixed), strict=True)
+    shape = tuple(size if known is None else ir.integer(known) for size, known in pairs)
+    rows = memory.allocate(context, shape, type_ or Type(context.floating), site)
     length = memory.allocate(context, (), types.PYTHON_INT)
     memory.write(context, length, (), plain(ZERO))
-    return StoredList(rows, site, length, prelude, mark)
+    filled = memory.allocate(context, shape[:1], types.BOOL) if (site, "hole") in learnt else None
+    return changes.made(context, StoredList(rows, length, filled, prelude, mark, site=site))
 
 
 def _learn_element(context: Context, own: StoredList, item: Number | View) -> bool:
     """Let the list's type grow to hold `item`. False if this attempt's cannot."""
-    known, rank = context.hints.types.get(own.site, (None, merges.rank_of(item)))
-    if rank != merges.rank_of(item):
+    shape = [size.value if isinstance(size, Const) else None for size in getattr(item, "shape", ())]
+    before = context.hints.types.get(own.site)
+    known, fixed = before or (None, tuple(shape))
+    if len(fixed) != len(shape):
         context.refuse("a list that grows in a loop holds numbers, or arrays of one shape")
-    needed = types.unified(known or item.type, item.type).stored
-    context.hints.types[own.site] = needed, rank
-    context.hints.stale |= needed != known
-    return bool(rank == own.rows.rank - 1)
+    context.hints.types[own.site] = now = types.unified(known or item.type, item.type).stored, fixed
+    context.hints.stale |= now != before
+    return len(fixed) == own.rows.rank - 1
 
 
-def append(context: Context, own: FixedList | StoredList, item: Item) -> None:
-    if isinstance(own, FixedList) and own.block is context.builder.block:
-        own.parts.append(item)
-        return
-    if isinstance(own, FixedList) or own.length is None or own.prelude is None:
-        _must_store(context, own)
+def _is_in_place(context: Context, own: FixedList | StoredList) -> bool:
+    """Whether its parts can simply be changed."""
+    is_simple = isinstance(own, FixedList) and changes.is_at_home(context, own)
+    if is_simple:
+        changes.touch(context, own)
+    return is_simple
+
+
+def _resizable(context: Context, own: FixedList | StoredList) -> StoredList | None:
+    """None if it is so only in the next attempt."""
+    if isinstance(own, StoredList) and own.prelude and not own.is_copied:
+        return own
+    must_store(context, own)
+    return None
+
+
+def must_store(context: Context, own: FixedList | StoredList) -> None:
+    hints = context.hints
+    if own.region is None:
+        context.refuse("a global or closure list is read-only; change a copy of it, from list()")
+    sites = (getattr(own, "sources", None) or {own.site}) - hints.stored
+    if not sites and not hints.stale:
+        context.refuse(
+            "this list is read-only, since it came out of a branch or a loop, or is in another "
+            "list; change a copy of it, from list()"
+        )
+    for site in sites:
+        hints.learn(hints.stored, site)
+
+
+def _note_moves(context: Context, own: StoredList) -> None:
+    if own.rows.rank > 1 and (own.site, "moved") not in context.hints.changed:
+        context.hints.learn(context.hints.changed, (own.site, "moved"))
+
+
+def _hoister(context: Context, own: StoredList) -> sizes.Hoister:
+    early = Builder()
+    early.block = own.prelude or Block()
+    return sizes.Hoister(early, own.mark, context.capacities)
+
+
+def _put(context: Context, own: StoredList, position: Value, item: Item) -> None:
+    assert own.prelude is not None
+    if is_hole(item):
+        context.hints.stale |= (own.site, "hole") not in context.hints.types
+        context.hints.types.setdefault((own.site, "hole"), not is_none(item))
+    if own.filled:
+        memory.write(context, own.filled, [position], FALSE if is_hole(item) else TRUE)
+    if is_hole(item):
         return
     row = item if isinstance(item, Number) else arrays.as_array(context, item)
     if not _learn_element(context, own, row):
         return
-    builder, rows, early = context.builder, own.rows, Builder()
-    early.block = own.prelude
-    hoister = sizes.Hoister(early, own.mark, context.capacities)
-    room, is_certain = ONE, True
+    rows, yields = own.rows, own.prelude.yields
+    if isinstance(row, View):
+        if all(size is ZERO for size in yields[1:]):
+            shape = list(map(_hoister(context, own).exactly, row.shape))
+            if None in shape:
+                context.refuse(
+                    "the arrays in a list must have a shape that is known where it is made"
+                )
+            yields[1:] = filter(None, shape)
+        pairs = zip(rows.shape, yields, strict=True)
+        context.capacities.update(pair for pair in pairs if not isinstance(pair[0], Const))
+        message = "the arrays in a list must have one shape, got {} and {}"
+        views.require_shape(context, row.shape, rows.shape[1:], message)
+        _note_sharing(context, rows, item)
+    arrays.fill(context, views.at(context, rows, [position]), row)
+
+
+def _note_sharing(context: Context, rows: View, item: Item) -> None:
+    """Python's list holds the very array or list, where ours holds a copy."""
+    for own in items_in(item):
+        if isinstance(own, FixedList | StoredList):
+            is_twice = own.is_copied or any(own.created < loop.started for loop in context.loops)
+            own.is_copied, token = True, View.of(Storage((), rows.type, 0))
+            memory.may_share(context, rows, memory.roots_of(token))
+            if isinstance(own, FixedList):
+                own.token = token
+            context.pinned += [("another row of the list", token)] * is_twice
+        elif isinstance(own, View):
+            memory.may_share(context, rows, memory.roots_of(own))
+            if any(
+                storage.created < loop.started < getattr(storage, "written", 0)
+                for storage in own.storages
+                for loop in context.loops
+            ):
+                memory.object_to_sharing(context, "what the list already holds")
+
+
+def append(context: Context, given: FixedList | StoredList, item: Item) -> None:
+    if _is_in_place(context, given) and isinstance(given, FixedList):
+        given.parts.append(item)
+        return
+    own = _resizable(context, given)
+    if own is None or own.length is None or own.prelude is None:
+        return
+    builder, rows, hoister = context.builder, own.rows, _hoister(context, own)
+    room, is_certain, early = ONE, True, hoister.builder
     for loop in context.loops:
         if loop.started > rows.storages[0].created:
             passes = loop.counter.count and hoister.at_most(loop.counter.count)
@@ -106,39 +239,80 @@ def append(context: Context, own: FixedList | StoredList, item: Item) -> None:
             room = early.op("mul", room, early.op("max", passes, 0))  # type: ignore[assignment]
     own.prelude.yields[0] = early.op("add", own.prelude.yields[0], room)
     context.capacities[rows.shape[0]] = own.prelude.yields[0]
-    if isinstance(row, View):
-        is_first = all(size is ZERO for size in own.prelude.yields[1:])
-        shape = (
-            [hoister.exactly(size) for size in row.shape] if is_first else own.prelude.yields[1:]
-        )
-        if None in shape:
-            context.refuse("the arrays in a list must have a shape that is known where it is made")
-        own.prelude.yields[1:] = filter(None, shape)
-        context.capacities.update(zip(rows.shape, own.prelude.yields, strict=True))
-        message = "the arrays in a list must have one shape, got {} and {}"
-        views.require_shape(context, row.shape, rows.shape[1:], message)
-        if isinstance(item, View):
-            memory.may_share(context, rows, memory.roots_of(row))
-            if any(
-                storage.created < loop.started < getattr(storage, "written", 0)
-                for storage in row.storages
-                for loop in context.loops
-            ):
-                memory.object_to_sharing(context, "what the list already holds")
     length = memory.read(context, own.length).value
     if not is_certain:
         message = f"a list takes at most {MAX_UNCOUNTED_APPENDS} appends from a loop with no count"
         context.require(builder.op("lt", length, rows.shape[0]), MemoryError, message)
-    arrays.fill(context, views.at(context, rows, [length]), row)
+    _put_either(context, own, length, item)
     memory.write(context, own.length, (), plain(builder.op("add", length, 1)))
 
 
-def _must_store(context: Context, own: FixedList | StoredList) -> None:
-    if own.site is None:
-        context.refuse("a global or closure list is read-only; change a copy of it, from list()")
-    if isinstance(own, FixedList) and own.block is None:
-        context.refuse("a list that came out of a branch or a loop is read-only; copy it by list()")
-    context.hints.learn(context.hints.stored, own.site)
+def _put_either(context: Context, own: StoredList, position: Value, item: Item) -> None:
+    def put(one: Item) -> Item:
+        _put(context, own, position, one)
+        return NONE
+
+    context.each_way(put, item)
+
+
+def _shift(context: Context, own: StoredList, count: Value, first: Value, step: int) -> None:
+    """Each of `count` elements, from `first` on by `step`, takes the value of the next."""
+    op = context.builder.op
+
+    def move(i: Shape) -> None:
+        place = op("add", first, op("mul", i[0], step))
+        for cells in filter(None, (own.rows, own.filled)):
+            source = element(context, cells, [op("add", place, step)])
+            assert isinstance(source, Number | View)
+            arrays.fill(context, views.at(context, cells, [place]), source)
+
+    _note_moves(context, own)
+    memory.each_cell(context, (count,), move, True)
+
+
+def pop(context: Context, given: FixedList | StoredList, key: Item) -> Item:
+    index, op = context.integer(key, "a list's index"), context.builder.op
+    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+        load(context, given, given.parts, key)
+        return given.parts.pop(index.value)
+    own = _resizable(context, given)
+    if own is None or own.length is None:
+        context.refuse("")
+    rows = arrays.rows_of(context, own, True)
+    position, last = views.checked(context, index, rows.shape[0], 0), op("sub", rows.shape[0], 1)
+    found = element_of(context, own, rows, position)
+    _shift(context, own, ZERO if constant_of(key) == -1 else op("sub", last, position), position, 1)
+    memory.write(context, own.length, (), plain(last))
+    return found
+
+
+def insert(context: Context, given: FixedList | StoredList, key: Item, item: Item) -> None:
+    index, op = context.integer(key, "a list's index"), context.builder.op
+    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+        given.parts.insert(index.value, item)
+    elif own := _resizable(context, given):
+        (length, *_) = arrays.rows_of(context, own, True).shape
+        counted = context.builder.select(op("lt", index, 0), op("add", index, length), index)
+        position = op("max", op("min", counted, length), 0)
+        append(context, own, item)
+        _shift(context, own, op("sub", length, position), length, -1)
+        _put_either(context, own, position, item)
+
+
+def replace_all(context: Context, given: FixedList | StoredList, new: Item) -> None:
+    """With none, or with as many elements as it has."""
+    parts = parts_of(new)
+    if parts is not None and _is_in_place(context, given) and isinstance(given, FixedList):
+        given.parts = list(parts)
+    elif (own := _resizable(context, given)) and own.length:
+        _note_moves(context, own)
+        if parts == ():
+            memory.write(context, own.length, (), plain(ZERO))
+        else:
+            source = memory.snapshot(context, arrays.as_array(context, new), "reordered")
+            arrays.fill(
+                context, rows := arrays.rows_of(context, own), replace(source, shape=rows.shape)
+            )
 
 
 def load(context: Context, own: Item, parts: Sequence[Item], key: Item) -> Item:
@@ -163,34 +337,33 @@ def load(context: Context, own: Item, parts: Sequence[Item], key: Item) -> Item:
         inside, IndexError, f"index {{0}} is out of range for a {noun} of {size}", index
     )
     position = context.builder.select(op("lt", index, 0), op("add", index, size), index)
-    return part_at(context, parts, position)
+    return part_at(context, parts, position, getattr(own, "site", None))
 
 
-def part_at(context: Context, parts: Sequence[Item], position: Value) -> Item:
+def part_at(context: Context, parts: Sequence[Item], position: Value, site: Site = None) -> Item:
     if len(parts) > _MAX_PICKED and all(constant_of(part) is not None for part in parts):
         return memory.read(context, arrays.of_constants(context, parts), [position])
-    return merges.choose_from(context, parts, position)
+    return merges.choose_from(context, parts, position, site)
 
 
 def load_stored(context: Context, own: StoredList, key: Item) -> Item:
-    rows = arrays.rows_of(context, own)
+    rows = arrays.rows_of(context, own, not isinstance(key, Slice))
     if isinstance(key, Slice):
         return of_rows(context, views.sliced(context, rows, 0, key))
-    return indexing.load(context, rows, plain(context.integer(key, "a list's index")))
+    position = views.checked(context, context.integer(key, "a list's index"), rows.shape[0], 0)
+    return element_of(context, own, rows, position)
 
 
-def store(context: Context, own: FixedList | StoredList, key: Item, item: Item) -> None:
+def store(context: Context, given: FixedList | StoredList, key: Item, item: Item) -> None:
     index = context.integer(key, "a list's index")
-    if (
-        isinstance(own, FixedList)
-        and own.block is context.builder.block
-        and constant_of(key) is not None
-    ):
-        load(context, own, own.parts, key)
-        own.parts[index.low] = item
-    elif isinstance(own, FixedList) or own.length is None:
-        _must_store(context, own)
-    elif not isinstance(item, Number):
-        context.refuse("only a number can replace an element of a list in a loop; use an array")
-    elif _learn_element(context, own, item):
-        indexing.store(context, arrays.rows_of(context, own), plain(index), item)
+    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+        load(context, given, given.parts, key)
+        given.parts[index.value] = item
+    elif own := _resizable(context, given):
+        length = arrays.rows_of(context, own, True).shape[0]
+        position = views.checked(context, index, length, 0)
+        _note_moves(context, own)
+        if isinstance(item, View):
+            item, roots = memory.snapshot(context, item, "stored"), memory.roots_of(item)
+            memory.may_share(context, item, roots)
+        _put_either(context, own, position, item)

@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 MAX_LOOP_NESTING = 10
 
 Names = frozenset[str]
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
-_SCOPES = (*_FUNCTIONS, ast.ListComp, ast.GeneratorExp)
+_SCOPES = (*_FUNCTIONS, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -30,15 +31,18 @@ def names_set(nodes: Iterable[ast.AST]) -> Names:
     for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             found.add(node.id)
-        elif isinstance(node, ast.FunctionDef):
+        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
             found.add(node.name)
     return frozenset(found)
 
 
 @lru_cache(maxsize=1024)
 def own_names(function: ast.FunctionDef) -> Names:
-    parameters = (node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
-    return names_set(function.body) | frozenset(parameters)
+    return names_set(function.body) | _parameters(function)
+
+
+def _parameters(function: Any) -> Names:
+    return frozenset(node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
 
 
 @lru_cache(maxsize=1024)
@@ -47,9 +51,11 @@ def carried_names(function: ast.FunctionDef) -> dict[ast.stmt, list[str]]:
     carried: dict[ast.stmt, list[str]] = {}
     # A nested function may be called at any time.
     nested = (node for node in own_nodes(function.body) if isinstance(node, ast.FunctionDef))
-    named = (n for n in own_nodes(function.body) if isinstance(n, ast.Assign))
-    closures = [*nested, *(n.value for n in named if isinstance(n.value, ast.Lambda))]
-    captured = names_read(closures)
+    held = (n for n in own_nodes(function.body) if isinstance(n, ast.Assign | ast.Expr))
+    lambdas = (n for n in own_nodes(held) if isinstance(n, ast.Lambda))
+    captured = frozenset().union(
+        *(names_read([own]) - _parameters(own) for own in (*nested, *lambdas))
+    )
 
     def before(block: list[ast.stmt], live: Names, exits: tuple[Names, Names], depth: int) -> Names:
         for node in reversed(block):
@@ -155,6 +161,10 @@ def always_leaves(block: list[ast.stmt]) -> bool:
         if isinstance(node, ast.If) and always_leaves(node.body) and always_leaves(node.orelse):
             return True
         if isinstance(node, ast.With) and always_leaves(node.body):
+            return True
+        if isinstance(node, ast.Try) and all(
+            map(always_leaves, [node.body + node.orelse, *(own.body for own in node.handlers)])
+        ):
             return True
         if isinstance(node, ast.For | ast.While) and ast.Break not in jumps_in(node.body):
             is_endless = isinstance(node, ast.While) and getattr(node.test, "value", 0) is True

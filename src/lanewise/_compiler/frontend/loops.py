@@ -6,8 +6,9 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
-from lanewise._compiler.frontend import iteration, memory, streams
+from lanewise._compiler.frontend import iteration, lists, memory, streams
 from lanewise._compiler.frontend.calls import Calls
+from lanewise._compiler.frontend.context import Unreachable
 from lanewise._compiler.frontend.control import ALIVE, BROKE, RESULT, RETURNED, SKIP
 from lanewise._compiler.frontend.liveness import (
     accumulated_names,
@@ -17,19 +18,22 @@ from lanewise._compiler.frontend.liveness import (
 )
 from lanewise._compiler.frontend.values import (
     FALSE,
+    NONE,
     TRUE,
     UNREACHED,
     FixedList,
     Item,
-    Mapping,
     Number,
     Shape,
     Static,
+    StoredList,
     constant_of,
     plain,
 )
 from lanewise._compiler.ir import Value
 from lanewise._compiler.primitives import grid
+
+_WRAPPERS = ("enumerate", "zip", "reversed")
 
 
 class Loops(Calls):
@@ -56,14 +60,37 @@ class Loops(Calls):
                 self.over_grid(node, call)
                 return
         source = self.evaluate(node.iter)
-        is_fixed = isinstance(source, tuple | FixedList | Mapping) or _appends(node)
+        watched = [(own, _state_of(own)) for own in self._lists_behind(node.iter)]
+        self.each_way(lambda own: self.over(node, own), source)
+        for own, state in watched:
+            if isinstance(own, FixedList) and _state_of(own) != state:
+                lists.must_store(self, own)
+            elif _state_of(own) != state:
+                self.object_to("this loop changes the length of its list; loop over a copy of it")
+
+    def _lists_behind(self, node: ast.expr) -> list[FixedList | StoredList]:
+        """Those whose elements Python would read only as the loop reaches them."""
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _WRAPPERS:
+            return [own for arg in node.args for own in self._lists_behind(arg)]
+        own = self.names.get(node.id) if isinstance(node, ast.Name) else None
+        return [own] if isinstance(own, FixedList | StoredList) else []
+
+    def over(self, node: ast.For, source: Item) -> Item:
+        site, count = self.site, len(self.refusals)
+        is_fixed = iteration.are_fixed(source) or _appends(node) or site in self.hints.unrolled
         parts = iteration.known_parts(self, source) if is_fixed else None
         if parts is not None:
             self.unrolled(node, parts)
         else:
             own = iteration.iterable_of(self, source)
             self.nest(node, own.shape, (), own.at)
+            is_short = all(size.low == size.high <= iteration.MAX_UNROLLED for size in own.shape)
+            if len(self.refusals) > count and is_short and not is_fixed:
+                self.hints.learn(self.hints.unrolled, site)
         self.finish_loop(node)
+        if not self.reachable:
+            raise Unreachable
+        return NONE
 
     def nest(
         self, node: ast.For, shape: Shape, indices: Shape, at: Callable[[Shape], Item]
@@ -158,6 +185,12 @@ class Loops(Calls):
         """Translate statements that run only where no jump was taken."""
         self.names.update({SKIP: FALSE, BROKE: FALSE, RETURNED: FALSE, RESULT: UNREACHED})
         self.run(block)
+
+
+def _state_of(own: FixedList | StoredList) -> list[int]:
+    if isinstance(own, FixedList):
+        return list(map(id, own.parts))
+    return [getattr(own.length.storages[0], "written", 0)] if own.length else []
 
 
 def _appends(loop: ast.For) -> bool:

@@ -23,17 +23,15 @@ from lanewise._compiler.frontend.values import (
     ZERO,
     Buffer,
     Component,
-    FixedList,
     Flattened,
     Item,
     Lazy,
-    Maybe,
     Number,
     Shape,
     Site,
     Storage,
-    StoredList,
     View,
+    items_in,
 )
 from lanewise._compiler.ir import INT, Block, Const, Value
 from lanewise._signature import MAX_SIZE
@@ -97,25 +95,33 @@ def tabulate(
     site, created = (context.site, label or compute.__code__), context.tick()
     frame = replace(context.frames[-1], names=dict(context.names), caller=site)
     with context.within(replace(frame, names=dict(frame.names))):
-        type_, cost, has_effects = _try_out(context, shape, compute)
-        if eagerly or has_effects or site in context.hints.stored:
+        context.trying.append((created, site))
+        try:
+            type_, cost, has_effects, can_fail = _try_out(context, shape, compute)
+        finally:
+            context.trying.pop()
+        # What a `try` or `np.errstate` is to see must happen inside it.
+        is_watched = (context.handlers or context.trapped) and (can_fail or cost)
+        if eagerly or has_effects or is_watched or site in context.hints.stored:
             array = allocate(context, shape, type_, site)
             each_cell(context, shape, lambda i: write(context, array, i, compute(i)), has_effects)
             return array
-    return View.of(Lazy(shape, type_, created, site, compute=compute, frame=frame, cost=cost))
+    lazy = Lazy(shape, type_, created, site, compute=compute, frame=frame, cost=cost)
+    lazy.can_fail = can_fail
+    return View.of(lazy)
 
 
 def _try_out(
     context: Context, shape: Shape, compute: Callable[[Shape], Number]
-) -> tuple[Type, int, bool]:
-    """A cell's type, its cost, and whether computing it does more than give a number."""
+) -> tuple[Type, int, bool, bool]:
+    """A cell's type and cost; whether computing it writes to memory, and whether it can fail."""
     outer, costs = context.trial, [0]
     context.trial = costs
     try:
         with context.builder.inside(Block()) as block:
             type_ = compute(tuple(Value(INT, "", 0, MAX_SIZE) for _ in shape)).type
     except Unreachable:
-        return Type(context.floating), 0, True
+        return Type(context.floating), 0, True, True
     finally:
         context.trial = outer
     nodes = list(ir.walk(*block.statements))
@@ -127,7 +133,8 @@ def _try_out(
         if not isinstance(node, ir.Load | ir.Compute)
         or (isinstance(node, ir.Compute) and node.type != INT)
     ]
-    return type_.stored, Cost(work)({}) + sum(costs), has_effects
+    can_fail = any(isinstance(node, ir.Check | ir.Bound) for node in nodes)
+    return type_.stored, Cost(work)({}) + sum(costs), has_effects, can_fail
 
 
 def snapshot(context: Context, view: View, label: object = "copy") -> View:
@@ -220,6 +227,8 @@ def _compute(context: Context, lazy: Lazy, place: Shape) -> Number:
     if context.trial is not None or lazy.site in hints.stored:
         # Only the type matters: this is a trial, or the attempt is stale.
         return Number(Value(lazy.type.ir), lazy.type)
+    if lazy.can_fail and any(handler.started > lazy.created for handler in context.handlers):
+        hints.learn(hints.stored, lazy.site)
     if lazy.last_read is not None:
         block, cell, number, when = lazy.last_read
         is_same = list(map(identity, cell)) == list(map(identity, place))
@@ -397,15 +406,7 @@ def may_share(context: Context, copy: View, roots: frozenset[Storage]) -> None:
 
 
 def views_in(item: Item) -> Iterator[View]:
-    if isinstance(item, View):
-        yield item
-    elif isinstance(item, Maybe):
-        yield from views_in(item.item)
-    elif isinstance(item, StoredList):
-        yield item.rows
-    elif isinstance(item, tuple | FixedList):
-        for part in item if isinstance(item, tuple) else item.parts:
-            yield from views_in(part)
+    return (own for own in items_in(item) if isinstance(own, View))
 
 
 def _cells_of(view: View) -> set[Storage]:
@@ -420,6 +421,7 @@ def check_unshared(context: Context, target: View) -> None:
     roots, own = roots_of(target), _cells_of(target)
     held = [pair for frame in context.frames for pair in frame.names.items()]
     held += [(output.array.name, View.of(output)) for output in context.outputs]
+    held += context.pinned
     for name, item in held:
         for view in views_in(item) if not isinstance(item, Number) else ():
             if own.isdisjoint(_cells_of(view)) and not roots.isdisjoint(roots_of(view)):

@@ -2,19 +2,20 @@
 
 Numbers pass through the branch or the loop as its results. So do the bounds of a view, where every
 path holds a view of arrays that were there before. Any other array is copied into memory that is
-set aside before the branch or the loop.
+set aside before the branch or the loop. Things of different kinds pass side by side, with a number
+that says which of them it is.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from lanewise._compiler import cost, ir
 from lanewise._compiler.builder import Builder
-from lanewise._compiler.frontend import arrays, memory, sizes, types, views
+from lanewise._compiler.frontend import arrays, changes, compounds, memory, sizes, types, views
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
@@ -22,12 +23,15 @@ from lanewise._compiler.frontend.values import (
     UNREACHED,
     ZERO,
     Buffer,
+    Changing,
+    Closure,
+    Either,
     FixedList,
     Item,
     Maybe,
     Number,
-    Record,
     Shape,
+    Site,
     Static,
     Storage,
     View,
@@ -37,6 +41,9 @@ from lanewise._compiler.source import Refused
 
 # None stands for a value that differs between the paths.
 Template = tuple[Value | None, ...]
+
+# How many kinds of thing one name may hold, and how many constants besides.
+_MAX_KINDS, _MAX_CONSTANTS = 6, 64
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,11 @@ class _Maybe:
 
 @dataclass(frozen=True)
 class _Parts:
-    """A tuple, a named one or a list."""
+    """A tuple, a list or the like. `sites` are where the lists were made."""
 
     kinds: tuple[Kind, ...]
-    form: tuple[str, ...] | type
+    form: compounds.Form
+    sites: frozenset[Site] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -74,14 +82,21 @@ class _Same:
     item: Item
 
 
-Kind = Type | _Aliased | _Copied | _Maybe | _Parts | _Same | Refused | None
+@dataclass(frozen=True)
+class _Either:
+    kinds: tuple[Kind, ...]
+
+
+Kind = Type | _Aliased | _Copied | _Maybe | _Parts | _Same | _Either | Refused | None
 
 
 def is_plain(kind: Kind) -> bool:
     """Whether it holds numbers alone, and so means the same in any attempt."""
     if isinstance(kind, _Maybe):
         return is_plain(kind.kind)
-    return all(map(is_plain, kind.kinds)) if isinstance(kind, _Parts) else isinstance(kind, Type)
+    if isinstance(kind, _Parts):
+        return issubclass(kind.form[0], tuple) and all(map(is_plain, kind.kinds))
+    return isinstance(kind, Type)
 
 
 def pick(builder: Builder, position: Value, values: Sequence[Value]) -> Value:
@@ -91,8 +106,13 @@ def pick(builder: Builder, position: Value, values: Sequence[Value]) -> Value:
     return result
 
 
-def _form(item: tuple[Item, ...] | FixedList) -> tuple[str, ...] | type:
-    return item.fields if isinstance(item, Record) else type(item)
+def _is_same(a: Item, b: Item) -> bool:
+    if isinstance(a, Closure) and isinstance(b, Closure):
+        return a.tree is b.tree and a.frame is b.frame
+    if isinstance(a, Static) and isinstance(b, Static):
+        x, y = a.value, b.value
+        return x is y or (isinstance(x, str | Type) and type(x) is type(y) and x == y)
+    return a is b
 
 
 class Merge:
@@ -106,13 +126,14 @@ class Merge:
         self, context: Context, passes: Value | None = None, spreading: Sequence[str] = ()
     ) -> None:
         self.context, self.passes, self.spreading = context, passes, spreading
-        self.started = context.tick()
+        self.started, self.copies_lists = context.tick(), passes is not None
         self.restart()
 
     def restart(self) -> None:
         self.hoister = sizes.Hoister(self.context.builder, sizes.mark(), self.context.capacities)
         self.buffers: dict[Any, View] = {}
         self.pending: list[tuple[View, Number | View]] = []
+        self.copied: list[tuple[Any, Changing]] = []
 
     def widen(self, kind: Kind, item: Item, name: str) -> Kind:
         """A kind that also holds `item`. None holds nothing yet."""
@@ -125,27 +146,64 @@ class Merge:
             if item is not UNBOUND:
                 inner = self.widen(inner, item.item if isinstance(item, Maybe) else item, name)
             return inner if isinstance(inner, Refused) else _Maybe(inner)
+        kinds: list[Kind] = (
+            list(kind.kinds) if isinstance(kind, _Either) else [kind] * (kind is not None)
+        )
+        for option in item.options if isinstance(item, Either) else [item]:
+            may_spread = name in self.spreading and len(kinds) == 1 and option is item
+            place = self._place(kinds, option, may_spread)
+            found = self._widen_one(kinds[place] if place < len(kinds) else None, option, name)
+            if isinstance(found, Refused):
+                return found
+            kinds[place : place + 1] = [found]
+        constants = sum(isinstance(own, _Same) for own in kinds)
+        if constants > _MAX_CONSTANTS or len(kinds) - constants > _MAX_KINDS:
+            return _mixed(name)
+        return kinds[0] if len(kinds) == 1 else _Either(tuple(kinds))
+
+    def _is_kept(self, item: Item) -> bool:
+        """Whether it holds nothing that was computed in here, and so passes as itself."""
+        if isinstance(item, Closure):
+            return not item.defaults and any(item.frame is own for own in self.context.frames)
+        if isinstance(item, Changing) and not (self.copies_lists and isinstance(item, FixedList)):
+            return 0 < item.created < self.started
+        return isinstance(item, Static)
+
+    def _place(self, kinds: Sequence[Kind], item: Item, may_spread: bool) -> int:
+        """Of the kind that can be widened to hold it, or past the end."""
+        apart = None if self._is_kept(item) else compounds.taken_apart(item)
+        near = len(kinds)
+        for place, kind in enumerate(kinds):
+            if isinstance(item, Number | View) and isinstance(kind, Type | _Aliased | _Copied):
+                rank = 0 if isinstance(kind, Type) else len(kind.capacity)
+                if rank == rank_of(item):
+                    return place
+                if may_spread and isinstance(kind, Type) != isinstance(item, Number):
+                    near = place
+            elif isinstance(kind, _Parts) and apart:
+                if (kind.form, len(kind.kinds)) == (apart[0], len(apart[1])):
+                    return place
+            elif isinstance(kind, _Same) and _is_same(kind.item, item):
+                return place
+        return near
+
+    def _widen_one(self, kind: Any, item: Item, name: str) -> Kind:
         if isinstance(item, View) and not item.rank and isinstance(kind, Type):
             return types.unified(kind, item.type)
         if isinstance(item, Number) and isinstance(kind, Type | None):
             return types.unified(kind or item.type, item.type)
-        if isinstance(item, View | Number) and isinstance(kind, _Aliased | _Copied | Type | None):
+        if isinstance(item, View | Number):
             return self._widen_array(kind, item, name)
-        if isinstance(item, tuple | FixedList) and isinstance(kind, _Parts | None):
-            parts = item if isinstance(item, tuple) else item.parts
-            kind = kind or _Parts((None,) * len(parts), _form(item))
-            if len(parts) == len(kind.kinds) and kind.form == _form(item):
-                found = [self.widen(k, p, name) for k, p in zip(kind.kinds, parts, strict=True)]
-                refused = [own for own in found if isinstance(own, Refused)]
-                return refused[0] if refused else _Parts(tuple(found), kind.form)
-        elif kind is None and isinstance(item, Static):
-            return _Same(item)
-        elif isinstance(kind, _Same) and isinstance(item, Static):
-            assert isinstance(kind.item, Static)
-            a, b = kind.item.value, item.value
-            if a is b or (isinstance(a, str | Type) and a == b):
-                return kind
-        return _mixed(name)
+        if self._is_kept(item):
+            return kind or _Same(item)
+        if (apart := compounds.taken_apart(item)) is None:
+            return _mixed(name)
+        form, parts = apart
+        kind = kind or _Parts((None,) * len(parts), form, frozenset())
+        found = [self.widen(own, part, name) for own, part in zip(kind.kinds, parts, strict=True)]
+        refused = [own for own in found if isinstance(own, Refused)]
+        sites = {item.site, *item.sources} - {None} if isinstance(item, FixedList) else set()
+        return refused[0] if refused else _Parts(tuple(found), form, kind.sites | sites)
 
     def _widen_array(
         self, kind: _Aliased | _Copied | Type | None, item: View | Number, name: str
@@ -224,7 +282,7 @@ class Merge:
         """Set memory aside, before the branch or the loop."""
         if isinstance(kind, _Maybe):
             self.prepare(kind.kind, key)
-        elif isinstance(kind, _Parts):
+        elif isinstance(kind, _Parts | _Either):
             for k, part in enumerate(kind.kinds):
                 self.prepare(part, (key, k))
         elif isinstance(kind, _Copied):
@@ -245,9 +303,22 @@ class Merge:
             if not isinstance(item, Number | View):
                 return [ir.Undefined(kind.ir)]
             return [context.convert(context.number_of(item), kind)]
+        if isinstance(kind, _Either):
+            options = item.options if isinstance(item, Either) else (item,)
+            found = [self._place(kind.kinds, option, True) for option in options]
+            tag = pick(context.builder, getattr(item, "tag", ZERO), list(map(ir.integer, found)))
+            held = dict(zip(found, options, strict=True))
+            own = (
+                self.flatten(held.get(k, UNREACHED), o, (key, k)) for k, o in enumerate(kind.kinds)
+            )
+            return [ir.Undefined(INT) if item is UNREACHED else tag, *chain(*own)]
         if isinstance(kind, _Parts):
-            parts = getattr(item, "parts", item if isinstance(item, tuple) else None)
-            pairs = enumerate(zip(parts or [UNREACHED] * len(kind.kinds), kind.kinds, strict=True))
+            if isinstance(item, Changing):
+                self.copied.append((key, item))
+                item.is_copied |= item.created < self.started
+            apart = compounds.taken_apart(item)
+            parts = apart[1] if apart else [UNREACHED] * len(kind.kinds)
+            pairs = enumerate(zip(parts, kind.kinds, strict=True))
             return [v for k, (p, own) in pairs for v in self.flatten(p, own, (key, k))]
         if isinstance(kind, _Aliased):
             if not isinstance(item, View):
@@ -313,12 +384,15 @@ class Merge:
             return UNBOUND if kind.kind is None else Maybe(inner, bound)
         if isinstance(kind, Type):
             return Number(next(values), kind)
-        if isinstance(kind, _Parts):
+        if isinstance(kind, _Parts | _Either):
+            tag = next(values) if isinstance(kind, _Either) else ZERO
             parts = [self.assemble(own, values, (key, k)) for k, own in enumerate(kind.kinds)]
-            if isinstance(kind.form, tuple):
-                return Record(parts, kind.form)
+            if isinstance(kind, _Parts):
+                return self._put_together(kind, parts, key)
             return (
-                tuple(parts) if kind.form is tuple else FixedList(parts, (self.context.site, key))
+                parts[tag.value]
+                if isinstance(tag, Const) and tag.value < len(parts)
+                else Either(tag, tuple(parts))
             )
         if isinstance(kind, _Aliased):
             choice = next(values) if len(kind.storages) > 1 else ZERO
@@ -335,6 +409,24 @@ class Merge:
             if room and size.serial > self.hoister.mark and size is not room:
                 self.context.capacities.setdefault(size, room)
         return view
+
+    def _put_together(self, kind: _Parts, parts: list[Item], key: Any) -> Item:
+        """A list, a dict or an object can still change if nothing else stands for the same one."""
+        found = compounds.put_together(kind.form, parts)
+        if not isinstance(found, Changing):
+            return found
+        every = [thing for _, thing in self.copied]
+        is_alone = not self.copies_lists and all(
+            every.count(thing) == 1 and not thing.is_copied
+            for own, thing in self.copied
+            if own == key
+        )
+        if isinstance(found, FixedList):
+            if is_alone:
+                return self.context.call(Static(list), tuple(parts))
+            found.sources = kind.sites
+        found.is_copied = not is_alone
+        return changes.made(self.context, found)
 
 
 def rank_of(item: View | Number) -> int:
@@ -374,16 +466,27 @@ def _mixed(name: str) -> Refused:
     )
 
 
-def choose_from(context: Context, parts: Sequence[Item], position: Value) -> Item:
-    """`parts[position]`, for a position that is in range."""
+def choose_from(
+    context: Context, parts: Sequence[Item], position: Value, site: Site = None
+) -> Item:
+    """`parts[position]`, for a position that is in range, of a list that was made at `site`."""
     merge, kind = Merge(context), None
+    merge.copies_lists = True
     for part in parts:
         kind = merge.widen(kind, part, "the tuple")
     merge.prepare(kind, "")
+    if isinstance(kind, Refused):
+        return kind
+    if isinstance(kind, _Either) or (merge.buffers and not isinstance(kind, _Copied)):
+        return context.each_way(lambda part: part, Either(position, tuple(parts)))
     if merge.buffers:
         rows = arrays.stacked(context, parts)
         roots = (memory.roots_of(view) for view in memory.views_in(tuple(parts)))
         memory.may_share(context, rows, frozenset().union(*roots))
         return arrays.settled(context, views.at(context, rows, [position]))
     columns = zip(*(merge.flatten(part, kind, "") for part in parts), strict=True)
-    return merge.assemble(kind, (pick(context.builder, position, own) for own in columns), "")
+    found = merge.assemble(kind, (pick(context.builder, position, own) for own in columns), "")
+    if isinstance(found, FixedList) and site:
+        # To change a row that the data picks, the list of rows must be in memory.
+        found.sources = frozenset([site])
+    return found

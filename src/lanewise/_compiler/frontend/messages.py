@@ -10,8 +10,17 @@ from typing import Any
 from lanewise._compiler.failure import MAX_PAYLOAD, Field, Template
 from lanewise._compiler.frontend import constants
 from lanewise._compiler.frontend.context import Context
-from lanewise._compiler.frontend.values import Item, Number, Static, Text, describe, parts_of
+from lanewise._compiler.frontend.values import (
+    Item,
+    Number,
+    Raised,
+    Static,
+    Text,
+    describe,
+    parts_of,
+)
 from lanewise._compiler.ir import Value
+from lanewise._compiler.objects import Object
 
 _PERCENT = re.compile(r"%([-+ #0-9.]*)([a-zA-Z%])")
 
@@ -23,6 +32,8 @@ def is_text(item: Item) -> bool:
 def shown(item: Item, spec: str = "", conversion: str | None = None) -> Item:
     """`format(item, spec)`. An array is not sent back, so it shows as `[...]`."""
     known = constants.python_of(item)
+    if isinstance(item, Raised) or isinstance(known, Object):
+        return getattr(item, "text", Text(("[...]",)))
     if known is not constants.UNKNOWN:
         return Static(format(repr(known) if conversion == "r" else known, spec))
     if isinstance(item, Number):

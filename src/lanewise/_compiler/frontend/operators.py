@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import enum
+import operator
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +14,8 @@ from lanewise._compiler import ir
 from lanewise._compiler.frontend import (
     arrays,
     constants,
+    dicts,
+    instances,
     lists,
     memory,
     messages,
@@ -22,11 +27,17 @@ from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     ONE,
     ZERO,
+    Changing,
     Closure,
+    Either,
     FixedList,
+    Instance,
     Item,
     Mapping,
+    Maybe,
+    Method,
     Number,
+    Partial,
     Static,
     StoredList,
     Text,
@@ -34,17 +45,43 @@ from lanewise._compiler.frontend.values import (
     constant_of,
     describe,
     flag,
+    is_none,
     parts_of,
     plain,
 )
 from lanewise._compiler.ir import BOOL, Const, Value
+from lanewise._compiler.source import UNDER_NUMBA, Source
 
 _MAX_REPEATED = 256
 _PYTHON_SEQUENCES = (tuple, FixedList, StoredList)
+METHODS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg",
+    ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt",
+    ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def _by_method(context: Context, symbol: type, a: Item, b: Item) -> Item | None:
+    """What an object's own operator gives. An array would spread it over its cells."""
+    name = METHODS[symbol]
+    for own, other, method in ((a, b, name), (b, a, _MIRRORED.get(name, f"r{name}"))):
+        if not isinstance(a, View) and (found := instances.special(context, own, method)):
+            result = context.call(found, other)
+            if constants.python_of(result) is not NotImplemented:
+                return result
+    return None
 
 
 def truth(context: Context, item: Item) -> Value:
     builder = context.builder
+    if isinstance(item, Either):
+        return context.number(context.each_way(lambda own: plain(truth(context, own)), item))
+    for name in ("bool", "len"):
+        if method := instances.special(context, item, name):
+            return truth(context, context.call(method))
     if isinstance(item, View):
         message = "the truth of an array of shape {} is ambiguous; use .any() or .all()"
         is_one = builder.op("eq", sizes.product(builder, item.shape), 1)
@@ -53,10 +90,12 @@ def truth(context: Context, item: Item) -> Value:
     if isinstance(item, Number):
         return builder.convert(item.value, BOOL)
     if isinstance(item, StoredList):
-        return builder.op("lt", 0, arrays.rows_of(context, item).shape[0])
-    if isinstance(item, tuple | FixedList | Mapping):
+        return builder.op("lt", 0, arrays.rows_of(context, item, True).shape[0])
+    if isinstance(item, Mapping):
+        return Const(len(dicts.certain(context, item)), BOOL)
+    if isinstance(item, tuple | FixedList):
         return Const(len(item if isinstance(item, tuple) else item.parts), BOOL)
-    if not isinstance(item, Static | Closure):
+    if not isinstance(item, Static | Closure | Instance | Partial | Method):
         context.refuse(f"{describe(item)} is neither true nor false here; test a number")
     return Const(bool(getattr(item, "value", True)), BOOL)
 
@@ -64,14 +103,25 @@ def truth(context: Context, item: Item) -> Value:
 def binary(context: Context, symbol: type[ast.operator], a: Item, b: Item) -> Item:
     if isinstance(a, Number) and isinstance(b, Number) and symbol is not ast.MatMult:
         return numbers.binary(context, symbol, a, b)
+    if isinstance(a, Either) or isinstance(b, Either):
+        return context.each_way(partial(binary, context, symbol), a, b)
+    if (found := _by_method(context, symbol, a, b)) is not None:
+        return found
+    if symbol is ast.BitOr and _are_classes(a, b):
+        return a, b
+    if is_none(a) or (is_none(b) and not messages.is_text(a)):
+        context.refuse("expected a number or an array, got None", TypeError)
+    if symbol is ast.BitOr and isinstance(a, Mapping) and isinstance(b, Mapping):
+        return dicts.make(context, dicts.certain(context, a) | dicts.certain(context, b))
+    is_repeated = symbol is ast.Mult and any(map(messages.is_text, (a, b)))
+    if is_repeated and (known := constants.python_of((a, b))) is not constants.UNKNOWN:
+        return Static(known[0] * known[1])
     if symbol is ast.MatMult:
         return context.call(Static(np.matmul), a, b)
     if symbol is ast.Add and messages.is_text(a) and messages.is_text(b):
         return messages.joined([a, b])
     if symbol is ast.Mod and isinstance(a, Static) and isinstance(a.value, str):
         return messages.with_percent(context, a.value, b)
-    if symbol is ast.BitOr and all(isinstance(constants.python_of(x), type) for x in (a, b)):
-        return a, b
     if not any(isinstance(x, View) for x in (a, b)):
         for sequence, other in ((a, b), (b, a)):
             if isinstance(sequence, _PYTHON_SEQUENCES):
@@ -84,6 +134,15 @@ def binary(context: Context, symbol: type[ast.operator], a: Item, b: Item) -> It
                     problem = f"{describe(sequence)} has no such arithmetic; use np.array on it"
                     context.refuse(problem, TypeError)
     return arrays.binary(context, symbol, a, b)
+
+
+def _are_classes(*items: Item) -> bool:
+    return all(
+        (_are_classes(*own) and own)
+        if isinstance(own, tuple)
+        else isinstance(constants.python_of(own), type) or instances.object_of(own, "class")
+        for own in items
+    )
 
 
 def _concatenated(context: Context, a: Item, b: Item) -> Item:
@@ -99,6 +158,8 @@ def _repeated(context: Context, sequence: Item, count: Item) -> Item:
     if parts is not None and times is not None and times * len(parts) <= _MAX_REPEATED:
         found = list(parts) * times
         return tuple(found) if isinstance(sequence, tuple) else lists.make(context, found)
+    if parts is not None and len(parts) == 1 and lists.is_hole(parts[0]):
+        return lists.of_holes(context, parts[0], context.integer(count, "a count"))
     own, op = arrays.as_array(context, sequence), context.builder.op
     if own.rank > 1:
         context.refuse("a list of lists that * repeats shares its rows; use np.zeros")
@@ -115,14 +176,20 @@ def _repeated(context: Context, sequence: Item, count: Item) -> Item:
 def unary(context: Context, symbol: type[ast.unaryop], operand: Item) -> Item:
     if symbol is ast.Not:
         return plain(context.builder.op("not", truth(context, operand)))
+    if isinstance(operand, Either):
+        return context.each_way(partial(unary, context, symbol), operand)
+    if method := instances.special(context, operand, METHODS[symbol]):
+        return context.call(method)
     if isinstance(operand, View) and operand.type.is_bool and symbol is ast.USub:
         context.object_to("NumPy does not negate an array of bools; use ~")
     if not isinstance(operand, Number | View):
-        context.refuse(f"expected a number or an array, got {describe(operand)}", TypeError)
+        context.refuse(f"expected a number or an array, got {describe(operand)}")
     return arrays.elementwise(context, lambda x: numbers.unary(context, symbol, x), operand)
 
 
 def compare(context: Context, symbol: type[ast.cmpop], a: Item, b: Item) -> Item:
+    if isinstance(a, Either) or isinstance(b, Either):
+        return context.each_way(partial(compare, context, symbol), a, b)
     if symbol in (ast.IsNot, ast.NotIn):
         positive = compare(context, ast.Is if symbol is ast.IsNot else ast.In, a, b)
         return unary(context, ast.Not, positive)
@@ -135,7 +202,14 @@ def compare(context: Context, symbol: type[ast.cmpop], a: Item, b: Item) -> Item
         return arrays.elementwise(context, lambda x, y: compare(context, symbol, x, y), a, b)
     if isinstance(a, Number) and isinstance(b, Number):
         return numbers.compare(context, symbol, a, b)
+    if (found := _by_method(context, symbol, a, b)) is not None:
+        return found
+    if symbol is ast.NotEq and (found := _by_method(context, ast.Eq, a, b)) is not None:
+        return unary(context, ast.Not, found)
     if symbol not in (ast.Eq, ast.NotEq):
+        known = constants.python_of((a, b))
+        if known is not constants.UNKNOWN and type(known[0]) is type(known[1]) in (str, tuple):
+            return flag(getattr(operator, METHODS[symbol])(*known))
         context.refuse(f"cannot order {describe(a)} and {describe(b)}; compare numbers")
     same = plain(_equal(context, a, b))
     return same if symbol is ast.Eq else unary(context, ast.Not, same)
@@ -150,8 +224,10 @@ def _equal(context: Context, a: Item, b: Item) -> Value:
         return _combined(context, "and", [compare(context, ast.Eq, x, y) for x, y in pairs])
     x, y = constants.python_of(a), constants.python_of(b)
     if x is not constants.UNKNOWN and y is not constants.UNKNOWN:
-        return Const(bool(x == y), BOOL)
-    is_plain = [isinstance(own, str | None) for own in (x, y)]
+        return Const(_is_same_source(x, y) or bool(x == y), BOOL)
+    if isinstance(a, Instance) or isinstance(b, Instance):
+        return truth(context, _identical(context, a, b))
+    is_plain = [isinstance(own, str | None | enum.Enum) for own in (x, y)]
     if any(is_plain) and not any(isinstance(own, View | Text) for own in (a, b)):
         return ir.FALSE
     context.refuse(f"cannot compare {describe(a)} with {describe(b)}")
@@ -164,16 +240,29 @@ def _combined(context: Context, name: str, tests: Sequence[Item]) -> Value:
     return found
 
 
+def _is_same_source(x: object, y: object) -> bool:
+    """A function that another kernel uses too has been read twice."""
+    return isinstance(x, Source) and isinstance(y, Source) and x.key == y.key
+
+
 def _identical(context: Context, a: Item, b: Item) -> Item:
     if isinstance(a, Static) and isinstance(b, Static):
         x, y = constants.python_of(a), constants.python_of(b)
-        return flag(x is y or (isinstance(x, str) and x == y))
+        return flag(x is y or (isinstance(x, str) and x == y) or _is_same_source(x, y))
     if a is b or isinstance(a, Static) or isinstance(b, Static):
         return flag(a is b)
+    if all(isinstance(own, Changing) and own.region and not own.is_copied for own in (a, b)):
+        return flag(False)
+    # NumPy's True is not Python's, but Numba has only one.
+    is_numba = UNDER_NUMBA in context.frames[-1].source.names
     for one, other in ((a, b), (b, a)):
         if isinstance(constant_of(one), bool):
             is_bool = isinstance(other, Number) and other.type.is_bool
-            if not is_bool or (isinstance(other, Number) and other.type.kind == "python"):
+            if (
+                not is_bool
+                or is_numba
+                or (isinstance(other, Number) and other.type.kind == "python")
+            ):
                 return compare(context, ast.Eq, one, other) if is_bool else flag(False)
     context.refuse("`is` compares only with None and other constants; use == on numbers")
 
@@ -183,8 +272,15 @@ def _contains(context: Context, container: Item, item: Item) -> Item:
     if parts is not None:
         return plain(_combined(context, "or", [compare(context, ast.Eq, item, p) for p in parts]))
     if isinstance(container, Mapping):
-        keys = tuple(constants.item_of(context, key) for key in container.parts)
-        return _contains(context, keys, item)
+        marks = {
+            k: Maybe(flag(True), v.bound) if isinstance(v, Maybe) else flag(True)
+            for k, v in container.parts.items()
+        }
+        return dicts.look_up(context, Mapping(dict(marks)), item, lambda: flag(False))
+    if method := instances.special(context, container, "contains"):
+        return plain(truth(context, context.call(method, item)))
+    if isinstance(kind := constants.python_of(container), enum.EnumMeta):
+        return flag(isinstance(known, kind))
     if (
         isinstance(container, Static)
         and isinstance(container.value, str)

@@ -55,6 +55,9 @@ def handles(names: str, elementwise: bool = False) -> Callable[[Function], Funct
 
 
 def name_of(function: Any) -> str | None:
+    if type(getattr(function, "__self__", None)).__name__ == "norm_gen":
+        name = f"scipy.stats.norm.{function.__name__}"
+        return name if name in IMPLEMENTATIONS else None
     attribute = getattr(function, "__name__", None)
     modules = _modules.get(attribute, ()) if isinstance(attribute, str) else ()
     found = (module for module in modules if attribute_of(module, str(attribute)) is function)

@@ -10,7 +10,9 @@ from lanewise._compiler.folding import identity
 from lanewise._compiler.frontend import arrays, batches, memory, sizes, types, views
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
+    NONE,
     Buffer,
+    Either,
     FixedList,
     Item,
     Number,
@@ -41,6 +43,14 @@ def store(context: Context, result: Item, outputs: Sequence[View], signature: Si
             f"the signature {signature} has {len(outputs)} outputs to return, but the function "
             f"returns {describe(result)}"
         )
+    if any(isinstance(part, Either) for part in parts):
+
+        def one_way(*own: Item) -> Item:
+            store(context, own[0] if len(own) == 1 else own, outputs, signature)
+            return NONE
+
+        context.each_way(one_way, *parts)
+        return
     for part, output in zip(parts, outputs, strict=True):
         found = part if isinstance(part, Number) else arrays.as_array(context, part)
         if getattr(found, "rank", 0) != output.rank:
@@ -60,7 +70,7 @@ def store(context: Context, result: Item, outputs: Sequence[View], signature: Si
 def _take_over(context: Context, view: View, output: View) -> bool:
     """Let an array that is returned whole be the output from the start, to save the copy."""
     (own, *others), (target,) = view.storages, output.storages
-    if others or not isinstance(own, Buffer) or not isinstance(target, Buffer):
+    if others or context.scopes or not isinstance(own, Buffer) or not isinstance(target, Buffer):
         return False
     array, statements = own.array, context.builder.block.statements
     made = [node for node in statements if isinstance(node, ir.Alloc) and node.array is array]

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 from lanewise._compiler import ir
-from lanewise._compiler.failure import Failure
 from lanewise._compiler.frontend import (
     arrays,
     attributes,
-    constants,
     indexing,
+    instances,
     iteration,
     lists,
     memory,
-    messages,
     numbers,
     operators,
 )
-from lanewise._compiler.frontend.context import Caught, Handler, Refusal, Unreachable
+from lanewise._compiler.frontend.context import Refusal, Unreachable
 from lanewise._compiler.frontend.control import BROKE, RESULT, RETURNED, SKIP
+from lanewise._compiler.frontend.exceptions import Exceptions
 from lanewise._compiler.frontend.liveness import always_leaves, names_set
-from lanewise._compiler.frontend.loops import Loops
 from lanewise._compiler.frontend.values import (
     NONE,
     POISON,
@@ -30,42 +29,36 @@ from lanewise._compiler.frontend.values import (
     UNBOUND,
     UNREACHED,
     Buffer,
+    Either,
     FixedList,
     Item,
+    Mapping,
     Method,
     StoredList,
     View,
     constant_of,
+    describe,
     is_none,
 )
 from lanewise._compiler.ir import Const
-from lanewise._compiler.operations import BINARY_MATH, UNARY_MATH
+from lanewise._compiler.source import import_marker
 
 MAX_STATEMENTS = 10_000
 # Our own functions count too, but for less, since the user cannot shorten them.
 _LIBRARY_SHARE = 0.1
 
 _ADVICE: dict[type, str] = {
-    ast.Global: "global is not supported; a kernel changes only its outputs",
     ast.Nonlocal: "nonlocal is not supported; return the new value",
-    ast.Import: "import is not supported here; import at the top of the file",
-    ast.ImportFrom: "import is not supported here; import at the top of the file",
-    ast.Match: "match is not supported; use if and elif",
+    ast.Match: "match takes only plain values as its cases; use if and elif",
 }
 _DEBUGGING = ("print", "breakpoint", "set_trace")
-# Python raises these from floating operations that give infinity or NaN in a kernel.
-_QUIET: dict[type[Exception], frozenset[str]] = {
-    ZeroDivisionError: frozenset({"div", "pow", "fmod"}),
-    ValueError: UNARY_MATH | BINARY_MATH,
-    OverflowError: UNARY_MATH | BINARY_MATH,
-}
 
 
 class TooLong(Exception):
     """The kernel has more statements than the limit."""
 
 
-class Translator(Loops):
+class Translator(Exceptions):
     statements = 0.0
 
     def run_function(self) -> Item:
@@ -145,32 +138,43 @@ class Translator(Loops):
     def do_Pass(self, node: ast.Pass) -> None:
         pass
 
-    def do_Import(self, node: ast.Import) -> None:
-        if not self.lenient:
-            self.refuse(_ADVICE[ast.Import])
+    def do_Global(self, node: ast.Global) -> None:
+        if not self.frames[-1].source.local_names.isdisjoint(node.names):
+            self.refuse("a global cannot be assigned; a kernel changes only its outputs")
+
+    def do_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        """What it names has been read with the function's globals."""
+        source = self.frames[-1].source
+        for name in (alias.asname or alias.name.partition(".")[0] for alias in node.names):
+            failed = source.names.get(import_marker(name))
+            if (failed is not None or name in source.local_names) and not self.lenient:
+                self.refuse(
+                    f"{name} cannot be imported here; import it at the top of the file",
+                    ImportError if failed else None,
+                )
+
+    do_ImportFrom = do_Import
 
     def do_FunctionDef(self, node: ast.FunctionDef) -> None:
-        if node.decorator_list:
-            self.refuse("a nested function cannot have a decorator; define it outside")
-        self.bind(node.name, self.closure(node))
+        decorators = [self.evaluate(own) for own in node.decorator_list]
+        function: Item = self.closure(node)
+        for decorator in reversed(decorators):
+            function = self.call(decorator, function)
+        self.bind(node.name, function)
 
     def do_Delete(self, node: ast.Delete) -> None:
-        if not all(isinstance(target, ast.Name) for target in node.targets):
-            self.refuse("del takes only names here; use np.delete on an array")
-        self.names.update(dict.fromkeys(names_set(node.targets), UNBOUND))
-
-    def do_With(self, node: ast.With) -> None:
-        for clause in node.items:
-            found = constants.python_of(self.evaluate(clause.context_expr))
-            if found is not NotImplemented or clause.optional_vars:
+        for target in node.targets:
+            base = self.evaluate(target.value) if isinstance(target, ast.Subscript) else None
+            if isinstance(target, ast.Name):
+                self.names[target.id] = UNBOUND
+            elif isinstance(target, ast.Subscript) and isinstance(
+                base, Mapping | FixedList | StoredList
+            ):
+                self.call(Method(base, "pop"), self.evaluate(target.slice))
+            else:
                 self.refuse(
-                    "with takes only np.errstate and catch_warnings; put others around the call"
+                    "del takes names and parts of lists or dicts; use np.delete on an array"
                 )
-        silenced = self.silenced
-        try:
-            self.run(node.body)
-        finally:
-            self.silenced = silenced
 
     def do_Expr(self, node: ast.Expr) -> None:
         is_call = self.lenient and isinstance(node.value, ast.Call)
@@ -222,10 +226,28 @@ class Translator(Loops):
         elif isinstance(target, ast.Subscript):
             base = self.evaluate(target.value)
             attributes.store(self, base, self.evaluate(target.slice), item)
+        elif isinstance(target, ast.Attribute):
+            self.set_attribute(self.owner_of(target), target.attr, item)
         else:
-            self.refuse("only names and the elements of arrays and lists can be assigned")
+            self.refuse("only names, elements and attributes can be assigned")
 
-    def unpack(self, targets: list[ast.expr], item: Item) -> list[Item]:
+    def owner_of(self, target: ast.Attribute) -> Item:
+        if self.frames[-1].source.path_of(target):
+            self.refuse("an object from outside the kernel is read-only; return the new value")
+        return self.evaluate(target.value)
+
+    def set_attribute(self, owner: Item, name: str, item: Item) -> None:
+        def one(own: Item) -> Item:
+            instances.store(self, own, name, item)
+            return NONE
+
+        self.each_way(one, owner)
+
+    def unpack(self, targets: list[ast.expr], item: Item) -> Sequence[Item]:
+        if isinstance(item, Either):
+            found = self.each_way(lambda own: tuple(self.unpack(targets, own)), item)
+            assert isinstance(found, tuple)
+            return found
         star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if star is None:
             return list(iteration.unpacked(self, item, len(targets)))
@@ -240,14 +262,21 @@ class Translator(Loops):
         if isinstance(target, ast.Name):
             self.bind(target.id, self.updated(symbol, self.on_Name(target), node.value))
             return
-        if not isinstance(target, ast.Subscript):
-            self.refuse("only names and the elements of arrays and lists can be assigned")
+        if isinstance(target, ast.Attribute):
+            old = attributes.load(self, owner := self.owner_of(target), target.attr)
+            self.set_attribute(owner, target.attr, self.updated(symbol, old, node.value))
+            return
+        assert isinstance(target, ast.Subscript)
         base, key = self.evaluate(target.value), self.evaluate(target.slice)
         part = indexing.index(self, base, key) if isinstance(base, View) else None
         if not isinstance(part, View):
             old = attributes.subscript(self, base, key)
-            new = operators.binary(self, symbol, old, self.evaluate(node.value))
-            attributes.store(self, base, key, new)
+            if isinstance(base, View):
+                new = operators.binary(self, symbol, old, self.evaluate(node.value))
+            else:
+                new = self.updated(symbol, old, node.value)
+            if new is not old or not isinstance(base, FixedList | StoredList):
+                attributes.store(self, base, key, new)
         elif part.rank:
             self.updated(symbol, part, node.value)
         else:
@@ -260,9 +289,15 @@ class Translator(Loops):
                 memory.write(self, part, (), numbers.binary(self, symbol, before, change))
 
     def updated(self, symbol: type[ast.operator], old: Item, operand: ast.expr) -> Item:
-        change = self.evaluate(operand)
-        if isinstance(old, FixedList | StoredList) and symbol is ast.Add:
-            self.call(Method(old, "extend"), change)
+        return self.each_way(partial(self._updated, symbol), old, self.evaluate(operand))
+
+    def _updated(self, symbol: type[ast.operator], old: Item, change: Item) -> Item:
+        if method := instances.special(self, old, f"i{operators.METHODS[symbol]}"):
+            return self.call(method, change)
+        if isinstance(old, FixedList | StoredList | Mapping):
+            if symbol is not (ast.BitOr if isinstance(old, Mapping) else ast.Add):
+                self.refuse(f"{describe(old)} does not change in this way here; write a = a * b")
+            self.call(Method(old, "extend" if symbol is ast.Add else "update"), change)
         elif not isinstance(old, View):
             return operators.binary(self, symbol, old, change)
         elif symbol is ast.MatMult:
@@ -270,65 +305,6 @@ class Translator(Loops):
         else:
             arrays.update(self, old, symbol, change)
         return old
-
-    def do_Assert(self, node: ast.Assert) -> None:
-        message = [] if node.msg is None else [node.msg]
-        self.branch(self.test(node.test), lambda: None, lambda: self.throw(AssertionError, message))
-
-    def do_Raise(self, node: ast.Raise) -> None:
-        call = node.exc if isinstance(node.exc, ast.Call) else None
-        named = call.func if call else node.exc
-        kind = constants.python_of(self.evaluate(named)) if named else None
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)) or (
-            call and call.keywords
-        ):
-            self.refuse('raise takes an exception class and plain arguments: ValueError("why")')
-        self.throw(kind, call.args if call else [])
-
-    def throw(self, kind: type[BaseException], nodes: list[ast.expr]) -> None:
-        self.try_to_catch(kind)
-        arguments, payload = messages.arguments_of(self, self.spread(nodes))
-        by_user = self.frames[-1].blame is None or not arguments
-        self.builder.check(ir.FALSE, Failure(kind, arguments, self.location, by_user), payload)
-        raise Unreachable
-
-    def do_Try(self, node: ast.Try) -> None:
-        """An exception that is certain goes to its handler. One that the data decides cannot."""
-        if node.finalbody:
-            self.refuse("finally is not supported; put its statements after the try")
-        kinds = [self.caught_by(clause) for clause in node.handlers]
-        handler = Handler(sum(kinds, ()), self.builder.block)
-        start, frame = len(handler.block.statements), self.frames[-1]
-        self.handlers.append(handler)
-        try:
-            self.run(node.body)
-            following = node.orelse
-        except Caught as caught:
-            if not issubclass(caught.kind, handler.kinds):
-                raise
-            pairs = zip(node.handlers, kinds, strict=True)
-            following = next(own.body for own, taken in pairs if issubclass(caught.kind, taken))
-        finally:
-            self.handlers.pop()
-        frame.node = node
-        for statement in ir.walk(*handler.block.statements[start:]):
-            if any(
-                getattr(statement, "op", "") in quiet and issubclass(kind, handler.kinds)
-                for kind, quiet in _QUIET.items()
-            ):
-                self.refuse(
-                    "floating arithmetic gives infinity or NaN in a kernel, so this except would "
-                    "never run; test the condition with if"
-                )
-        if self.reachable and following:
-            self.branch(self.flag(SKIP), lambda: None, lambda: self.resume(following))
-
-    def caught_by(self, clause: ast.ExceptHandler) -> tuple[Any, ...]:
-        found = constants.python_of(self.evaluate(clause.type)) if clause.type else BaseException
-        kinds = found if isinstance(found, tuple) else (found,)
-        if not all(isinstance(kind, type) for kind in kinds):
-            self.refuse("except takes exception classes")
-        return kinds
 
 
 def _jumps(block: list[ast.stmt]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,16 @@ from typing import Any, TypeVar
 
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.failure import Location
-from lanewise._compiler.frontend import arrays, batches, constants, memory, results, streams, types
+from lanewise._compiler.frontend import (
+    arrays,
+    batches,
+    constants,
+    dicts,
+    memory,
+    results,
+    streams,
+    types,
+)
 from lanewise._compiler.frontend.context import Hints, Refusal, Unreachable
 from lanewise._compiler.frontend.forms import (
     Parameters,
@@ -21,10 +29,9 @@ from lanewise._compiler.frontend.forms import (
 from lanewise._compiler.frontend.pairs import PARTS_AXIS, Pair
 from lanewise._compiler.frontend.statements import MAX_STATEMENTS, TooLong, Translator
 from lanewise._compiler.frontend.types import Type
-from lanewise._compiler.frontend.values import Buffer, Frame, Item, Number, View
-from lanewise._compiler.frontend.values import Mapping as Keywords
+from lanewise._compiler.frontend.values import NONE, Buffer, Frame, Item, Number, View
 from lanewise._compiler.ir import F64, INT, Array, Program, Value
-from lanewise._compiler.source import Refused, Source
+from lanewise._compiler.source import Refused, Source, is_absent
 from lanewise._dtypes import PARTS, value_type
 from lanewise._errors import KernelError
 from lanewise._signature import MAX_SIZE, Core, Formula, Signature, Size
@@ -65,7 +72,7 @@ def translate(
     def build(entry: _Entry) -> Program:
         entry.declare_outputs()
         with suppress(Unreachable):
-            results.store(entry.translator, entry.run(), entry.returned, signature)
+            entry.translator.each_way(entry.store, entry.run())
         return entry.finish()
 
     program = _until_settled(build, source, signature, types, options, lenient, silenced)
@@ -142,8 +149,13 @@ class _Entry:
         spec = source.tree.args
         for arg, value in zip(spec.posonlyargs + spec.args, source.bound, strict=False):
             translator.bind(arg.arg, constants.item_of(translator, value))
+        taken = {arg.arg for arg in spec.posonlyargs + spec.args + spec.kwonlyargs}
+        spare = {}
         for name in parameters.options:
-            translator.bind(name, self._option(name))
+            if name in taken:
+                translator.bind(name, self._option(name))
+            elif not is_absent(options.get(name)):
+                spare[name] = self._option(name)
         self.named = {name: self._size(name) for name in signature.names()}
         given = zip(parameters.inputs, signature.inputs, types.inputs, types.loaded, strict=True)
         inputs = [self._input(*each) for each in given]
@@ -157,10 +169,7 @@ class _Entry:
         if spec.vararg:
             translator.bind(spec.vararg.arg, tuple(inputs[len(positional_names(source)) :]))
         if spec.kwarg:
-            taken = {arg.arg for arg in ast.walk(spec) if isinstance(arg, ast.arg)}
-            spare = {n: v for n, v in source.defaults.items() if n not in taken}
-            parts = {name: constants.item_of(translator, value) for name, value in spare.items()}
-            translator.bind(spec.kwarg.arg, Keywords(parts))
+            translator.bind(spec.kwarg.arg, dicts.make(translator, spare))
 
     def _option(self, name: str) -> Item:
         if name not in self.options:
@@ -241,6 +250,10 @@ class _Entry:
 
     def run(self) -> Item:
         return self.translator.run_function()
+
+    def store(self, result: Item) -> Item:
+        results.store(self.translator, result, self.returned, self.signature)
+        return NONE
 
     def finish(self) -> Program:
         if self.translator.stream:

@@ -1,19 +1,21 @@
 """What a Python name can hold while a kernel is translated.
 
-Only storages, lists and frames ever change. The rest are not frozen, since that slows the import.
+Only storages, frames and what is `Changing` ever change. The rest are not frozen, since that slows
+the import.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from lanewise._compiler import ir
 from lanewise._compiler.frontend import types
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.ir import Const, Value
+from lanewise._compiler.objects import Object
 from lanewise._compiler.source import Refused, Source
 
 ZERO, ONE = ir.integer(0), ir.integer(1)
@@ -76,6 +78,7 @@ class Lazy(Storage):
     compute: Callable[[Shape], Number]
     frame: Frame
     cost: int = 0
+    can_fail: bool = False
     reads: float = 0
     last_read: tuple[ir.Block, Shape, Number, int] | None = None
 
@@ -138,34 +141,95 @@ class Record(tuple["Item", ...]):
         return record
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Changing:
+    """Something that Python changes in place. One with no `region` comes from outside the kernel.
+
+    One that `is_copied` stands for the same object as another, which would not see a change.
+    `readers` are the sites of the lazy arrays that read it.
+    """
+
+    site: Site = None
+    created: int = 0
+    region: ir.Block | None = None
+    is_copied: bool = False
+    readers: list[Site] = field(default_factory=list)
+
+
 @dataclass(eq=False, repr=False)
-class FixedList:
-    """A list whose length is known while compiling. It can change only in its own `block`."""
+class FixedList(Changing):
+    """A list whose length is known while compiling.
+
+    A copy has the sites of its `sources`. One that became a row of a stored list has a `token`,
+    which shares cells with that list.
+    """
 
     parts: list[Item]
-    site: Site = None
-    block: ir.Block | None = None
+    sources: frozenset[Site] = frozenset()
+    token: View | None = None
 
 
 @dataclass(eq=False, repr=False)
-class StoredList:
+class StoredList(Changing):
     """A list whose elements are the rows of an array. One that grows keeps its `length` in a cell.
 
-    Its room is worked out in `prelude`, before the list is made, as each `append` is met.
+    Its room is worked out in `prelude`, before the list is made, as each `append` is met. An
+    element that is not `filled` is None, or the `[None]` that some code uses in its place.
     """
 
     rows: View
-    site: Site
     length: View | None = None
+    filled: View | None = None
     prelude: ir.Block | None = None
     mark: int = 0
 
 
 @dataclass(eq=False, repr=False)
-class Mapping:
+class Fields(Changing):
+    parts: dict[Any, Item]
+
+
+@dataclass(eq=False, repr=False)
+class Mapping(Fields):
     """A dict whose keys are known while compiling."""
 
-    parts: dict[Any, Item]
+
+@dataclass(eq=False, repr=False)
+class Instance(Fields):
+    """An object that the kernel made. Its own class is the first of its `classes`."""
+
+    classes: tuple[Object, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Super:
+    instance: Item
+    classes: tuple[Object, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Partial:
+    """A `functools.partial`, or a bound method."""
+
+    function: Item
+    args: tuple[Item, ...]
+    keywords: dict[str, Item]
+
+
+@dataclass(eq=False, repr=False)
+class Either:
+    """`options[tag]`, where these are of different kinds, such as None and a number."""
+
+    tag: Value
+    options: tuple[Item, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Raised:
+    """An exception that is being handled."""
+
+    text: Text
+    again: Callable[[], NoReturn]
 
 
 @dataclass(eq=False, repr=False)
@@ -219,6 +283,11 @@ Item = (
     | FixedList
     | StoredList
     | Mapping
+    | Instance
+    | Super
+    | Partial
+    | Either
+    | Raised
     | Iterable
     | Slice
     | Text
@@ -283,6 +352,33 @@ def parts_of(item: Item) -> Sequence[Item] | None:
     return item.parts if isinstance(item, FixedList) else item if isinstance(item, tuple) else None
 
 
+def items_in(item: Item) -> Iterator[Item]:
+    """It and all that it holds, however deep."""
+    pending, seen = [item], set()
+    while pending:
+        yield (own := pending.pop())
+        if isinstance(own, Number | View | Static) or id(own) in seen:
+            continue
+        seen.add(id(own))
+        match own:
+            case tuple():
+                pending += own
+            case FixedList():
+                pending += [*own.parts, *filter(None, [own.token])]
+            case Fields():
+                pending += own.parts.values()
+            case StoredList():
+                pending.append(own.rows)
+            case Either():
+                pending += own.options
+            case Maybe():
+                pending.append(own.item)
+            case Partial():
+                pending += [own.function, *own.args, *own.keywords.values()]
+            case Method():
+                pending.append(own.owner)
+
+
 _NOUNS: dict[type, str] = {
     FixedList: "a list",
     StoredList: "a list",
@@ -292,6 +388,10 @@ _NOUNS: dict[type, str] = {
     Text: "a str",
     Closure: "a function",
     Method: "a method",
+    Partial: "a function",
+    Instance: "an object",
+    Raised: "an exception",
+    Either: "different kinds of thing on different paths",
 }
 
 
@@ -306,5 +406,7 @@ def describe(item: Item) -> str:
         return f"a tuple of {len(item)}"
     if not isinstance(item, Static):
         return _NOUNS.get(type(item), "nothing")
+    if isinstance(item.value, Object):
+        return f"the {item.value.role} {item.value.name}".replace("instance", "instance of")
     name = {Source: "function", Type: "dtype"}.get(type(item.value), type(item.value).__name__)
     return "None" if item.value is None else f"a {name}"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import cmath
 import copy
+import inspect
 import math
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial, update_wrapper
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,10 +21,21 @@ import numpy as np
 from lanewise._compiler import draws
 from lanewise._compiler.frontend.forms import Parameters, parameters_of
 from lanewise._compiler.frontend.registry import IMPLEMENTATIONS
+from lanewise._compiler.objects import Object
 from lanewise._compiler.primitives import grid
 from lanewise._compiler.reference import numbers
 from lanewise._compiler.reference.numbers import as_loaded
-from lanewise._compiler.source import Called, Frozen, Refused, Source, Table, Vectorized
+from lanewise._compiler.source import (
+    OWN_CLASS,
+    Called,
+    Frozen,
+    Refused,
+    Source,
+    Table,
+    Vectorized,
+    import_marker,
+    is_absent,
+)
 
 __all__ = ["as_loaded", "interpret", "run_item", "thaw"]
 
@@ -38,10 +52,27 @@ _MAY_RAISE = (
     "acos", "sinh", "cosh", "acosh", "atanh", "pow", "fmod", "remainder", "ldexp", "gamma",
     "lgamma", "fma",
 )  # fmt: skip
+_WRAPPERS: dict[str, Any] = {
+    "property": property,
+    "cached_property": cached_property,
+    "classmethod": classmethod,
+    "staticmethod": staticmethod,
+}
+
+_thawed: ContextVar[dict[Any, Any] | None] = ContextVar("thawed", default=None)
 
 
-def interpret(source: Source, floating: Floating) -> Callable[..., Any]:
+def interpret(
+    source: Source, floating: Floating, options: dict[str, Any] | None = None
+) -> Callable[..., Any]:
     """`floating` is the type of the arrays that `np.zeros` and its like make."""
+    function: Callable[..., Any] = thaw(
+        replace(source, defaults=source.defaults | (options or {})), floating
+    )
+    return function
+
+
+def _interpret(source: Source, floating: Floating) -> Callable[..., Any]:
     tree = copy.deepcopy(source.tree)
     tree.decorator_list, tree.returns = [], None
     spec = tree.args
@@ -67,7 +98,11 @@ def interpret(source: Source, floating: Floating) -> Callable[..., Any]:
     module = ast.fix_missing_locations(ast.Module([tree], []))
     exec(compile(module, source.file, "exec", dont_inherit=True), namespace, defined)
     function: Any = defined[tree.name]
-    defaults = {name: thaw(value, floating) for name, value in source.defaults.items()}
+    defaults = {
+        name: thaw(value, floating)
+        for name, value in source.defaults.items()
+        if not is_absent(value)
+    }
     positional = [argument.arg for argument in spec.posonlyargs + spec.args]
     first = next((k for k, name in enumerate(positional) if name in defaults), len(positional))
     function.__defaults__ = tuple(defaults.pop(name, None) for name in positional[first:])
@@ -90,6 +125,21 @@ class _Adapter(ast.NodeTransformer):
         path = self.source.path_of(node)
         is_known = path is not None and path in self.source.names
         return ast.copy_location(_name(str(path)) if is_known else super().visit(node), node)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        names = [alias.asname or alias.name.partition(".")[0] for alias in node.names]
+        own = self.source
+        is_needed = any(n in own.local_names or import_marker(n) in own.names for n in names)
+        return node if is_needed else ast.Pass()
+
+    visit_ImportFrom = visit_Import
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_super = self.source.path_of(node.func) == "super" and not node.args
+        self.generic_visit(node)
+        if is_super and OWN_CLASS in self.source.names:
+            node.args = [_name(OWN_CLASS), _name(self.source.tree.args.args[0].arg)]
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
@@ -132,12 +182,21 @@ def _update(function: Any, array: Any, index: Any, operand: Callable[[], Any]) -
 
 def thaw(value: Any, floating: Floating) -> Any:
     """What a snapshot's value stands for, fit to be called or read in Python."""
-    if isinstance(value, Source):
-        return interpret(value, floating)
+    made = _thawed.get()
+    if made is None:
+        token = _thawed.set({})
+        try:
+            return thaw(value, floating)
+        finally:
+            _thawed.reset(token)
+    if isinstance(value, Source | Object):
+        if value not in made and isinstance(value, Object):
+            _rebuild(value, floating, made)
+        return made[value] if value in made else made.setdefault(value, _interpret(value, floating))  # type: ignore[arg-type]
     if isinstance(value, Table):
         return as_loaded(value.array)
     if isinstance(value, Vectorized):
-        spread = np.vectorize(interpret(value.source, floating), cache=True)
+        spread = np.vectorize(thaw(value.source, floating), cache=True)
         return lambda *args, **keywords: spread(*args, **keywords)[()]
     if isinstance(value, Called):
         return partial(_call_kernel, value, floating)
@@ -145,6 +204,10 @@ def thaw(value: Any, floating: Floating) -> Any:
         return tuple(thaw(part, floating) for part in value)
     if isinstance(value, Frozen):
         parts = thaw(value.items, floating)
+        if value.kind in _WRAPPERS:
+            return _WRAPPERS[value.kind](*parts)
+        if value.kind == "partial":
+            return partial(parts[0], *parts[1], **dict(zip(value.fields, parts[2:], strict=True)))
         if value.kind == "namedtuple":
             return namedtuple("Record", value.fields, rename=True)(*parts)
         return dict(zip(value.fields, parts, strict=True)) if value.kind == "dict" else list(parts)
@@ -157,6 +220,8 @@ def thaw(value: Any, floating: Floating) -> Any:
         return partial(_draw, random.function, floating)
     if value is grid:
         return lambda *sizes: draws.forking(grid(*sizes)) if draws.current.get() else grid(*sizes)
+    if value is replace:
+        return _replaced
     if value is pow:
         return partial(numbers.arithmetic, operator.pow)
     if name in ("isnan", "isinf", "isfinite", "isclose") and value is getattr(np, name):
@@ -174,6 +239,50 @@ def _draw(function: Any, floating: Floating, /, *args: Any, **keywords: Any) -> 
     assert stream is not None
     stream.floating = floating
     return function(*args, **keywords)
+
+
+def _rebuild(own: Object, floating: Floating, made: dict[Any, Any]) -> None:
+    """It is listed in `made` before its members are, since they may lead back to it."""
+    if own.role == "function":
+        made[own] = lambda *args, **keywords: function(*args, **keywords)
+        function = thaw(own.members["function"], floating)
+        return
+    for each in reversed(own.order):
+        if each not in made:
+            bases = tuple(made[base] for base in each.classes)
+            is_class = each.role == "class"
+            made[each] = (
+                type(each.name, bases, {})
+                if is_class
+                else object.__new__(bases[0])
+                if bases
+                else SimpleNamespace()
+            )
+            made[each, "is empty"] = True
+    for each in own.order:
+        for name, frozen in each.members.items() if made.pop((each, "is empty"), False) else ():
+            member = thaw(frozen, floating)
+            if each.role == "instance":
+                vars(made[each])[name] = member
+            elif not isinstance(frozen, Refused):
+                setattr(
+                    made[each], name, _as_method(member) if isinstance(frozen, Source) else member
+                )
+                if isinstance(member, cached_property):
+                    member.__set_name__(made[each], name)
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*args: Any, **keywords: Any) -> Any:
+        return function(*args, **keywords)
+
+    return update_wrapper(method, function, (), ())
+
+
+def _replaced(own: Any, /, **changed: Any) -> Any:
+    """`dataclasses.replace`, for a class that is rebuilt."""
+    names = inspect.signature(type(own)).parameters.keys() - changed.keys()
+    return type(own)(**{name: getattr(own, name) for name in names}, **changed)
 
 
 def _scratch(

@@ -7,18 +7,21 @@ from lanewise._compiler.frontend import library
 from lanewise._compiler.frontend.functions import (
     builtins,
     complex,
+    containers,
     einsum,
     making,
     math,
     primitives,
     random,
     shapes,
+    tools,
 )
 from lanewise._compiler.frontend.functions.making import frozen
 
 __all__ = [
     "builtins",
     "complex",
+    "containers",
     "einsum",
     "frozen",
     "making",
@@ -27,6 +30,7 @@ __all__ = [
     "random",
     "register_all",
     "shapes",
+    "tools",
 ]
 
 

@@ -187,7 +187,6 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     return argsort(a, axis)
 
 
-@implements("builtins.sorted")
 def python_sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     values = np.asarray(list(iterable))
     keys = values if key is None else np.asarray([key(x) for x in values])

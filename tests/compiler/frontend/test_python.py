@@ -1,0 +1,487 @@
+"""Python beyond arrays and numbers: each body against the same function in plain Python."""
+
+import collections
+import copy
+import dataclasses
+import enum
+import functools
+import itertools
+import logging
+import math
+import operator
+import pickle
+import textwrap
+import types
+import warnings
+
+import numpy as np
+import pytest
+from kernel_text import function_from
+
+import lanewise as lw
+
+
+class Mode(enum.Enum):
+    UP = "up"
+    DOWN = "down"
+
+
+class Shape:
+    sides = 0
+
+    def __init__(self, size):
+        self.size = size
+
+    @property
+    def double(self):
+        return 2 * self.size
+
+    @double.setter
+    def double(self, value):
+        self.size = value / 2
+
+    def measure(self):
+        return self.size * self.sides
+
+    @classmethod
+    def unit(cls):
+        return cls(1.0)
+
+    @staticmethod
+    def halve(v):
+        return v / 2
+
+
+class Square(Shape):
+    sides = 4
+
+    def __init__(self, size, extra=0.5):
+        super().__init__(size + extra)
+
+    def measure(self):
+        return super().measure() + 1
+
+    def __call__(self, v):
+        return self.size * v
+
+
+@dataclasses.dataclass(frozen=True)
+class Vector:
+    x: float
+    y: float = 2.0
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, factor):
+        return Vector(factor * self.x, factor * self.y)
+
+    def __abs__(self):
+        return math.hypot(self.x, self.y)
+
+    def __getitem__(self, k):
+        return (self.x, self.y)[k]
+
+
+@dataclasses.dataclass
+class Tally:
+    total: float = 0.0
+    seen: list = dataclasses.field(default_factory=list)
+
+    def __post_init__(self):
+        self.count = 0
+
+    def add(self, v):
+        if v > 0:
+            self.total += v
+            self.count += 1
+            self.seen.append(v)
+
+
+def scaled(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        factor = kwargs.pop("factor", 2)
+        kwargs.setdefault("shift", 10)
+        return factor * function(*args, **kwargs)
+
+    return wrapper
+
+
+@scaled
+def shifted(v, shift=0, factor=2):
+    return v + shift
+
+
+@functools.lru_cache
+def cached(v):
+    return v + 1
+
+
+def positive(v):
+    if v < 0:
+        raise ValueError(f"{v} is negative")
+    return v
+
+
+def flatten(v):
+    return flatten(v[0]) + 1 if np.ndim(v) else v
+
+
+def root_or_none(v):
+    return None if v < 0 else math.sqrt(v)
+
+
+def pair(v):
+    if v > 0:
+        return [v, 1.0]
+    return [-v, 2.0]
+
+
+Point = collections.namedtuple("Point", "a b")
+SQUARE, LOG = Square(2.0), logging.getLogger("kernel")
+RATES, CLIPPED = {0.5: 1.0, 1.5: 2.0}, functools.partial(np.clip, a_min=0, a_max=1)
+MODULES = {own.__name__: own for own in (copy, itertools, operator, types, warnings)}
+NAMES = MODULES | {name: value for name, value in globals().items() if name[0] not in "_@"}
+
+# `x` has 5 floats, `w` is a float and `k` an integer from 0 to 3.
+BODIES = {
+    "float keys": "return sum([key * RATES[key] for key in RATES]) + w",
+    "a list under two names": """
+        a, d = [x[0], x[1]], [x[2], x[3]]
+        b = a if w > 0 else d
+        a[0] = 5
+        b[1] = 7
+        return b[0] + 10 * a[1] + 100 * d[1]""",
+    "a list from a branch changes": "p = pair(w)\np.append(3)\np[0] += 1\nreturn sum(p)",
+    "a list that a lazy array read": """
+        a = [w]
+        y = [a[0] * v for v in x]
+        a[0] = 5.0
+        return y[2]""",
+    "a list that changes under its loop": """
+        a, s = [w, 1.0, 2.0], 0
+        for i, v in enumerate(a):
+            a[2] = 9.0 + i
+            s += v
+        return s""",
+    "lists that swap": """
+        old, new = [0.0] * len(x), [1.0] * len(x)
+        for j in range(k):
+            for i in range(len(x)):
+                new[i] = old[i - 1] + x[i]
+            old, new = new, old
+        return old[1] + 3 * new[2]""",
+    "a new list in each pass": """
+        old = list(range(len(x) + 1))
+        for v in x:
+            new = [v]
+            for i in range(len(x)):
+                new.append(old[i] + new[i] * w)
+            old = new
+        return old[-1]""",
+    "a list of lists": """
+        grid = [[0.0] * 4 for _ in range(4)]
+        grid[k][3 - k] = w
+        return grid[1][2] + grid[k][3 - k]""",
+    "holes that take arrays": """
+        rows = [None] * len(x)
+        for i in range(len(x)):
+            rows[i] = x[:3] * i
+        rows[0], rows[k] = rows[k], rows[0]
+        return np.array(rows)[:2].sum(0) @ x[:3] + rows[k][1]""",
+    "holes that are tested": """
+        memo = [None] * 4
+        memo[k] = w
+        return -1 if memo[2] is None else memo[2]""",
+    "a stack": """
+        stack = []
+        for v in x:
+            while stack and stack[-1] < v:
+                stack.pop()
+            stack.append(v)
+        stack.insert(k - 1, w)
+        first = stack.pop(0)
+        stack.reverse()
+        return first + 10 * len(stack) + stack[0]""",
+    "a stack of arrays": """
+        stack = [x[:2] * 1]
+        for i in range(k + 1):
+            top = stack.pop()
+            stack.append(top + 1)
+            stack.append(top * 2)
+        return stack[0][0] + stack[-1][1]""",
+    "list methods": """
+        a = [x[0], w, x[1]]
+        a.sort(reverse=True)
+        b = [3, 1, 2]
+        del b[0]
+        b.remove(2)
+        return a[0] + a.index(w) + b.count(1) + sorted("ba").index("a") + (0, 1, 2, 3).index(k)""",
+    "a dict that changes": """
+        d = dict(a=w, n=0)
+        for v in x:
+            if v > 0:
+                d["a"] += v
+                d["last"] = v
+            d["n"] += 1
+        e = {**d, "z": 1} if False else {name: d[name] * 2 for name in ("a", "n")}
+        return e["a"] + e.pop("n") + d.get("last", -7) + ("last" in d) + len(e)""",
+    "a dict of arrays": """
+        d = {"v": x * 2}
+        for i in range(k):
+            d["v"] = d["v"] + i
+            d["v"][0] = w
+        return d["v"].sum()""",
+    "a number looks up": "return {0: w, 2: 5.0}.get(k, -1) + (k in {1: 0}) + (k in {0, 3})",
+    "keys from a short loop": """
+        d = {}
+        for i in range(3):
+            d[i] = x[i] * i
+        return d[2] + d[1]""",
+    "None until it is found": """
+        best = previous = None
+        s = 0
+        for i, v in enumerate(x):
+            if v > w and (best is None or v < best):
+                best = v
+            if i > 0:
+                s += v - previous
+            previous = v
+        return s + (best or -1)""",
+    "None from a helper": "r = root_or_none(w)\nreturn 0 if r is None else r + 1",
+    "an array or None": "y = x * 2 if w > 0 else None\nif y is None:\n    y = x\nreturn y.sum()",
+    "a number or an array": "y = x[:3] if w > 0 else w\nreturn np.sum(y * 2) + np.ndim(y)",
+    "strings from the data": """
+        kind = "up" if w > 0 else "down"
+        f = (np.sin, np.cos, abs, lambda v: v * w)[k]
+        return f(w) + (kind == "up") + len(kind.upper()) + (Mode(kind) is Mode.UP)""",
+    "strings and Enums": """
+        s = sum([ord(c) for c in "abc"[1:]]) + len([m.value for m in Mode])
+        match Mode["UP"]:
+            case Mode.DOWN:
+                s = 0
+            case Mode.UP | None if w > 0:
+                s += 1
+            case _:
+                s += 2
+        return s""",
+    "classes": """
+        s = Square(w) if k else Shape.unit()
+        s.double += x[0]
+        return s.measure() + s.halve(w) + isinstance(s, Square) + hasattr(s, "none")""",
+    "an object from outside": """
+        own = SQUARE
+        return own(w) + SQUARE.measure() + own.double + Square.measure(own)""",
+    "a frozen dataclass in a loop": """
+        v = Vector(w)
+        for a in x:
+            v = v + 2 * Vector(a, y=1.0)
+        return abs(v) + v[k % 2] + dataclasses.replace(v, y=3.0).y""",
+    "an object that changes": """
+        t = Tally()
+        for v in x:
+            t.add(v)
+        other = types.SimpleNamespace(v=copy.deepcopy([x]))
+        other.v[0][0] = 3
+        return t.total + t.count + len(t.seen) + other.v[0][0] + x[0]""",
+    "named tuples": "p = Point(w, 2)._replace(b=x[0])\nreturn p.a - p._asdict()['b']",
+    "decorators": """
+        @scaled
+        def inner(v, shift):
+            return v - shift
+        return shifted(w) + shifted(w, shift=1, factor=3) + inner(w) + cached(w)""",
+    "partials": """
+        f = functools.partial(operator.mul, w)
+        return f(2) + CLIPPED(w) + functools.reduce(max, x) + np.vectorize(f)(x).sum()""",
+    "itertools": """
+        s = 0
+        for i, j in itertools.product(range(k), range(2)):
+            s += x[i] * j
+        for a, b in itertools.combinations((w, x[0], x[1]), 2):
+            s += a * b
+        s += sum([b * a for a, b in itertools.pairwise(x)]) + sum(filter(lambda v: v > 0, x))
+        return s + next((v for v in x if v > w), 9)""",
+    "imports": """
+        import os.path
+        from math import tanh as squash
+        try:
+            import no_such_module as fast
+        except ImportError:
+            w += 1
+        LOG.debug("at %s", w)
+        return squash(w) + len(os.sep)""",
+    "recursion that shapes end": "return flatten(x[None, None])",
+    "a function run while compiling": """
+        nodes, weights = np.polynomial.legendre.leggauss(5)
+        nodes *= 2
+        return weights @ (nodes * x)""",
+    "a raise that the data decides": """
+        y = 3.0
+        try:
+            y = positive(w) + x[3 * k]
+        except ValueError:
+            y += 1
+        except (IndexError, KeyError) as error:
+            y += 2
+        else:
+            y *= 2
+        return y""",
+    "a raise inside a loop": """
+        done = np.zeros(5)
+        try:
+            for i in range(5):
+                done[i] = positive(x[i] + 1)
+            return done.sum()
+        except ValueError:
+            return -done.sum()""",
+    "a try inside a loop, and one inside it": """
+        s = 0
+        for v in x:
+            try:
+                try:
+                    assert v < 1
+                    step = positive(v)
+                except AssertionError:
+                    if w > 0:
+                        raise
+                    continue
+            except Exception:
+                step = -1
+            s += step
+        return s""",
+    "a number is not an array": """
+        try:
+            if w > 0:
+                w[0] = 1
+        except TypeError:
+            w = -3.0
+        return w""",
+    "guards that stay quiet": """
+        with np.errstate(all="raise"), warnings.catch_warnings():
+            warnings.simplefilter("error")
+            y = x / (2 + w * w)
+        try:
+            return math.log(1 + w * w) / y.max()
+        except (ZeroDivisionError, ValueError):
+            return 0""",
+}
+
+RANDOM = np.random.default_rng(5)
+INPUTS = RANDOM.normal(size=(24, 5)), RANDOM.normal(size=24), np.arange(24) % 4
+
+
+def function_of(body):
+    lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    return function_from(f"def loop(x, w, k):\n{lines}\n", **NAMES)
+
+
+def kernel_of(body):
+    return lw.kernel("(n),(),()->()")(function_of(body))
+
+
+def in_python(function):
+    return [function(*(array[item].copy() for array in INPUTS)) for item in range(24)]
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_it_gives_what_python_gives(name):
+    expected, kernel = in_python(function_of(BODIES[name])), kernel_of(BODIES[name])
+    np.testing.assert_allclose(kernel(*INPUTS), expected, 1e-12, 1e-12)
+    np.testing.assert_allclose(kernel.reference(*INPUTS), expected, 1e-12, 1e-12)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", BODIES)
+def test_it_does_so_on_each_schedule_with_its_gradient(name, schedule):
+    function, (x, w, k) = function_of(BODIES[name]), INPUTS
+    kernel = kernel_of(BODIES[name])
+    result, pullback = lw.vjp(kernel, x, w, k)
+    np.testing.assert_allclose(result, in_python(function), 1e-12, 1e-12)
+    if result.dtype.kind == "f":
+        ends = [kernel(x + step, w + 2 * step, k) for step in (1e-7, -1e-7)]
+        by_x, by_w, _ = pullback(np.ones(24))
+        np.testing.assert_allclose(by_x.sum(1) + 2 * by_w, (ends[0] - ends[1]) / 2e-7, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["classes", "an object from outside", "partials", "imports"])
+def test_it_is_stored_with_its_classes(name):
+    kernel = kernel_of(BODIES[name])
+    opened = pickle.loads(pickle.dumps(kernel))
+    np.testing.assert_array_equal(opened(*INPUTS), kernel(*INPUTS))
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "message"),
+    [
+        ("return root_or_none(w) + 1", TypeError, "got None"),
+        ("a = [None] * 4\na[k] = w\nreturn np.sum(a)", TypeError, "still None"),
+        ("return {0: w}[k]", KeyError, "no such key"),
+        ("return x if w > 0 else w", TypeError, "an output with 0 axes"),
+        (
+            "try:\n    return 1 / (w - w)\nexcept ZeroDivisionError:\n    return 0",
+            FloatingPointError,
+            "with if",
+        ),
+        (
+            "with np.errstate(divide='raise'):\n    y = x / 0\nreturn 1",
+            FloatingPointError,
+            "told to raise",
+        ),
+        (
+            "try:\n    positive(w)\nexcept ValueError:\n    raise\nreturn 1",
+            ValueError,
+            "is negative",
+        ),
+        ("if w > 0:\n    raise OSError(np.fft.fft(x))\nreturn 1", OSError, "fft"),
+        (
+            "try:\n    y = w\n    positive(w)\nexcept ValueError:\n    pass\nreturn y",
+            lw.KernelError,
+            "may or may not have been",
+        ),
+        ("SQUARE.size = w\nreturn 1", lw.KernelError, "read-only"),
+        ("RATES[0] = w\nreturn 1", lw.KernelError, "read-only"),
+        ("d = {}\nif w > 0:\n    d[1] = w\nreturn len(d)", lw.KernelError, "other keys"),
+        (
+            "t = Tally()\nreturn sum([t.add(v) or 1 for v in x])",
+            lw.KernelError,
+            "cannot change here",
+        ),
+        ("a = [[0, 0]] * 4\na[k][0] = 1\nreturn a[0][0]", lw.KernelError, "share its cells"),
+        ("a = [None] * 4\na[k] = x\nx[0] = 1\nreturn a[k][0]", lw.KernelError, "share its cells"),
+        (
+            "a = [x[::-1] for i in range(k)]\nx[0] = 1\nreturn a[0][0]",
+            lw.KernelError,
+            "share its cells",
+        ),
+        ("a = list(x)\nfor v in a:\n    a.pop()\nreturn 1", lw.KernelError, "length of its list"),
+    ],
+)
+def test_what_would_differ_is_an_error(body, kind, message):
+    with pytest.raises(kind, match=message):
+        kernel_of(body)(*INPUTS)
+
+
+def test_a_wrapper_takes_its_function_s_inputs_and_options():
+    kernel = lw.kernel(shifted)
+    for run in (kernel, kernel.reference):
+        assert run([1.0, 2]).tolist() == [22, 24]
+        assert run([1.0, 2], shift=0.5, factor=4).tolist() == [6, 10]
+    with pytest.raises(TypeError, match="shift, factor"):
+        kernel(1.0, other=1)
+
+
+def test_a_method_or_an_object_is_a_kernel_and_is_never_stale():
+    square = Square(1.5)
+    for kernel in (lw.kernel(square), lw.kernel(square.__call__)):
+        for square.size in (2.0, 3.0):
+            assert kernel(5.0) == 5 * square.size
+
+
+def test_an_enum_or_a_dataclass_is_an_option():
+    @lw.kernel
+    def moved(x, mode=Mode.UP, by=Vector(1.0)):
+        return x + by.y if mode is Mode.UP else x - abs(by)
+
+    assert moved(1.0) == 3
+    assert moved(1.0, mode=Mode.DOWN, by=Vector(3.0, 4.0)) == -4
