@@ -276,6 +276,24 @@ SECTIONS = {
         np.apply_along_axis(lambda row, s: row @ row + s, 0, A, t)
         np.apply_along_axis(lambda row: row[::-1] * 2, 1, T)
     """,
+    "Masked selections": """
+        x[b].mean()
+        np.std(A[A > 0])
+        np.sum(A[:, b], 1)
+        np.sum(S[b])
+        np.max(x[y > 0])
+        np.nanmin(x[y > 0])
+        np.min(k[b])
+        np.sum(x[x > 0] * np.log(x[x > 0]))
+        np.sum(x[x > 0] * y[y > 0])
+        np.dot(x[b], y[b][::-1])
+        np.sum(np.cumsum(x[b]) * y[b])
+        np.prod(x[np.where(b)])
+        c = x.copy(); d = c[c > 0]; c -= 1; np.sum(d) + np.sum(c[c > 0])
+        c = x.copy(); i = np.nonzero(b)[0]; i[:] = 0; np.sum(c[i])
+        np.sum([c * x[b].sum() for c in x[b]])
+        np.median(x[b])
+    """,
     "Indices": """
         np.triu_indices(n, 1)
         np.tril_indices(m, -1, n)

@@ -21,6 +21,7 @@ from lanewise._compiler.frontend.values import (
     Frame,
     Item,
     Lazy,
+    Masked,
     Number,
     Site,
     View,
@@ -145,6 +146,8 @@ class Context(ABC):
         self.tables: dict[Any, View] = {}
         # Sizes that come out of a branch, a loop, a list or a slice, and the most that each can be.
         self.capacities: dict[Value, Value] = {}
+        # By the number of cells that each has set.
+        self.masks: dict[Value, Masked] = {}
 
     @abstractmethod
     def call(self, callee: Item, /, *args: Item, **keywords: Item) -> Item:

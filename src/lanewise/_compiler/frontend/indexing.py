@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise._compiler.frontend import arrays, memory, views
+from lanewise._compiler.frontend import arrays, masks, memory, views
 from lanewise._compiler.frontend.context import Context
-from lanewise._compiler.frontend.library import selection
 from lanewise._compiler.frontend.values import (
     ZERO,
     Item,
@@ -152,9 +151,7 @@ def _cells_of_mask(context: Context, view: View, mask: Item, axis: int) -> list[
         return [memory.tabulate(context, (count,), lambda _: plain(ZERO))]
     assert isinstance(mask, View)
     _check_mask(context, view, mask, axis)
-    found = context.call(Static(selection.nonzero), mask)
-    assert isinstance(found, tuple)
-    return [arrays.as_array(context, cells) for cells in found]
+    return masks.positions(context, mask)
 
 
 def _selection(

@@ -130,6 +130,19 @@ class View:
         return found
 
 
+@dataclass(eq=False, repr=False)
+class Masked:
+    """A mask, with a row of its set cells' indices for each axis.
+
+    `current` is the number of the set cell that a loop over the mask stands at, and its indices.
+    """
+
+    mask: View
+    listed: View
+    key: Hashable
+    current: tuple[Value, Shape] | None = None
+
+
 class Record(tuple["Item", ...]):
     """A named tuple."""
 

@@ -9,6 +9,7 @@ from lanewise._compiler.frontend import (
     arrays,
     constants,
     iteration,
+    masks,
     memory,
     numbers,
     operators,
@@ -82,3 +83,25 @@ def _is_float(context: Context, x: Item) -> Item:
 def _unsupported(context: Context, problem: Item) -> Item:
     known = constants.python_of(problem)
     context.refuse(known if isinstance(known, str) else "this option must be known while compiling")
+
+
+@handles("numpy.nonzero ndarray.nonzero")
+def _nonzero(context: Context, a: Item) -> Item:
+    view = arrays.as_array(context, a)
+    if not view.rank:
+        context.fail(ValueError, "nonzero needs an array with at least one axis")
+    return tuple(masks.positions(context, view))
+
+
+@_primitive
+def _mask_of(context: Context, a: View) -> Item:
+    found = masks.selecting(context, a)
+    return NONE if found is None else found.mask
+
+
+@_primitive
+def _load_selected(
+    context: Context, a: View, indices: tuple[Item, ...], cell: tuple[Item, ...]
+) -> Item:
+    own, place = (tuple(map(context.number, parts)) for parts in (indices, cell))
+    return masks.read_selected(context, a, own, place)

@@ -65,6 +65,16 @@ def store(a: Any, indices: Any, value: Any) -> None:
     a[indices] = value
 
 
+def mask_of(a: Any) -> Any:
+    """The mask that selected the first axis of `a`, if that is known, or else None."""
+    return None
+
+
+def load_selected(a: Any, indices: Any, cell: Any) -> Any:
+    """As `load`, inside a loop over `mask_of(a)`, whose set cell number `indices[0]` is `cell`."""
+    return a[indices]
+
+
 def window(a: Any, axis: int, start: Any, size: Any) -> Any:
     """A view of `size` cells along an axis, which must all lie in range."""
     return a[(slice(None),) * axis + (slice(start, start + size),)]

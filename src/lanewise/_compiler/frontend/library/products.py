@@ -8,11 +8,13 @@ from lanewise._compiler.frontend.library.primitives import (
     axes_of,
     is_known,
     load,
+    mask_of,
     store,
     tabulate,
     unset,
     unsupported,
 )
+from lanewise._compiler.frontend.library.reductions import fold
 from lanewise._compiler.frontend.registry import implements
 
 
@@ -22,6 +24,8 @@ def conjugated(x: Any) -> Any:
 
 def _dot(a: Any, b: Any) -> Any:
     total = np.result_type(a, b).type(0)
+    if mask_of(a) is not None:
+        return fold(a * b, np.add, total)
     for x, y in zip(a, b):  # noqa: B905
         total = np.add(total, np.multiply(x, y))
     return total

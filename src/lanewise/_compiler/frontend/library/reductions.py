@@ -11,6 +11,8 @@ from lanewise._compiler.frontend.library.primitives import (
     each,
     is_float,
     load,
+    load_selected,
+    mask_of,
     pick,
     reduce_axes,
     sum_type,
@@ -20,10 +22,22 @@ from lanewise._compiler.frontend.registry import implements
 
 def fold(a: Any, step: Any, start: Any) -> Any:
     """`start`, after `step(so_far, x)` for each cell in C order."""
-    so_far = start
-    for x in a.flat:
-        so_far = step(so_far, x)
-    return so_far
+    return fold_and_count(a, step, start)[0]
+
+
+def fold_and_count(a: Any, step: Any, start: Any) -> Any:
+    """With the size of `a`, which for a selection by a mask comes out of the same loop."""
+    so_far, mask, count = start, mask_of(a), 0
+    if mask is None:
+        for x in a.flat:
+            so_far = step(so_far, x)
+        return so_far, a.size
+    for cell in np.ndindex(mask.shape):
+        if load(mask, *cell):
+            for rest in np.ndindex(a.shape[1:]):
+                so_far = step(so_far, load_selected(a, (count, *rest), cell))
+            count += 1
+    return so_far, count * math.prod(a.shape[1:])
 
 
 def total_of(a: Any, dtype: Any, start: Any = 0) -> Any:
@@ -101,8 +115,28 @@ def _first(a: Any) -> Any:
 
 
 def _best(a: Any, replaces: Any, initial: Any) -> Any:
-    start = _first(a) if initial is None else a.dtype.type(initial)
-    return fold(a, lambda best, x: x if replaces(x, best) else best, start)
+    def step(best: Any, x: Any) -> Any:
+        return x if replaces(x, best) else best
+
+    if initial is not None or mask_of(a) is None:
+        return fold(a, step, _first(a) if initial is None else a.dtype.type(initial))
+    best, size = fold_and_count(a, step, _worst(a, replaces))
+    if size == 0:
+        raise ValueError("an empty array has no largest or smallest element")
+    return best
+
+
+def _worst(a: Any, replaces: Any) -> Any:
+    """A value that any cell replaces, unless it is the same."""
+    if is_float(a):
+        if replaces(0.0, math.nan):
+            return a.dtype.type(math.nan)
+        low, high = -math.inf, math.inf
+    else:
+        low, high = (
+            (0, 1) if a.dtype == np.bool_ else (np.iinfo(a.dtype).min, np.iinfo(a.dtype).max)
+        )
+    return a.dtype.type(low if replaces(1, 0) else high)
 
 
 def _extreme(a: Any, replaces: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:

@@ -18,16 +18,15 @@ from lanewise._compiler.frontend.library.rearranging import replaced, with_axis
 from lanewise._compiler.frontend.registry import implements
 
 
-@implements("numpy.nonzero ndarray.nonzero")
-def nonzero(a: Any) -> Any:
-    a = np.asarray(a)
+def listed(a: Any) -> Any:
+    """The indices of the cells that are not zero, with a row for each axis."""
     found, count = unset((a.ndim, a.size), np.int64), 0
     for cell in np.ndindex(a.shape):
         if load(a, *cell):
             for axis, index in enumerate(cell):
                 store(found, (axis, count), index)
             count += 1
-    return tuple(found[:, :count])
+    return found[:, :count]
 
 
 @implements("numpy.flatnonzero")

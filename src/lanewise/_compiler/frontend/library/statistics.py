@@ -16,7 +16,7 @@ from lanewise._compiler.frontend.library.primitives import (
     unset,
 )
 from lanewise._compiler.frontend.library.products import conjugated
-from lanewise._compiler.frontend.library.reductions import fold, only, total_of
+from lanewise._compiler.frontend.library.reductions import fold, fold_and_count, only
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
 
@@ -37,7 +37,8 @@ def _float_type(a: Any, dtype: Any) -> Any:
 
 
 def _mean(a: Any, dtype: Any) -> Any:
-    return total_of(a, dtype) / a.size
+    total, size = fold_and_count(a, lambda so_far, x: so_far + dtype.type(x), dtype.type(0))
+    return total / size
 
 
 @implements("numpy.mean ndarray.mean")
@@ -57,8 +58,10 @@ def mean(
 def _variance(a: Any, dtype: Any, ddof: Any) -> Any:
     """In two passes, as in NumPy, so that a large mean costs no accuracy."""
     centre = _mean(a, dtype)
-    total = fold(a, lambda so_far, x: so_far + squared(dtype.type(x) - centre), dtype.type(0).real)
-    return total / max(a.size - ddof, 0)
+    total, size = fold_and_count(
+        a, lambda so_far, x: so_far + squared(dtype.type(x) - centre), dtype.type(0).real
+    )
+    return total / max(size - ddof, 0)
 
 
 @implements("numpy.var ndarray.var")
