@@ -136,6 +136,36 @@ def test_elementwise_kernels_move_16_bytes_and_never_divide(interpreter, shapes,
         assert re.search(rf"{move}\.global[.\w]*\.(v4\.\w32|v2\.\w64)", ptx)
 
 
+@lw.kernel("(m,n),(m),(n)->(m,n)")
+def rescaled(x, rows, columns):
+    return np.where(x > 0.5, x * rows[:, None], np.arange(x.shape[1], dtype=x.dtype)) + columns
+
+
+@pytest.mark.parametrize(
+    ("width", "pitch", "step", "is_packed"),
+    [(40, 44, 1, True), (42, 44, 1, False), (40, 42, 1, False), (40, 80, 2, False)],
+)
+def test_a_grid_moves_packs_where_its_rows_allow(interpreter, width, pitch, step, is_packed):
+    x, rows, columns = noise(2, 35, pitch)[..., ::step][..., :width], noise(2, 35), noise(width)
+    assert_array_equal(rescaled(x, rows, columns), rescaled.reference(x, rows, columns))
+    (launched,) = interpreter.launches
+    assert ("per 4 grid indices" in launched.source) == is_packed
+
+
+@lw.kernel("()->(),()")
+def revisited(x, total, flag):
+    for i in lw.grid(100):
+        total[()] += x * i
+    total[()] *= 2
+    if x > 0.5:
+        flag[()] = 1
+
+
+def test_a_pack_keeps_what_an_earlier_launch_stored(interpreter):
+    x = np.round(noise(300))
+    assert_array_equal(revisited(x), [x * 9900, x])
+
+
 def test_packs_in_place_and_at_any_alignment(interpreter):
     x = noise(1000)
     for part in (x[:999], x[1:]):

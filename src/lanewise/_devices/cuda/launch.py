@@ -181,9 +181,10 @@ class _LoadedKernel:
 
     def run(self, items: int, given: Given, capacities: list[int]) -> _EarlyExit | None:
         kernel, device = self.kernel, self.device
-        units = -(-items * self._units_per_item // kernel.pack)
+        unpacked = items * self._units_per_item
+        units = -(-unpacked // kernel.pack)
         workers = min(units, self._max_workers(capacities))
-        given = {**given, "items": items, "units": units, "workers": workers}
+        given = {**given, "unpacked_units": unpacked, "units": units, "workers": workers}
         spaces = [
             self.allocate(workers * capacity * region.itemsize)
             for region, capacity in zip(kernel.regions, capacities, strict=True)

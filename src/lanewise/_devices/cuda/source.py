@@ -35,7 +35,7 @@ class Alignment(Enum):
 
 @dataclass(frozen=True)
 class Kernel:
-    """If `pack` is more than 1, a unit is that many items. `temporaries` gives bytes."""
+    """A worker takes `pack` of the schedule's units as one. `temporaries` gives bytes."""
 
     name: str
     text: str
@@ -59,7 +59,8 @@ def write_kernel(
     f, body = writer.f, writer.body
     name = f"{identifier(job.name) or 'kernel'}_stage{number}"
     worker = "warp" if schedule.shared else "thread"
-    unit = "grid index" if schedule.grid else f"{writer.pack} items" if writer.pack > 1 else "item"
+    unit, units = ("grid index", "grid indices") if schedule.grid else ("item", "items")
+    unit = f"{writer.pack} {units}" if writer.packing else unit
     header = [
         f"// One {worker} per {unit}.",
         f'extern "C" __global__ void __launch_bounds__({BLOCK_THREADS}) {name}(',
@@ -109,7 +110,8 @@ class _Writer:
         # Axes are merged where they can be, since each costs a thread a few multiplications.
         self.axes = [axis for axis in merge(axes_of(job.batch, strides)) if axis.length != 1]
         is_vector = alignment is Alignment.VECTOR
-        self.pack = packs.items_in_pack(job, schedule, self.axes) if is_vector else 1
+        self.packing = packs.packing_of(job, schedule, self.axes) if is_vector else None
+        self.pack = self.packing.units if self.packing else 1
 
     def write(self) -> None:
         f, schedule, body = self.f, self.schedule, self.body
@@ -129,17 +131,16 @@ class _Writer:
         # To unroll this loop, which nearly always has one pass, every thread would divide.
         f.line("#pragma unroll 1")
         with f.braces("for (i64 unit = worker; unit < units; unit += workers)"):
-            if self.pack > 1:
+            if self.packing:
                 f.line(f"const i64 first = unit * {self.pack};")
-            position_in_batch = self.unravel("first" if self.pack > 1 else "unit")
+            position_in_batch = self.unravel("first" if self.packing else "unit")
             nodes = ir.walk(*schedule.program.body.statements)
             used = {node.array for node in nodes if isinstance(node, ir.Load | ir.Store)}
             for number, array in enumerate(schedule.program.arrays):
                 if array in used:
                     body.memory[array] = self.locate(number, array, position_in_batch)
-            if self.pack > 1:
-                steps = zip(schedule.program.arrays, self.axes[-1].strides, strict=True)
-                packs.write_packed(body, self.pack, [a for a, step in steps if step and a in used])
+            if self.packing:
+                packs.write_packed(body, self.packing)
             else:
                 body.write()
         if body.exits:
