@@ -8,9 +8,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 from scipy.spatial.distance import cdist
 
-from lanewise._verify.samples import SAMPLES, Sample
+from lanewise._verify.samples import DECOMPOSITIONS, SAMPLES, Sample
 
 
 def transform(matrix, vectors, offset=None):
@@ -81,6 +82,29 @@ def gram_triangle(x, **options):
     return pack_triangle(x @ x.mT, **options)
 
 
+def signs(rows):
+    """Those of each row's largest entry. Complex vectors keep the library's phases."""
+    largest = np.take_along_axis(rows, np.abs(rows).argmax(axis=-1, keepdims=True), -1)
+    return np.ones(largest.shape, rows.dtype) if rows.dtype.kind == "c" else np.sign(largest)
+
+
+def eigh(a, **options):
+    w, v = np.linalg.eigh(a, **options)
+    return w, v * signs(v.mT).mT
+
+
+def svd(a, **options):
+    u, s, vh = np.linalg.svd(a, **options)
+    k = s.shape[-1]
+    of_u = np.concatenate([signs(vh)[..., :k, :], signs(u.mT)[..., k:, :]], axis=-2)
+    return u * of_u.mT, s, vh * signs(vh)
+
+
+def polar(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return u @ vh, vh.conj().mT * s[..., None, :] @ vh
+
+
 ANSWERS = {
     "add": np.add,
     "subtract": np.subtract,
@@ -100,6 +124,13 @@ ANSWERS = {
     "pack_triangle": pack_triangle,
     "unpack_triangle": unpack_triangle,
     "gram_triangle": gram_triangle,
+    **{name: getattr(np.linalg, name) for name in ("inv", "det", "slogdet", "cholesky", "qr")},
+    **{name: getattr(np.linalg, name) for name in ("eigvalsh", "svdvals", "pinv")},
+    "eigh": eigh,
+    "svd": svd,
+    "solve_lstsq": lambda a, b: np.linalg.pinv(a) @ b,
+    "polar": polar,
+    "expm": scipy.linalg.expm,
 }
 
 
@@ -117,4 +148,6 @@ class Row(Sample):
 
 
 TABLE = [Row(**vars(sample)) for sample in SAMPLES]
-BY_NAME = {row.name: row for row in TABLE}
+# They take longer to compile, so tests/ops/linalg runs them, most in the soak.
+LINALG = [Row(**vars(sample)) for sample in DECOMPOSITIONS]
+BY_NAME = {row.name: row for row in TABLE + LINALG}

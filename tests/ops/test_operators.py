@@ -22,7 +22,7 @@ from arrays import (
     zero_strides,
 )
 from forcing import forcing
-from table import BY_NAME, TABLE
+from table import BY_NAME, LINALG, TABLE
 
 import lanewise as lw
 
@@ -47,10 +47,10 @@ def sample(row, dtype="float32", batch=(37,), size=3):
 
 
 def test_the_table_has_every_operator():
-    others = {"kernel", "grid", "detach", "verify", "from_taichi"}
+    others = {"kernel", "grid", "detach", "verify", "from_taichi", "vjp", "jvp"}
     others |= {"topk", "pairs", "cosine_topk", "cosine_pairs"}
     operators = {name for name in lw.__all__ if name.islower() and "threads" not in name} - others
-    assert {row.function.__name__ for row in TABLE} == operators
+    assert {row.function.__name__ for row in TABLE + LINALG} == operators
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

@@ -399,6 +399,7 @@ def test_the_verify_command_covers_every_operator_and_device(capsys):
 
 def test_the_verify_command_exits_1_on_a_mismatch_or_an_error(capsys, monkeypatch, spoil):
     monkeypatch.setattr(survey, "SEARCHES", [])
+    monkeypatch.setattr(survey, "DECOMPOSITIONS", [])
     monkeypatch.setattr(survey, "SAMPLES", [replace(BY_NAME["cross"], options={"axis": 0})])
     assert command_line.main(["verify"]) == 1
     assert "ERROR" in capsys.readouterr().out

@@ -166,9 +166,16 @@ class Operator:
         known = {**self.source.defaults, **options}
         return {name: known[name] for name in self.parameters.options}
 
-    def specializer(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Specializer:
-        """The programs for inputs of `dtypes` that are promoted to `dtype`, and bound options."""
-        made: Specializer = self._cached(self._make_specializer, dtypes, dtype, options)
+    def specializer(
+        self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int = 0
+    ) -> Specializer:
+        """The programs for inputs of `dtypes` that are promoted to `dtype`, and bound options.
+
+        They will be differentiated `order` times, which matters only if they hold derivative rules.
+        """
+        made: Specializer = self._cached(self._make_specializer, dtypes, dtype, options, 0)
+        if order and made.generic.orders is not None:
+            made = self._cached(self._make_specializer, dtypes, dtype, options, order)
         return made
 
     def completed(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Operator:
@@ -208,7 +215,12 @@ class Operator:
         return known
 
     def _cached(
-        self, make: Callable[..., Any], dtypes: tuple[str, ...], dtype: str, options: Options
+        self,
+        make: Callable[..., Any],
+        dtypes: tuple[str, ...],
+        dtype: str,
+        options: Options,
+        *more: int,
     ) -> Any:
         # The key holds their repr, since 1, 1.0 and True are equal.
         baked = repr(
@@ -218,9 +230,9 @@ class Operator:
                 if n in self.parameters.options and type(v) is not float
             ]
         )
-        key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, baked)
+        key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, baked, more)
         known = self.cache.get(key)
-        return known or remember(self.cache, key, make(dtypes, dtype, options), _MAX_CACHED)
+        return known or remember(self.cache, key, make(dtypes, dtype, options, *more), _MAX_CACHED)
 
     def baked(self, options: Options) -> Options:
         """A complex one is given at run time, so only its type is here."""
@@ -234,10 +246,12 @@ class Operator:
         return infer_outputs(self.source, self.signature.inputs, types, self.baked(options))
 
     def _make_specializer(
-        self, dtypes: tuple[str, ...], dtype: str, options: Options
+        self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
     ) -> Specializer:
         types, baked = self.types(dtypes, dtype), self.baked(options)
-        program = translate(self.source, self.signature, types, baked, silenced=self.silenced)
+        program = translate(
+            self.source, self.signature, types, baked, silenced=self.silenced, order=order
+        )
         for array in program.outputs:
             array.complete = self.hints.complete
         return Specializer(trust_indices(program) if self.hints.in_range else program)
@@ -373,10 +387,10 @@ class _Differentiated(Operator):
         return self.base.silencing(location).derived(str(self.derivatives[-1]))
 
     def _make_specializer(
-        self, dtypes: tuple[str, ...], dtype: str, options: Options
+        self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
     ) -> Specializer:
         count = len(self.base.signature.inputs)
-        base = self.base.specializer(dtypes[:count], dtype, options)
+        base = self.base.specializer(dtypes[:count], dtype, options, order + 1)
 
         self._check_kinds(base.generic, dtypes[count:])
         dtypes = tuple(PARTS.get(own, own) for own in dtypes)

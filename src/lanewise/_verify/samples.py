@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._ops import linalg
 from lanewise._ops.elementwise import add, divide, multiply, subtract
 from lanewise._ops.geometry import cross, length, normalize, vecdot
 from lanewise._ops.gram import gram_triangle
@@ -43,6 +44,12 @@ class Draw:
         strong = (self(n, n) + 4 * n * np.eye(n)).astype(self.dtype)
         order = self.rng.random((*self.batch, n, 1)).argsort(axis=-2)
         return np.take_along_axis(strong, order, -2)
+
+    def separated(self, m: int, n: int) -> Any:
+        """Nearly diagonal, with singular values far apart, so that its vectors are well defined."""
+        return (self(m, n) / (4 * max(m, n)) + np.eye(m, n) * np.arange(1, n + 1)).astype(
+            self.dtype
+        )
 
     def projective(self, n: int) -> Any:
         """It keeps w far from 0."""
@@ -96,6 +103,23 @@ def _triangle(draw: Draw, n: int) -> list[Any]:
 
 def _systems(draw: Draw, n: int) -> list[Any]:
     return [draw.invertible(n), draw(n)]
+
+
+def _invertible(draw: Draw, n: int) -> list[Any]:
+    return [draw.invertible(n)]
+
+
+def _definite(draw: Draw, n: int) -> list[Any]:
+    """Its triangles differ, so it matters which one is read."""
+    return [draw.separated(n, n)]
+
+
+def _tall(draw: Draw, n: int) -> list[Any]:
+    return [draw.separated(n + 1, n)]
+
+
+def _wide(draw: Draw, n: int) -> list[Any]:
+    return [draw.separated(n, n + 1)]
 
 
 _FLOATING: dict[str, Any] = {"fractional": True}
@@ -165,4 +189,27 @@ SAMPLES = [
     ),
     Sample("gram_triangle", gram_triangle, _rows, **_REAL),
     Sample("gram_triangle_lower", gram_triangle, _rows, _STRICTLY_LOWER, **_REAL),
+]
+
+# These take no `out=`, and most have several results.
+DECOMPOSITIONS = [
+    Sample("inv", linalg.inv, _invertible, **_FLOATING),
+    Sample("det", linalg.det, _invertible, **_FLOATING),
+    Sample("slogdet", linalg.slogdet, _invertible, **_FLOATING),
+    Sample("cholesky", linalg.cholesky, _definite, **_FLOATING),
+    Sample("cholesky_upper", linalg.cholesky, _definite, {"upper": True}, **_FLOATING),
+    Sample("eigh", linalg.eigh, _definite, **_FLOATING),
+    Sample("eigvalsh", linalg.eigvalsh, _definite, {"UPLO": "U"}, **_FLOATING),
+    Sample("svd", linalg.svd, _wide, **_FLOATING),
+    Sample("svd_thin", linalg.svd, _tall, {"full_matrices": False}, **_FLOATING),
+    Sample("svdvals", linalg.svdvals, _tall, **_FLOATING),
+    Sample("qr", linalg.qr, _tall, **_FLOATING),
+    Sample("qr_complete", linalg.qr, _tall, {"mode": "complete"}, **_FLOATING),
+    Sample("qr_triangle", linalg.qr, _wide, {"mode": "r"}, **_FLOATING),
+    Sample("pinv", linalg.pinv, _wide, **_FLOATING),
+    Sample(
+        "solve_lstsq", linalg.solve_lstsq, lambda d, n: [*_tall(d, n), d(n + 1, 2)], **_FLOATING
+    ),
+    Sample("polar", linalg.polar, _tall, **_FLOATING),
+    Sample("expm", linalg.expm, _square, **_FLOATING),
 ]

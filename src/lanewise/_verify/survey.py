@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise import _search as search
 from lanewise._verify import verify
-from lanewise._verify.samples import SAMPLES, Sample
+from lanewise._verify.samples import DECOMPOSITIONS, SAMPLES, Sample
 
 # A batch that ends in the middle of a vector.
 _BATCH, _SIZE = 67, 4
@@ -77,7 +77,7 @@ def _on_gpu(cupy: Any, number: int) -> Callable[[Any], Any]:
 
 def survey() -> bool:
     """Print the table, and then each failure in full. True if there was none."""
-    present, samples, failures = list(devices()), [*SAMPLES, *SEARCHES], []
+    present, samples, failures = list(devices()), [*SAMPLES, *DECOMPOSITIONS, *SEARCHES], []
     if not present:
         print("No device can run: llvmlite does not import, and there is no GPU")
         return False

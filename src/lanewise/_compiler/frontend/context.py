@@ -141,6 +141,8 @@ class Context(ABC):
         self.overwriting: tuple[Any, ...] | None = None
         self.last_write = 0
         self.has_shared = False
+        # How many derivatives will be taken, and whether a derivative rule has asked for that.
+        self.order, self.reads_order = 0, False
         self.last_return: ast.AST | None = None
         self.outputs: list[Buffer] = []
         self.tables: dict[Any, View] = {}

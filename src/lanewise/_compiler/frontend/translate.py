@@ -66,10 +66,15 @@ def translate(
     options: Mapping[str, Any],
     lenient: bool = False,
     silenced: frozenset[Location] | None = frozenset(),
+    order: int = 0,
 ) -> Program:
-    """`options` has the baked ones; others are floats. `lenient` skips debugging statements."""
+    """`options` has the baked ones; others are floats. `lenient` skips debugging statements.
+
+    Derivative rules are written out for a program that will be differentiated `order` times.
+    """
 
     def build(entry: _Entry) -> Program:
+        entry.translator.order = order
         entry.declare_outputs()
         with suppress(Unreachable):
             entry.translator.each_way(entry.store, entry.run())
@@ -256,6 +261,7 @@ class _Entry:
         return NONE
 
     def finish(self) -> Program:
+        self.program.orders = self.translator.order if self.translator.reads_order else None
         if self.translator.stream:
             streams.count_ahead(self.program.body)
         for buffer in self.buffers:

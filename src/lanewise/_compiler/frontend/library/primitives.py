@@ -98,3 +98,54 @@ def is_float(x: Any) -> bool:
 def unsupported(problem: str) -> NoReturn:
     """Refuse the user's line."""
     raise NotImplementedError(problem)
+
+
+def for_each(function: Callable[..., Any], ranks: tuple[int, ...], *stacks: Any) -> Any:
+    """`function` of each item of the stacks, in their floating type. It gives a tuple.
+
+    An item is the last `ranks` axes. As Python, this takes one item only.
+    """
+    dtype = np.result_type(*stacks, 1.0)
+    return function(*(np.asarray(stack, dtype) for stack in stacks))
+
+
+def with_rule(
+    function: Callable[..., Any], rule: Callable[..., Any], inputs: tuple[Any, ...], *options: Any
+) -> Any:
+    """The tuple `function(*inputs, *options)`, whose derivatives come from `rule`.
+
+    `rule(*inputs, *results, *changes of the inputs, depth, *options)` gives the results' changes,
+    and is linear in those of the inputs. `depth` is 1 if the rule is itself differentiated.
+    """
+    return function(*inputs, *options)
+
+
+def derivative_order() -> int:
+    """How many times the code that is being compiled will be differentiated."""
+    return 0
+
+
+def change_of(x: Any) -> Any:
+    """Zero, with the derivatives of `x`."""
+    return x * 0
+
+
+def undefined_change_of(x: Any) -> Any:
+    """Zero, with a derivative that is NaN wherever it counts."""
+    return x * 0
+
+
+def exponent_of(size: Any) -> Any:
+    """floor(log2(size)) as a float, held to where 2 to plus or minus that is a normal number."""
+    tiny = np.finfo(type(size)).tiny
+    return type(size)(np.frexp(min(size if size > tiny else tiny, 1 / tiny))[1] - 1)
+
+
+def power_of_two(exponent: Any) -> Any:
+    """For a whole float whose power is a normal number."""
+    return np.ldexp(type(exponent)(1), int(exponent))
+
+
+def add_product(total: Any, a: Any, b: Any) -> Any:
+    """total + a * b, rounded once where that is faster."""
+    return total + a * b
