@@ -17,7 +17,7 @@ from lanewise._compiler.frontend.library.primitives import (
     unset,
     unsupported,
 )
-from lanewise._compiler.frontend.library.sorting import sort_into
+from lanewise._compiler.frontend.library.sorting import put_in_order, sort_into
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
 
@@ -34,14 +34,20 @@ _PLOTTING = {
 
 def _median(a: Any, skips_nan: bool) -> Any:
     keys, own = unset(a.size, a.dtype), float_type(a.dtype)
-    count = sort_into(keys, a)
-    size = count if skips_nan else a.size
+    size, has_nan = a.size, False
+    if skips_nan:
+        size = sort_into(keys, a)
+    else:
+        for k, x in enumerate(a.flat):
+            store(keys, k, x)
+            has_nan |= bool(x != x)
+        put_in_order(keys, None, ((size - 1) >> 1, size >> 1))
     if size == 0:
         return own.type(math.nan)
     found = own.type(load(keys, size >> 1))
     if size & 1 == 0:
         found = (own.type(load(keys, (size - 1) >> 1)) + found) / 2
-    return pick(count < size, math.nan, found)
+    return pick(has_nan, math.nan, found)
 
 
 @implements("numpy.median")

@@ -13,14 +13,17 @@ from lanewise._compiler.frontend.library.primitives import (
     store,
     unset,
     unsupported,
+    window,
 )
 from lanewise._compiler.frontend.library.rearranging import with_axis
 from lanewise._compiler.frontend.registry import implements
 from lanewise._compiler.primitives import detach
 
 # The network makes n log(n)**2 / 4 comparisons, but none waits for another or for an index.
-_NETWORK_DEPTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_MAX_NETWORK = 2 * _NETWORK_DEPTHS[-1]
+_MAX_DEPTH = 11
+_MAX_NETWORK = 2**_MAX_DEPTH
+# Quickselect takes under four passes over the row on average. A large odd factor picks its pivots.
+_FEW, _MAX_PASSES, _SCATTER = 64, 10, 0x1E3779B97F4A7C15
 
 
 def _exchange(keys: Any, tags: Any, i: Any, j: Any) -> None:
@@ -38,19 +41,18 @@ def _exchange(keys: Any, tags: Any, i: Any, j: Any) -> None:
 def _by_network(keys: Any, tags: Any) -> None:
     """Batcher's merge exchange. Every loop has a count, so a short row's network is unrolled."""
     size, depth = len(keys), 0
-    for limit in _NETWORK_DEPTHS:
-        depth += int(size > limit)
+    for bit in range(_MAX_DEPTH):
+        depth += int(size > 1 << bit)
     for stage in range(depth):
-        bit = (depth - 1 - stage) & 15
-        run = 1 << bit
+        run = 1 << ((depth - 1 - stage) & 15)
         for layer in range(stage + 1):
             # It compares `i` with `i + gap`, where the bit `run` of `i` is as in `offset`.
+            offset = pick(layer == 0, 0, run)
             gap = pick(layer == 0, run, (1 << ((depth - layer) & 15)) - run)
-            offset, reach = pick(layer == 0, 0, run), max(size - gap, 0)
-            rest = min(max((reach & (2 * run - 1)) - offset, 0), run)
-            for k in range((reach >> (bit + 1) << bit) + rest):
+            for k in range(size >> 1):
                 i = k + (k & -run) + offset
-                _exchange(keys, tags, i, i + gap)
+                if i + gap < size:
+                    _exchange(keys, tags, i, i + gap)
 
 
 def _by_merging(keys: Any, tags: Any) -> None:
@@ -63,20 +65,21 @@ def _by_merging(keys: Any, tags: Any) -> None:
         if tags is not None:
             store(marks, (0, k), load(tags, k))
     while width < size:
-        for start in range(0, size, 2 * width):
-            middle, stop = min(start + width, size), min(start + 2 * width, size)
-            left, right = start, middle
-            for k in range(start, stop):
-                i, j = min(left, middle - 1), min(right, stop - 1)
-                a, b = load(rows, side, i), load(rows, side, j)
-                is_less = b < a
-                if tags is not None:
-                    is_less = is_less | ((a == b) & (load(marks, side, j) < load(marks, side, i)))
-                takes_right = (left >= middle) | ((right < stop) & is_less)
-                store(rows, (1 - side, k), pick(takes_right, b, a))
-                if tags is not None:
-                    store(marks, (1 - side, k), load(marks, side, pick(takes_right, j, i)))
-                left, right = left + 1 - int(takes_right), right + int(takes_right)
+        left = right = middle = stop = 0
+        for k in range(size):
+            if k == stop:
+                middle, stop = min(k + width, size), min(k + 2 * width, size)
+                left, right = k, middle
+            i, j = min(left, middle - 1), min(right, stop - 1)
+            a, b = load(rows, side, i), load(rows, side, j)
+            is_less = b < a
+            if tags is not None:
+                is_less = is_less | ((a == b) & (load(marks, side, j) < load(marks, side, i)))
+            takes_right = (left >= middle) | ((right < stop) & is_less)
+            store(rows, (1 - side, k), pick(takes_right, b, a))
+            if tags is not None:
+                store(marks, (1 - side, k), load(marks, side, pick(takes_right, j, i)))
+            left, right = left + 1 - int(takes_right), right + int(takes_right)
         width, side = 2 * width, 1 - side
     for k in range(size):
         store(keys, k, load(rows, side, k))
@@ -84,12 +87,30 @@ def _by_merging(keys: Any, tags: Any) -> None:
             store(tags, k, load(marks, side, k))
 
 
-def _put_in_order(keys: Any, tags: Any) -> None:
-    """In place. No key is NaN. Of two equal keys, the one with the lesser tag comes first."""
+def _around(keys: Any, low: Any, high: Any) -> Any:
+    """Quickselect, for as long as it pays. Gives the part that holds these ranks, yet unsorted."""
+    start, stop, work = 0, len(keys), 0
+    while stop - start > _FEW and work < _MAX_PASSES * len(keys):
+        work += stop - start
+        pivot, split = load(keys, start + work * _SCATTER % (stop - start)), start
+        for k in range(start, stop):
+            x = load(keys, k)
+            store(keys, k, load(keys, split))
+            store(keys, split, x)
+            split += int(x < pivot)
+        start, stop = pick(split <= low, split, start), pick(split > high, split, stop)
+    return window(keys, 0, start, stop - start)
+
+
+def put_in_order(keys: Any, tags: Any, ranks: Any = None) -> None:
+    """In place. A NaN spoils the order. Of two equal keys, the lesser tag comes first.
+
+    With a pair of `ranks`, only the keys from the one to the other need come into their places.
+    """
     if len(keys) <= _MAX_NETWORK:
         _by_network(keys, tags)
     else:
-        _by_merging(keys, tags)
+        _by_merging(keys if ranks is None else _around(keys, *ranks), tags)
 
 
 def sort_into(keys: Any, a: Any) -> Any:
@@ -100,7 +121,7 @@ def sort_into(keys: Any, a: Any) -> Any:
             count += int(x == x)
             x = pick(x == x, x, math.inf)
         store(keys, k, x)
-    _put_in_order(keys, None)
+    put_in_order(keys, None)
     return count
 
 
@@ -146,7 +167,7 @@ def argsort(
             # A NaN is an infinity whose tag comes after all others.
             store(keys, k, pick(x == x, x, math.inf) if is_float(a) else x)
             store(tags, k, pick(x == x, k, k + size))
-        _put_in_order(keys, tags)
+        put_in_order(keys, tags)
         for k, tag in enumerate(tags):
             store(results, (*i, k), pick(tag < size, tag, tag - size))
     return found
