@@ -3,6 +3,7 @@
 from lanewise._compiler.primitives import detach, grid
 from lanewise._devices.cpu.parallel.threads import get_num_threads, set_num_threads
 from lanewise._errors import KernelError, SingularMatrixError
+from lanewise._hosts.companions import join_companions as _join_companions
 from lanewise._kernel import Kernel, kernel
 from lanewise._linearize import jvp, vjp
 from lanewise._ops.elementwise import add, divide, multiply, subtract
@@ -83,3 +84,5 @@ __all__ = [
     "verify",
     "vjp",
 ]
+
+_join_companions()

@@ -22,6 +22,7 @@ from lanewise._bounded import cached_property
 from lanewise._compiler import draws, imports, objects
 from lanewise._compiler.failure import Location
 from lanewise._compiler.objects import Object
+from lanewise._compiler.origins import unchecked
 from lanewise._compiler.text import MAX_CHARACTERS, parse_function, read_text
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
@@ -322,6 +323,7 @@ class _Snapshots:
     def of_callable(self, function: Any) -> Source | Object:
         """An object stands for a function that is still being read, since it calls itself."""
         if isinstance(function, FunctionType):
+            function = unchecked(function)
             found = self.taken.get(function) or self.take(function)
             if isinstance(found, Object):
                 self.objects[id(found)] = found, None

@@ -5,18 +5,19 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
-import linecache
 import tokenize
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType
 
+from lanewise._compiler import origins
 from lanewise._errors import KernelError
 
 MAX_CHARACTERS = 100_000
 
 _LAMBDA = "<lambda>"
+_COUNTED = ("IS_OP", "CONTAINS_OP", "BUILD_TUPLE", "BUILD_LIST", "BUILD_SLICE", "CALL")
 
 
 @lru_cache(maxsize=1024)
@@ -84,16 +85,23 @@ def read_text(code: CodeType, file: str) -> tuple[str, int]:
             f"an async function cannot be compiled; write the one at {file}, "
             f"line {code.co_firstlineno} with a plain def"
         )
-    linecache.checkcache(file)
-    try:
-        # Asking inspect is slow, since it looks through every module, but it knows more loaders.
-        lines = linecache.getlines(file) or inspect.findsource(code)[0]
-    except OSError:
-        raise KernelError(
-            f"{name}: its source cannot be read from {file!r}, and lanewise compiles from source; "
-            "define it in a .py file or in an IPython or Jupyter cell, not through exec, "
-            "`python -c` or the plain Python prompt"
-        ) from None
+    for lines in origins.listings(code, file):
+        if found := _find(code, lines):
+            return found
+        if not file.startswith("<"):
+            raise KernelError(
+                f"{name}: {file} has changed since this function was loaded from it, or a "
+                "decorator has rewritten the function; reload the module or restart Python"
+            )
+    raise KernelError(
+        f"{name}: its source cannot be read from {file!r}, and lanewise compiles from source; "
+        "define it in a .py file or in an IPython or Jupyter cell, not through exec, nor at the "
+        "plain prompt or by `python -c` before Python 3.13"
+    )
+
+
+def _find(code: CodeType, lines: list[str]) -> tuple[str, int] | None:
+    name, at_its_line = code.co_name, None
     for text, first_line in _candidates(code, lines):
         if len(text) > MAX_CHARACTERS:
             raise KernelError(
@@ -109,10 +117,10 @@ def read_text(code: CodeType, file: str) -> tuple[str, int]:
             raise KernelError(
                 f"{name}: its expressions are nested too deeply; split them"
             ) from None
-    raise KernelError(
-        f"{name}: {file} has changed since this function was loaded from it; "
-        "reload the module or restart Python"
-    )
+        if name != _LAMBDA and first_line == code.co_firstlineno:
+            at_its_line = text, first_line
+    checked = origins.as_checkers_load(code, lines)
+    return at_its_line if _fingerprint(code) in map(_fingerprint, checked) else None
 
 
 def _candidates(code: CodeType, lines: list[str]) -> Iterator[tuple[str, int]]:
@@ -167,7 +175,7 @@ def _fingerprint(code: CodeType) -> list[str]:
         marks += ["target"] * step.is_jump_target
         if "JUMP" in step.opname or "UNARY" in step.opname:
             marks.append(step.opname)
-        elif step.opname in ("IS_OP", "CONTAINS_OP", "BUILD_TUPLE", "BUILD_LIST", "BUILD_SLICE"):
+        elif step.opname in _COUNTED:
             marks.append(f"{step.opname} {step.arg}")
         elif step.opname.startswith(("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "RETURN_CONST")):
             parts = step.argval if isinstance(step.argval, tuple) else (step.argval,)

@@ -15,7 +15,8 @@ from lanewise._operator import Callee, Options
 from lanewise._operator.options import is_source
 
 _NEUTRAL = (bool, int, float, complex, *SEQUENCES, range, np.generic, type(None))
-_PLAIN = frozenset({np.ndarray, int, float})
+# PyTorch 2.6 cannot trace a search of a set.
+_PLAIN = (np.ndarray, float, int)
 _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask", "jax": "JAX"}
 _OWNERS = {
     ("cupy", "ndarray"): "cupy",
@@ -58,7 +59,7 @@ def host_of(function: str, operands: Sequence[Any]) -> Host:
     }
     if "torch" not in libraries and any(map(_holds_followed_tensors, operands)):
         libraries.add("torch")
-    if any(map(_holds_tracers, operands)):
+    if "torch" not in libraries and any(map(_holds_tracers, operands)):
         libraries.add("jax")
     if "probe" in libraries:
         own: Host = next(x.host for x in operands if _library_of(type(x)) == "probe")

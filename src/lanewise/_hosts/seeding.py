@@ -65,7 +65,7 @@ def checked(function: str, seed: Any) -> Any:
     """A Python int, or an integer array of another library, which may be traced."""
     dtype = str(getattr(seed, "dtype", "")).removeprefix("torch.")
     is_cell = dtype.startswith(("int", "uint")) and seed.ndim == 0
-    if is_cell and not isinstance(seed, np.ndarray | np.generic):
+    if is_cell and not isinstance(seed, (np.ndarray, np.generic)):
         return seed
     if not is_cell and (isinstance(seed, bool) or not isinstance(seed, numbers.Integral)):
         found = f"{dtype} of shape {tuple(seed.shape)}" if dtype else type(seed).__name__

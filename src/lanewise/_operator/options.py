@@ -15,7 +15,8 @@ import numpy as np
 
 from lanewise._compiler.ir import INT_MAX, INT_MIN
 
-PLAIN_TYPES = frozenset({bool, int, float, complex, str, type(None)})
+# PyTorch 2.6 cannot trace a search of a set.
+PLAIN_TYPES = (float, int, bool, str, type(None), complex)
 
 
 def is_plain(value: Any) -> bool:

@@ -121,7 +121,7 @@ def along_axis(
     """Call an operator on vectors that lie along `axis` of each operand, and of the result."""
     if type(axis) is int and axis == -1:
         return apply(operator, operands, out, {})
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+    if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)):
         raise TypeError(
             f"{operator.name}: expected axis to be an integer, got {type(axis).__name__}"
         )

@@ -14,7 +14,6 @@ from table import TABLE
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
@@ -182,6 +181,8 @@ def test_forward_mode_inside_a_graph_that_runs_as_python():
 
 
 def test_inductor_keeps_our_calls_out_of_cuda_graphs():
+    from torch._inductor.utils import is_cudagraph_unsafe_fx_node
+
     graphs = []
 
     def keep(graph, _):
@@ -249,7 +250,7 @@ class Model(torch.nn.Module):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(strict):
-    shapes = {0: torch.export.Dim("batch")}, None
+    shapes = {0: torch.export.Dim("batch", max=2**40)}, None
     inputs = leaf(5, 3), leaf(3, 3)
     program = torch.export.export(Model(), inputs, dynamic_shapes=shapes, strict=strict)
     assert_same(program.module(), model, leaf(7, 3), leaf(3, 3))

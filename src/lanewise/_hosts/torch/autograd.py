@@ -13,6 +13,7 @@ from lanewise._hosts import derivatives
 from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.graph import Spec
 from lanewise._hosts.torch.tensors import TENSORS, Tensors, dtype_name
+from lanewise._hosts.torch.versions import is_exporting, is_tracing
 from lanewise._operator import Call, Operator, Options, Summed
 from lanewise._operator.abstract import AbstractCall
 
@@ -40,7 +41,7 @@ class Differentiating(Tensors):
             AbstractCall(operator, call)
             assert operator.routes.fallback is not None
             return operator.routes.fallback(call)
-        spec = Spec(operator, options, dtype, summed, torch.compiler.is_compiling())
+        spec = Spec(operator, options, dtype, summed, is_tracing())
         results = _apply(spec, self.stamp, inputs)
         return results[0] if len(results) == 2 else results[:-1]
 
@@ -126,8 +127,8 @@ def _apply(spec: Spec, stamp: Any, inputs: Sequence[Any]) -> Any:
     """A compiled backward graph runs by itself, later, when a kernel's globals may have changed."""
     if not spec.latest or not spec.operator.is_snapshot:
         stamp = None
-    elif stamp is None and torch.is_grad_enabled() and not torch.compiler.is_exporting():
-        stamp = torch.compiler.is_compiling() or None
+    elif stamp is None and torch.is_grad_enabled() and not is_exporting():
+        stamp = is_tracing() or None
     if torch._C._are_functorch_transforms_active():
         return Differentiable.apply(spec, stamp, *inputs)
     return _apply_directly(spec, stamp, *map(_functorch.unwrap_if_dead, inputs))

@@ -11,6 +11,7 @@ from torch.overrides import BaseTorchFunctionMode
 from lanewise._hosts import apply
 from lanewise._hosts.lookup import find
 from lanewise._hosts.torch.tensors import TENSORS
+from lanewise._hosts.torch.versions import is_tracing
 from lanewise._operator import Options, registry
 
 
@@ -22,12 +23,13 @@ def call(key: str, inputs: list[Any], out: Any, options: dict[str, Any]) -> Any:
     is_seeded = operator.draws and "seed" not in operator.option_names
     known = {n: v if is_seeded and n == "seed" else _concrete(v) for n, v in options.items()}
     # A graph that runs as Python may enter forward mode with no sign that `is_watched` can read.
-    with nullcontext() if torch.compiler.is_compiling() else BaseTorchFunctionMode():
+    with nullcontext() if is_tracing() else BaseTorchFunctionMode():
         return apply(operator, inputs, out, known)
 
 
-@torch.compiler.disable(reason="the shapes of its results depend on the data")  # type: ignore[untyped-decorator]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def off_record(function: Any, *arguments: Any) -> Any:
+    """The shapes of its results depend on the data."""
     return TENSORS.off_record(function, *arguments)
 
 

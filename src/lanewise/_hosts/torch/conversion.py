@@ -64,7 +64,7 @@ def adopt(function: str, names: Sequence[str], operands: Sequence[Any]) -> list[
             _check_tensor(function, name, operand, device)
         elif isinstance(operand, np.generic):
             operand = operand.item()
-        elif isinstance(operand, torch.SymInt | torch.SymFloat):
+        elif isinstance(operand, (torch.SymInt, torch.SymFloat)):
             operand = float(operand) if isinstance(operand, torch.SymFloat) else int(operand)
         elif type(operand) not in SCALARS:
             operand = _from_list(function, name, operand, tensors, device)

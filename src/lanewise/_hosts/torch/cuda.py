@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._devices.job import Job
 from lanewise._operator import Runner
+
+
+class _Stream(NamedTuple):
+    """The protocol by which CuPy takes a stream. Older PyTorch's streams lack it."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
 
 def is_capturing(like: Any) -> bool:
@@ -44,7 +53,7 @@ def prepare(job: Job, like: Any) -> Runner:
     launch = Launch(job, Device(load, allocate, torch.Tensor.data_ptr, _is_capturing))
 
     def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
-        stream = torch.cuda.current_stream(device)
+        stream = _Stream(torch.cuda.current_stream(device).cuda_stream)
         # CuPy's own guard would create a context on the previous device when it switched back.
         with torch.cuda.device(device), cupy.cuda.Stream.from_external(stream):
             launch([tensor.data_ptr() for tensor in tensors], floats)

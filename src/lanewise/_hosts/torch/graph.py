@@ -14,6 +14,7 @@ import torch
 from lanewise._hosts.derivatives import BoundOperator
 from lanewise._hosts.lookup import find, pin
 from lanewise._hosts.torch.tensors import TENSORS
+from lanewise._hosts.torch.versions import CUDAGRAPH_UNSAFE
 from lanewise._operator import Call, Operator
 from lanewise._operator.abstract import AbstractCall
 
@@ -80,7 +81,7 @@ def _with_tuples(value: Any) -> Any:
 
 # A CUDA graph cannot capture a call that waits to learn whether a check has failed, and a replay
 # would not see a kernel's changed globals. The second tag makes Inductor run ours outside of one.
-_TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
+_TAGS = [tag for tag in (torch.Tag.pt2_compliant_tag, CUDAGRAPH_UNSAFE) if tag is not None]
 torch.library.define("lanewise::call", "(str spec, Tensor[] inputs) -> Tensor[]", tags=_TAGS)
 
 # The same, with one more result: a stamp that names the snapshot of the kernel's globals that ran.
@@ -115,6 +116,13 @@ def _run(text: str, inputs: list[Any]) -> list[Any]:
 
 def _checked(spec: Spec, text: str, inputs: list[Any]) -> list[Any]:
     promised = _decode(text)[-1]
+    follows_globals = spec.latest and spec.operator.is_snapshot
+    if CUDAGRAPH_UNSAFE is None and follows_globals and TENSORS.is_capturing(inputs[0]):
+        raise NotImplementedError(
+            f"{spec.operator.name}: PyTorch {torch.__version__} cannot keep a kernel out of "
+            "torch.compile's CUDA graphs, whose replays would miss a changed global; upgrade it, "
+            'or drop mode="reduce-overhead"'
+        )
     with torch.no_grad():
         results = list(spec.execute(inputs))
     if promised and promised != (found := tuple(map(TENSORS.dtype_of, results))):
