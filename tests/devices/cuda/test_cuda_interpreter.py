@@ -48,6 +48,21 @@ def test_a_missing_barrier_is_caught(plant):
         kernels.floored(np.ones((1, 64), np.float32))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("__syncwarp();\n    if (k", "if (k", "between lanes"),
+        ("    }\n    __syncwarp();", "    }", "between lanes"),
+        ("[128 * 33]", "[19 * 33]", "outside every array"),
+        ("worker + others < workers && unit + others < units", "true", "different ways"),
+    ],
+)
+def test_a_fault_in_a_tile_is_caught(plant, old, new, complaint):
+    plant(old, new)
+    with pytest.raises(KernelFault, match=complaint):
+        kernels.smoothed(np.ones((40, 40), np.float32), 0.5)
+
+
 @pytest.mark.parametrize(("count", "parties"), [(33, "warps"), (40, "lanes")])
 def test_a_shared_addition_that_is_not_atomic_is_caught(plant, count, parties):
     plant("{ atomicAdd(cell, x); }", "{ *cell += x; }")

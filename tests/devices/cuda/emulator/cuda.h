@@ -54,7 +54,7 @@ ONE(sqrt) ONE(cbrt) ONE(exp) ONE(exp2) ONE(expm1) ONE(log) ONE(log2) ONE(log10) 
 ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh)
 ONE(acosh) ONE(atanh) ONE(erf) ONE(erfc) ONE(tgamma) ONE(lgamma) ONE(floor) ONE(ceil) ONE(trunc)
 ONE(rint) ONE(fabs) TWO(pow) TWO(atan2) TWO(hypot) TWO(fmod) TWO(remainder) TWO(copysign)
-TWO(nextafter)
+TWO(nextafter) ONE(logb)
 double fma(double, double, double);
 float fmaf(float, float, float);
 double ldexp(double, int);
