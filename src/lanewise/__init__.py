@@ -1,5 +1,7 @@
 """Write the loop for one item; run it across SIMD lanes, cores, CUDA threads and Dask workers."""
 
+from typing import TYPE_CHECKING
+
 from lanewise._compiler.primitives import detach, grid
 from lanewise._devices.cpu.parallel.threads import get_num_threads, set_num_threads
 from lanewise._errors import KernelError, SingularMatrixError
@@ -30,8 +32,25 @@ from lanewise._ops.solve import solve, solve_vectors
 from lanewise._ops.transform import transform, transform_points
 from lanewise._ops.triangle import pack_triangle, unpack_triangle
 from lanewise._search import cosine_pairs, cosine_topk, pairs, topk
-from lanewise._taichi import from_taichi
-from lanewise._verify import verify
+
+if TYPE_CHECKING:
+    from lanewise._taichi import from_taichi
+    from lanewise._verify import verify
+else:
+
+    def __getattr__(name):
+        """Few programs use these two, which take a while to import."""
+        if name == "verify":
+            from lanewise._verify import verify as found
+        elif name == "from_taichi":
+            from lanewise._taichi import from_taichi as found
+        else:
+            raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+        return found
+
+    def __dir__():
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING"})
+
 
 __version__ = "0.1.0"
 

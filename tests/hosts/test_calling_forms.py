@@ -190,7 +190,7 @@ def test_one_graph_with_several_function_options():
 def test_fresh_functions_with_one_source_compile_once(monkeypatch):
     kernel = lw.kernel("(n)")(shaped)
     kernel(X, f=scaler(2))
-    monkeypatch.setattr("lanewise._operator.translate", None)
+    monkeypatch.setattr("lanewise._compiler.frontend.translate.translate", None)
     monkeypatch.setattr("lanewise._operator.infer_outputs", None)
     for _ in range(70):
         assert_close(kernel(X, f=scaler(2)), [2 * X])

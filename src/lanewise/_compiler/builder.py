@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler import folding, ir, ranges
-from lanewise._compiler.failure import Failure
+from lanewise._compiler.failure import Failure, Location
 from lanewise._compiler.folding import identity, is_constant
 from lanewise._compiler.ir import BOOL, INT, Array, Block, Compute, Const, Index, Value
 from lanewise._compiler.operations import OPERATIONS, Operation, interval, is_always_defined
@@ -26,6 +26,8 @@ class Builder:
         self.block = Block()
         self._known: dict[Any, Value] = {}
         self._facts: list[ranges.Form] = []
+        # Gives the user's line that is being built, for `explain` to name.
+        self.locate: Callable[[], Location | None] = lambda: None
 
     def emit(self, statement: ir.Statement) -> None:
         self.block.statements.append(statement)
@@ -72,6 +74,8 @@ class Builder:
                 value.low, value.high = interval(op, args)
                 if value.low == value.high:
                     return ir.integer(value.low)
+            if op in ("floordiv", "mod", "convert"):
+                value.location = self.locate()
             self._known[key] = value
             self.emit(value)
         return self._known[key]
@@ -108,6 +112,7 @@ class Builder:
         if key in self._known:
             return self._known[key]
         value = ir.Load(array, tuple(indices))
+        value.location = self.locate()
         if array.role == "input":
             self._known[key] = value
             if array.type == INT and array.dtype not in (BOOL, "uint64"):
@@ -118,7 +123,7 @@ class Builder:
     def store(
         self, array: Array, indices: Sequence[Value], value: Value, mode: ir.StoreMode = "set"
     ) -> None:
-        self.emit(ir.Store(array, tuple(indices), value, mode))
+        self.emit(ir.Store(array, tuple(indices), value, mode, self.locate()))
 
     def bound(self, index: Value, size: Value, failure: Failure) -> Value:
         key = ("bound", identity(index), identity(size))
@@ -144,7 +149,7 @@ class Builder:
 
     def scratch(self, name: str, type_: str, shape: Sequence[Value]) -> Array:
         array = Array(name, "scratch", type_, type_, tuple(shape))
-        self.emit(ir.Alloc(array))
+        self.emit(ir.Alloc(array, self.locate()))
         return array
 
     def branch(self, condition: Value, then: Branch, orelse: Branch = lambda: ()) -> list[Value]:
@@ -194,6 +199,7 @@ class Builder:
         if count is not None and count.high <= 0:
             return list(inits)
         index = Index(count, name)
+        index.location = self.locate()
         carried = [Value(init.type, init.name) for init in inits]
         with self.inside(Block()) as block:
             if count is not None:

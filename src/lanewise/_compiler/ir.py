@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lanewise._compiler.failure import Failure
+from lanewise._compiler.failure import Failure, Location
 
 BOOL, INT, F32, F64 = "bool", "int64", "float32", "float64"
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
@@ -32,7 +32,7 @@ class Value:
     An integer lies in [low, high]. `name` is a hint for readers: never trusted, never unique.
     """
 
-    __slots__ = ("high", "low", "name", "serial", "type")
+    __slots__ = ("high", "location", "low", "name", "serial", "type")
 
     def __init__(self, type_: str, name: str = "", low: int = INT_MIN, high: int = INT_MAX) -> None:
         self.type = type_
@@ -40,6 +40,7 @@ class Value:
         self.low = low
         self.high = high
         self.serial = next(_serials)
+        self.location: Location | None = None
 
 
 class Const(Value):
@@ -168,6 +169,7 @@ class Store:
     indices: tuple[Value, ...]
     value: Value
     mode: StoreMode = "set"
+    location: Location | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -184,6 +186,7 @@ class Alloc:
     """Makes a scratch array, with unset cells, that lives to the end of the block."""
 
     array: Array
+    location: Location | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -252,6 +255,11 @@ TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 
 def integer(value: int) -> Const:
     return Const(value, INT)
+
+
+def location_of(statement: Statement) -> Location | None:
+    """The user's line. It is known for loops, memory, divisions and conversions."""
+    return getattr(statement.index if isinstance(statement, Loop) else statement, "location", None)
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

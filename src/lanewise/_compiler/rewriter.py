@@ -20,6 +20,11 @@ class Rewriter:
         self.builder = builder or Builder()
         self.values: dict[Value, Value] = {}
         self.arrays: dict[Array, Array] = {}
+        # The statement being copied. In a list, the builder sees it with no cycle between the two.
+        self.current: list[ir.Statement] = []
+        if builder is None:
+            current = self.current
+            self.builder.locate = lambda: ir.location_of(current[0]) if current else None
 
     def rewrite(self, program: Program) -> Program:
         self.block(program.body)
@@ -58,6 +63,7 @@ class Rewriter:
         return self.each(block.yields)
 
     def statement(self, statement: ir.Statement) -> None:
+        self.current[:] = (statement,)
         getattr(self, _HANDLERS[type(statement)])(statement)
 
     def compute(self, old: ir.Compute) -> None:

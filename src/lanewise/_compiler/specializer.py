@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from lanewise._bounded import cached_property, remember
-from lanewise._compiler import pipeline
-from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import Program
-from lanewise._compiler.passes.unroll import SizeRanges
 from lanewise._signature import MAX_SIZE
+
+if TYPE_CHECKING:
+    from lanewise._compiler.cost import Cost
+    from lanewise._compiler.passes.unroll import SizeRanges
 
 MAX_BAKED_SIZE = 32
 MAX_SHORT_SIZE = 2048
@@ -33,6 +35,8 @@ class Specializer:
 
     @cached_property
     def _cost(self) -> Cost:
+        from lanewise._compiler.cost import Cost
+
         return Cost(self.generic.body.statements)
 
     def steps(self, sizes: Mapping[str, int]) -> int:
@@ -51,6 +55,8 @@ class Specializer:
         key = tuple(sizes[name] for name in self.generic.sizes)
         program = self._variants.pop(key, None)
         if program is None:
+            from lanewise._compiler import pipeline
+
             program = pipeline.for_sizes(self._build(sizes), sizes)
         remember(self._variants, key, program, _MAX_VARIANTS)
         return program

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
-from lanewise._compiler import ir, pipeline
-from lanewise._compiler.passes.lift import Liftable, find_liftable
+from lanewise._compiler import ir
 from lanewise._compiler.specializer import MAX_BAKED_SIZE, MAX_SHORT_SIZE, Specializer
 from lanewise._devices.cpu.target import NARROWEST_VECTOR, host_target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
+
+if TYPE_CHECKING:
+    from lanewise._compiler.passes.lift import Liftable
 
 # A matrix with fewer cells than this stays in the registers, or near them.
 SMALL_MATRIX = 16**2
@@ -46,6 +48,9 @@ def choose_lift(
 ) -> Lift | None:
     program = specializer.generic
     if specializer not in _known:
+        from lanewise._compiler import pipeline
+        from lanewise._compiler.passes.lift import find_liftable
+
         found = find_liftable(program)
         _known[specializer] = [(f, Specializer(pipeline.lifted(program, f))) for f in found]
     known, best, chosen = program.known(sizes), 0, None

@@ -11,9 +11,10 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from lanewise import _storage
-from lanewise._compiler.frontend.translate import count_inputs, parameters_of
-from lanewise._compiler.printer import format_program
+from lanewise._compiler.frontend.forms import count_inputs, parameters_of
 from lanewise._compiler.source import Called, Refused, Source, Watch, is_compilable, snapshot
+from lanewise._devices.cpu.forking import no_fork
+from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
 from lanewise._hosts import apply, bind_functions, host_of, seeding
@@ -23,7 +24,6 @@ from lanewise._hosts.plan import Plan
 from lanewise._kernel.following import Backward, Following
 from lanewise._operator import Call, Callee, Operator, Options, Routes, Typing, check_out_dtypes
 from lanewise._operator.options import PLAIN_TYPES
-from lanewise._reference import run_reference
 from lanewise._signature import Core, Signature, parse
 from lanewise._storage.released import Traits, install_old_names
 
@@ -133,6 +133,9 @@ class Kernel:
         if any(name in self._keywords for name in options):
             return self._with_keywords(self.reference, inputs, None, options)
         operator, (host, arrays, bound, dtype) = _call_of(self._callee, inputs, options)
+        with no_fork:
+            from lanewise._reference import run_reference
+
         plain = [host.to_numpy(array) for array in arrays]
         outputs = run_reference(operator, plain, bound, dtype.replace("bfloat16", "float32"))
         results = [host.from_numpy(output, arrays[0]) for output in outputs]
@@ -147,6 +150,17 @@ class Kernel:
     ) -> str:
         """The code that a call with these inputs runs. "cuda" needs no GPU."""
         return generated_source(self._callee, target, inputs, options)
+
+    def explain(self, /, *inputs: Any, **options: Any) -> str:
+        """How a call with these inputs will run: its schedule, lanes, threads and memory, and each
+        line that keeps it slow, with what to try. Nothing is run.
+        """
+        if any(name in self._keywords for name in options):
+            raise TypeError("explain: expected the core axes last, and no axis or dim keywords")
+        with no_fork:
+            from lanewise._kernel.explaining import explanation
+
+        return explanation(*_planned(self._callee, inputs, options))
 
     def register_backward(self, fn: Backward) -> Backward:
         """Supply the gradient: `fn(inputs, outputs, output_gradients)`, three tuples of tensors.
@@ -290,13 +304,20 @@ def _output_cores(callee: Callee, options: Options, inputs: Sequence[Any]) -> tu
     return operator.completed(dtypes, call.dtype, call.options).signature.outputs
 
 
+def _planned(callee: Callee, inputs: Sequence[Any], options: Options) -> tuple[Plan, Job, bool]:
+    """The last says whether the call is on a GPU."""
+    operator, call = _call_of(callee, inputs, options)
+    plan = Plan(operator, call, None, ())
+    return plan, plan.job([*call.inputs, *plan.allocate()]), call.host.on_gpu(call.inputs[0])
+
+
 def generated_source(callee: Callee, target: str, inputs: Sequence[Any], options: Options) -> str:
     if target not in ("ir", "llvm", "asm", "cuda"):
         raise ValueError(f"source: expected target 'ir', 'llvm', 'asm' or 'cuda', got {target!r}")
-    operator, call = _call_of(callee, inputs, options)
-    plan = Plan(operator, call, None, ())
-    job = plan.job([*call.inputs, *plan.allocate()])
+    _, job, _ = _planned(callee, inputs, options)
     if target == "ir":
+        from lanewise._compiler.printer import format_program
+
         return format_program(job.program)
     if target == "cuda":
         from lanewise._devices.cuda.launch import source_of

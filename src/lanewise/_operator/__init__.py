@@ -6,28 +6,20 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
 from lanewise._bounded import cached_property, remember
-from lanewise._compiler.derivatives.forward import push_forward
-from lanewise._compiler.derivatives.reverse import pull_back
 from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.failure import Location
 from lanewise._compiler.fingerprint import fingerprint
-from lanewise._compiler.frontend.translate import (
-    Parameters,
-    Types,
-    infer_outputs,
-    parameters_of,
-    translate,
-)
+from lanewise._compiler.frontend.forms import Parameters, parameters_of
 from lanewise._compiler.ir import Program
-from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
 from lanewise._devices import records
+from lanewise._devices.cpu.forking import no_fork
 from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._operator.definition import (
     Call,
@@ -43,6 +35,10 @@ from lanewise._operator.definition import (
 )
 from lanewise._operator.options import as_plain, is_plain
 from lanewise._signature import Core, Formula, Signature, Size
+
+# The compiler is imported on first need, since a call that the disk cache knows has none.
+if TYPE_CHECKING:
+    from lanewise._compiler.frontend.translate import Types
 
 __all__ = [
     "Call", "Callee", "Derivative", "Hints", "HostProtocol", "Operator", "Options", "Route",
@@ -242,12 +238,19 @@ class Operator:
     def _infer_outputs(
         self, dtypes: tuple[str, ...], dtype: str, options: Options
     ) -> tuple[Core, ...]:
+        with no_fork:
+            from lanewise._compiler.frontend.translate import infer_outputs
+
         types = replace(self.types(dtypes, dtype), outputs=())
         return infer_outputs(self.source, self.signature.inputs, types, self.baked(options))
 
     def _make_specializer(
         self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
     ) -> Specializer:
+        with no_fork:
+            from lanewise._compiler.frontend.translate import translate
+            from lanewise._compiler.passes.inner_loops import trust_indices
+
         types, baked = self.types(dtypes, dtype), self.baked(options)
         program = translate(
             self.source, self.signature, types, baked, silenced=self.silenced, order=order
@@ -257,6 +260,9 @@ class Operator:
         return Specializer(trust_indices(program) if self.hints.in_range else program)
 
     def types(self, dtypes: tuple[str, ...], dtype: str) -> Types:
+        with no_fork:
+            from lanewise._compiler.frontend.translate import Types
+
         typing, wide = self.typing, value_type(dtype)
         if dtype == "bool" and not typing.accepts_bools:
             raise TypeError(
@@ -389,6 +395,10 @@ class _Differentiated(Operator):
     def _make_specializer(
         self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
     ) -> Specializer:
+        with no_fork:
+            from lanewise._compiler.derivatives.forward import push_forward
+            from lanewise._compiler.derivatives.reverse import pull_back
+
         count = len(self.base.signature.inputs)
         base = self.base.specializer(dtypes[:count], dtype, options, order + 1)
 

@@ -96,19 +96,19 @@ def test_a_worker_prepares_a_kernel_once_for_all_its_tasks(client):
         return x[-1]
 
     def count_translations():
-        from lanewise import _operator
+        from lanewise._compiler.frontend import translate as module
 
         def translate(source, *arguments, **more):
             translate.names.append(source.name)
             return translate.usual(source, *arguments, **more)
 
-        translate.names, translate.usual = [], _operator.translate
-        _operator.translate = translate
+        translate.names, translate.usual = [], module.translate
+        module.translate = translate
 
     def stop_counting():
-        from lanewise import _operator
+        from lanewise._compiler.frontend import translate as module
 
-        counter, _operator.translate = _operator.translate, _operator.translate.usual
+        counter, module.translate = module.translate, module.translate.usual
         return counter.names.count("last")
 
     x = np.arange(120.0).reshape(40, 3)

@@ -118,6 +118,7 @@ class Context(ABC):
         self.wraps, self.lenient, self.silenced = wraps, lenient, silenced
         self.python_float = types.PYTHON_FLOAT if floating == F32 else types.FLOAT64
         self.frames: list[Frame] = []
+        self.builder.locate = lambda: self.location if self.frames else None
         self.refusals: dict[Location, str] = {}
         self.reachable = True
         self.tick: Callable[[], int] = itertools.count(1).__next__

@@ -108,8 +108,13 @@ class Launch:
             self._explain(addresses, floats)
         return any(dispatch.run(addresses, floats) for dispatch in self.dispatches)
 
+    def undivided(self, schedule: str | None) -> JobDispatch:
+        """What would run if no item were cut into parts or set aside."""
+        batch = tuple(n or 1 for n in self.job.batch)
+        return self._whole(replace(self.job, batch=batch, schedule=schedule))[0]
+
     def source(self, assembly: bool) -> str:
-        first = self._whole(replace(self.job, batch=tuple(n or 1 for n in self.job.batch)))[0]
+        first = self.undivided(self.job.schedule)
         text = lower(first.program, first.config).text
         return jit.assembly(text, self.target, not first.config.lanes) if assembly else text
 
