@@ -11,6 +11,7 @@ from typing import Any
 from lanewise._bounded import cached_property
 from lanewise._compiler.ir import Array
 from lanewise._compiler.specializer import Specializer
+from lanewise._devices.cpu.target import host_target
 from lanewise._devices.job import Job, Layout, Pending
 from lanewise._devices.lifting import Lift, choose_lift
 from lanewise._dtypes import COMPLEX, ITEMSIZE, PARTS, value_type
@@ -64,9 +65,16 @@ class AbstractCall:
             options = {**options, **dict(zip(self.float_names, floats, strict=True))}
         return Call(self.host, inputs, options, self.dtype)
 
-    def lift(self, inputs: Sequence[Any]) -> Lift | None:
-        """The loop that runs as one more batch axis, if any does."""
-        return self._lift(self._layouts(inputs), not self.host.on_gpu(inputs[0]))
+    def lifted_passes(self, inputs: Sequence[Any]) -> int:
+        """Of the loop that runs as one more batch axis, or 0 if none does."""
+        layouts, on_cpu = self._layouts(inputs), not self.host.on_gpu(inputs[0])
+
+        def passes() -> int:
+            return lift.passes if (lift := self._lift(layouts, on_cpu)) else 0
+
+        cores = [(layout.dtype, layout.core) for layout in layouts]
+        question = f"lift {self.sizes} {cores} {on_cpu and host_target()}"
+        return int(self.operator.recalled(self.key, question, passes))
 
     def _lift(self, inputs: Sequence[Layout], on_cpu: bool) -> Lift | None:
         if self.operator.derivatives or any(self.summed) or 0 in self.sizes.values():

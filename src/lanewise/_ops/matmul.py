@@ -56,12 +56,14 @@ def _by_blas(call: Call, out: Any) -> None:
 
 
 def _choose(call: Call, abstract: AbstractCall) -> Route | None:
-    (n, k, m), lift = (abstract.sizes[name] for name in "nkm"), abstract.lift(call.inputs)
+    n, k, m = (abstract.sizes[name] for name in "nkm")
     # One long sum is more accurate in the loop, which makes it in blocks.
     if "float" not in call.dtype or (n * m == 1 and k > MAX_SHORT_SIZE):
         return None
     is_tile = m >= MIN_TILE_WIDTH and all(side in TILED_SIDES for side in (n, k, m))
-    suits_loop = (lift and lift.passes > 1) or (is_tile and not call.host.on_gpu(call.inputs[0]))
+    suits_loop = (is_tile and not call.host.on_gpu(call.inputs[0])) or abstract.lifted_passes(
+        call.inputs
+    ) > 1
     return _by_blas if pays(not suits_loop and n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
 
 
