@@ -1,19 +1,22 @@
-"""The overlap of every box with every other: one loop body, and broadcasting makes the pairs."""
+"""The overlap of every box with every other: one function, and broadcasting makes the pairs."""
 
 import numpy as np
 
 import lanewise as lw
 
 
-@lw.kernel("(4),(4)->()")
+def area(box):
+    return np.prod(box[2:] - box[:2])
+
+
+@lw.kernel("(4),(4)")
 def box_iou(a, b):
     """Intersection over union of two boxes, each (left, top, right, bottom)."""
-    width = min(a[2], b[2]) - max(a[0], b[0])
-    height = min(a[3], b[3]) - max(a[1], b[1])
-    if width <= 0 or height <= 0:
+    sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+    if np.any(sides <= 0):
         return 0.0
-    shared = width * height
-    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+    shared = sides.prod()
+    return shared / (area(a) + area(b) - shared)
 
 
 def numpy_box_iou(a, b):

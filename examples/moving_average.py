@@ -1,21 +1,20 @@
 """A moving average that skips NaN. Each step waits for the last, so series share a vector."""
 
-import math
-
 import numpy as np
 from scipy.signal import lfilter
 
 import lanewise as lw
 
 
-@lw.kernel("(n)->(n)")
-def moving_average(x, out, *, alpha=0.1):
+@lw.kernel("(n)")
+def moving_average(x, alpha=0.1):
     """The exponential moving average: NaN until the first number, and unchanged by a gap."""
-    average = math.nan
-    for i in range(len(x)):
-        if not math.isnan(x[i]):
-            average = x[i] if math.isnan(average) else average + alpha * (x[i] - average)
-        out[i] = average
+    averages, average = np.empty(len(x)), np.nan
+    for i, value in enumerate(x):
+        if not np.isnan(value):
+            average = value if np.isnan(average) else average + alpha * (value - average)
+        averages[i] = average
+    return averages
 
 
 def scipy_moving_average(series, alpha):

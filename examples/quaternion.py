@@ -1,4 +1,4 @@
-"""Quaternions to rotation matrices: straight-line arithmetic, with an item in each SIMD lane."""
+"""Quaternions to rotation matrices: small arrays stay in registers, an item to a SIMD lane."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -6,20 +6,12 @@ from scipy.spatial.transform import Rotation
 import lanewise as lw
 
 
-@lw.kernel("(4)->(3,3)")
-def quaternion_to_matrix(q, out):
+@lw.kernel("(4)")
+def quaternion_to_matrix(q):
     """The rotation by (x, y, z, w), which need not have unit length."""
     x, y, z, w = q
-    s = 2 / (x * x + y * y + z * z + w * w)
-    out[0, 0] = 1 - s * (y * y + z * z)
-    out[0, 1] = s * (x * y - z * w)
-    out[0, 2] = s * (x * z + y * w)
-    out[1, 0] = s * (x * y + z * w)
-    out[1, 1] = 1 - s * (x * x + z * z)
-    out[1, 2] = s * (y * z - x * w)
-    out[2, 0] = s * (x * z - y * w)
-    out[2, 1] = s * (y * z + x * w)
-    out[2, 2] = 1 - s * (x * x + y * y)
+    turn = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 / (q @ q) * (w * turn + turn @ turn)
 
 
 def main():

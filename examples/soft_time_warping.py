@@ -3,8 +3,6 @@
 It recovers the shape of a pulse from copies that are shifted in time, where their mean is a smear.
 """
 
-import math
-
 import numpy as np
 
 import lanewise as lw
@@ -12,19 +10,19 @@ import lanewise as lw
 
 def soft_minimum(a, b, c, gamma):
     low = min(a, b, c)
-    total = math.exp((low - a) / gamma) + math.exp((low - b) / gamma) + math.exp((low - c) / gamma)
-    return low - gamma * math.log(total)
+    total = np.exp((low - a) / gamma) + np.exp((low - b) / gamma) + np.exp((low - c) / gamma)
+    return low - gamma * np.log(total)
 
 
-@lw.kernel("(n),(m)->()")
-def soft_time_warping(a, b, *, gamma=1.0):
+@lw.kernel("(n),(m)")
+def soft_time_warping(a, b, gamma=1.0):
     """The cost of aligning two series. It tends to that of the best alignment as `gamma` falls."""
-    row = np.full(len(b), math.inf)
-    for i in range(len(a)):
-        diagonal, left = 0.0 if i == 0 else math.inf, math.inf
-        for j in range(len(b)):
+    row = np.full(len(b), np.inf)
+    for i, u in enumerate(a):
+        diagonal, left = 0.0 if i == 0 else np.inf, np.inf
+        for j, v in enumerate(b):
             above = row[j]
-            left = (a[i] - b[j]) ** 2 + soft_minimum(diagonal, above, left, gamma)
+            left = (u - v) ** 2 + soft_minimum(diagonal, above, left, gamma)
             diagonal, row[j] = above, left
     return row[-1]
 

@@ -1,23 +1,21 @@
-"""Dynamic time warping in two rolling rows of scratch, used to find the nearest series."""
-
-import math
+"""Dynamic time warping in two rolling rows, used to find the nearest series."""
 
 import numpy as np
 
 import lanewise as lw
 
 
-@lw.kernel("(n),(m)->()")
+@lw.kernel("(n),(m)")
 def time_warping(a, b):
     """The least sum of absolute differences over all ways to align `a` with `b`."""
     m = len(b)
-    previous = np.full(m + 1, math.inf)
+    previous = np.full(m + 1, np.inf)
     current = np.empty(m + 1)
     previous[0] = 0
-    for i in range(len(a)):
-        current[0] = math.inf
-        for j in range(m):
-            current[j + 1] = abs(a[i] - b[j]) + min(previous[j], previous[j + 1], current[j])
+    for u in a:
+        current[0] = np.inf
+        for j, v in enumerate(b):
+            current[j + 1] = abs(u - v) + min(previous[j], previous[j + 1], current[j])
         previous, current = current, previous
     return previous[m]
 

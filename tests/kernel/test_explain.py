@@ -55,9 +55,9 @@ def norm(x):
 def test_it_says_how_a_call_runs():
     with forcing(threads=3):
         small, long = norm.explain(np.ones((100_000, 3), "f4")), norm.explain(ROW)
-    assert small.startswith("norm: 100,000 items in float32, n = 3\nschedule: an item in each lane")
+    assert small.startswith("norm: 100,000 items of float32, n = 3\nschedule: an item in each lane")
     assert "threads: up to 3" in small and "400 kB of results, and no scratch" in small
     assert "cut into parts" in long and "threads: up to 3, which share" in long
     assert small.endswith("no line stands out") and long.endswith("no line stands out")
     assert "threads: 1, since the call is short" in norm.explain([1.0, 2])
-    assert norm.explain(np.ones((0, 3))) == "norm: 0 items in float64, n = 3"
+    assert norm.explain(np.ones((0, 3))) == "norm: 0 items of float64, n = 3"

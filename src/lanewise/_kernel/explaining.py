@@ -25,7 +25,8 @@ _WORTH_THREADS = 40 * MIN_SLICE_STEPS
 def explanation(plan: Plan, job: Job, on_gpu: bool) -> str:
     count = math.prod(plan.batch)
     sizes = "".join(f", {name} = {size:,}" for name, size in plan.sizes.items())
-    lines = [f"{job.name}: {count:,} item{'s' * (count != 1)} in {plan.dtype}{sizes}"]
+    types = " and ".join(dict.fromkeys(plan.input_dtypes))
+    lines = [f"{job.name}: {count:,} item{'s' * (count != 1)} of {types}{sizes}"]
     results = zip(plan.shapes, plan.dtypes, strict=True)
     made = sum(math.prod(s) * (ITEMSIZE.get(own) or np.dtype(own).itemsize) for s, own in results)
     if on_gpu:

@@ -61,9 +61,8 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     if "float" not in call.dtype or (n * m == 1 and k > MAX_SHORT_SIZE):
         return None
     is_tile = m >= MIN_TILE_WIDTH and all(side in TILED_SIDES for side in (n, k, m))
-    suits_loop = (is_tile and not call.host.on_gpu(call.inputs[0])) or abstract.lifted_passes(
-        call.inputs
-    ) > 1
+    suits_loop = is_tile and not call.host.on_gpu(call.inputs[0])
+    suits_loop = suits_loop or abstract.lifted_passes(call.inputs) > 1
     return _by_blas if pays(not suits_loop and n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
 
 
