@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from lanewise._devices.cuda.graphs import capture_error
 from lanewise._hosts import apply
 from lanewise._hosts.containers import warn
+from lanewise._hosts.named import takes_dims
 from lanewise._hosts.numpy import NUMPY
 from lanewise._ops.builtin import Array, as_arrays, flag
 from lanewise._search import blocks, checks, rescoring, streams
@@ -31,6 +32,7 @@ class Pairs(NamedTuple):
     scores: Array
 
 
+@takes_dims("(d),(m,d)->(k),(k)")
 def topk(
     queries: Array,
     corpus: Array = None,
@@ -75,6 +77,7 @@ def pairs(
     return _pairs("pairs", x, y, threshold, checks.metric("pairs", metric), max_pairs, progress)
 
 
+@takes_dims("(d),(m,d)->(k),(k)")
 def cosine_topk(queries: Array, corpus: Array = None, *, k: int, progress: bool = False) -> TopK:
     """For each query (..., d), its `k` most similar rows of `corpus` (m, d): `(scores, indices)`.
 

@@ -9,6 +9,7 @@ from PyInstaller.log import getLogger
 
 # Each is frozen only if the program imports it, with the parts that we then import on first use.
 _OPTIONAL = {
+    "cloudpickle": [],
     "cupy": ["cupyx"],
     "cupyx": [],
     "dask": ["dask.array"],
@@ -19,6 +20,7 @@ _OPTIONAL = {
     "scipy": [],
     "taichi": [],
     "torch": [],
+    "tqdm": ["tqdm.auto"],
     "xarray": [],
 }
 

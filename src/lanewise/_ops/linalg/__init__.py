@@ -14,6 +14,7 @@ from lanewise._compiler.frontend.library.linalg.results import (
     SVDResult,
 )
 from lanewise._hosts import apply, host_of
+from lanewise._hosts.named import takes_dims
 from lanewise._ops.builtin import Array, differ, flag
 from lanewise._ops.linalg import operators
 
@@ -61,6 +62,7 @@ def _triangle(function: str, letter: str) -> dict[str, bool]:
     return {"upper": letter in ("U", "u")}
 
 
+@takes_dims("(n,n)->(n,n)")
 def inv(a: Array, *, singular: OnSingular = "raise", rtol: float = 0) -> Array:
     """The inverse of each matrix, as `np.linalg.inv`. `singular` and `rtol` are as in `solve`.
 
@@ -73,6 +75,7 @@ def inv(a: Array, *, singular: OnSingular = "raise", rtol: float = 0) -> Array:
     return apply(operators.INV, (_matrices("inv", a, True),), None, options)
 
 
+@takes_dims("(n,n)->()")
 def det(a: Array) -> Array:
     """The determinant of each matrix, as `np.linalg.det`. Its gradient is right at any rank.
 
@@ -83,6 +86,7 @@ def det(a: Array) -> Array:
     return apply(operators.DET, (_matrices("det", a, True),), None, {})
 
 
+@takes_dims("(n,n)->(),()")
 def slogdet(a: Array) -> SlogdetResult:
     """The determinant's sign and the logarithm of its size, as `np.linalg.slogdet`.
 
@@ -93,6 +97,7 @@ def slogdet(a: Array) -> SlogdetResult:
     return SlogdetResult(*apply(operators.SLOGDET, (_matrices("slogdet", a, True),), None, {}))
 
 
+@takes_dims("(n,n)->(n,n)")
 def cholesky(a: Array, *, upper: bool = False, singular: OnSingular = "raise") -> Array:
     """The Cholesky factor, as `np.linalg.cholesky`. It reads only the triangle that it gives.
 
@@ -111,6 +116,7 @@ def cholesky(a: Array, *, upper: bool = False, singular: OnSingular = "raise") -
     return apply(operators.CHOLESKY, (_matrices("cholesky", a, True),), None, options)
 
 
+@takes_dims("(n,n)->(k),(n,k)")
 def eigh(a: Array, UPLO: str = "L") -> EighResult:
     """Ascending eigenvalues of symmetric matrices, and eigenvectors as columns, as `np.linalg`.
 
@@ -125,6 +131,7 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult:
     return EighResult(*apply(operators.EIGH, (_matrices("eigh", a, True),), None, options))
 
 
+@takes_dims("(n,n)->(k)")
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     """The eigenvalues of `eigh` alone.
 
@@ -136,6 +143,7 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     return apply(operators.EIGVALSH, (_matrices("eigvalsh", a, True),), None, options)
 
 
+@takes_dims("(m,n)->(m,k),(k),(k,n)")
 def svd(
     a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -154,6 +162,7 @@ def svd(
     return SVDResult(*apply(operators.FULL_SVD if full else operators.SVD, inputs, None, options))
 
 
+@takes_dims("(m,n)->(k)")
 def svdvals(a: Array) -> Array:
     """The singular values of `svd` alone.
 
@@ -164,6 +173,7 @@ def svdvals(a: Array) -> Array:
     return apply(operators.SVDVALS, (_matrices("svdvals", a),), None, {"hermitian": False})
 
 
+@takes_dims("(m,n)->(m,k),(k,n)")
 def qr(a: Array, mode: Literal["reduced", "complete", "r"] = "reduced") -> Any:
     """`Q` and `R`, or `R` alone, as `np.linalg.qr`, and with its signs.
 
@@ -178,6 +188,7 @@ def qr(a: Array, mode: Literal["reduced", "complete", "r"] = "reduced") -> Any:
     return found if mode == "r" else QRResult(*found)
 
 
+@takes_dims("(m,n)->(n,m)")
 def pinv(
     a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = None
 ) -> Array:
@@ -200,6 +211,7 @@ def pinv(
     return apply(operators.PINV, (_matrices("pinv", a, hermitian),), None, options)
 
 
+@takes_dims("(m,n),(m,k)->(n,k)")
 def solve_lstsq(a: Array, b: Array, *, rtol: float | None = None) -> Array:
     """The least-squares solution of least norm. `b` is (..., m, k), or one vector if it is 1-D.
 
@@ -221,6 +233,7 @@ def solve_lstsq(a: Array, b: Array, *, rtol: float | None = None) -> Array:
     return apply(operators.LSTSQ_ONE if b.ndim == 1 else operators.LSTSQ, (a, b), None, options)
 
 
+@takes_dims("(m,n)->(m,n),(n,n)")
 def polar(a: Array) -> PolarResult:
     """`a = u @ p`, where u has orthonormal columns or rows, and p is positive semidefinite.
 
@@ -232,6 +245,7 @@ def polar(a: Array) -> PolarResult:
     return PolarResult(*apply(operators.POLAR, (_matrices("polar", a),), None, {}))
 
 
+@takes_dims("(n,n)->(n,n)")
 def expm(a: Array) -> Array:
     """The matrix exponential, as `scipy.linalg.expm`.
 
