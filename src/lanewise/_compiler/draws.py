@@ -23,7 +23,7 @@ HIDDEN_INPUTS = {"seed": (3,), "place": ()}
 # Each has its own blocks, so that draws of two kinds never share bits.
 KINDS = ("uniform", "normal", "integer", "key")
 
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
 _MODULES = ("numpy.random", "random")
@@ -34,7 +34,7 @@ def philox(counter: Sequence[Any], key: Sequence[Any]) -> tuple[Any, ...]:
     a, b, c, d = counter
     for turn in range(_ROUNDS):
         first, second = ((k + turn * step) & MASK for k, step in zip(key, _KEY_STEPS, strict=True))
-        p, q = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
+        p, q = a * MULTIPLIERS[0], c * MULTIPLIERS[1]
         a, c = ((q >> 32) ^ b ^ first) & MASK, ((p >> 32) ^ d ^ second) & MASK
         b, d = q, p
     return a, b & MASK, c, d & MASK
@@ -66,10 +66,12 @@ class Stream:
         self.drawn += 1
         return block(kind, (self.drawn - 1) // per_block, self.place, self.key)
 
-    def fraction(self) -> int:
-        """52 bits."""
+    def half_block(self) -> tuple[int, ...]:
         words = self.take("uniform", 2)
-        return _fraction(*(words[:2] if self.drawn % 2 else words[2:]))
+        return words[:2] if self.drawn % 2 else words[2:]
+
+    def fraction(self) -> int:
+        return _fraction(*self.half_block())
 
     def uniform(self) -> float:
         width = int(np.finfo(self.floating).nmant)
@@ -86,12 +88,13 @@ class Stream:
         return radius * wave(math.tau * _fraction(c, d) / 2**52)
 
     def below(self, span: int) -> int:
-        """All 128 bits are scaled, so no value is likelier than another by more than 2**-64."""
-        bits = sum(word << 32 * k for k, word in enumerate(self.take("integer")))
-        return bits * span >> 128
+        """With 32 bits to spare, no value is likelier than another by more than 1 in 2**32."""
+        words = self.half_block() if span <= MASK else self.take("integer")
+        return sum(word << 32 * k for k, word in enumerate(words)) * span >> 32 * len(words)
 
 
 def _fraction(high: int, low: int) -> int:
+    """52 bits."""
     return high << 20 | low >> 12
 
 

@@ -20,6 +20,7 @@ from lanewise._compiler.passes.jam import jam_loops
 from lanewise._compiler.passes.lift import Liftable, lift
 from lanewise._compiler.passes.outer_products import Products, defer_outer_products
 from lanewise._compiler.passes.outputs import drop_dead_fills, settle
+from lanewise._compiler.passes.paired_draws import pair_draws
 from lanewise._compiler.passes.promote import promote_arrays
 from lanewise._compiler.passes.tapes import index_tapes
 from lanewise._compiler.passes.transposed_products import swap_transposed_products
@@ -99,6 +100,7 @@ def for_cpu(
         *(across if lanes else within),
         partial(jam_loops, sums=sums, lanes=lanes),
         partial(sum_in_blocks, block=block, past=MAX_PLAIN_TERMS),
+        *([pair_draws] if lanes else []),
         partial(expand_operations, definitions=math),
         bound_carried_integers,
         remove_dead_code,

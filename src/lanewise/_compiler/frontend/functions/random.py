@@ -71,16 +71,28 @@ def _normal(context: Context, stream: Stream, number: Value) -> Value:
     return op("mul", radius, op("mul", x, series))
 
 
-def _scaled(words: Sequence[Word], span: Word) -> Value:
-    """The top 64 bits of the 192 that the product has, by long multiplication."""
-    digits = [Word(span.builder, ZERO)] * 4
-    for place, factor in enumerate((span & MASK, (span >> 32) & MASK)):
-        carry = Word(span.builder, ZERO)
+def _scaled(words: Sequence[Word], factors: Sequence[Word]) -> list[Word]:
+    """The digits of the product that lie above those of `words`, by long multiplication."""
+    zero = Word(words[0].builder, ZERO)
+    digits = [zero] * len(words)
+    for place, factor in enumerate(factors):
+        carry = zero
         for k, word in enumerate(words, place):
             total = word * factor + digits[k] + carry
             digits[k], carry = total & MASK, (total >> 32) & MASK
         digits.append(carry)
-    return ((digits[5] << 32) ^ digits[4]).value
+    return digits[len(words) :]
+
+
+def _below(context: Context, stream: Stream, number: Value, span: Word) -> Value:
+    builder, factors = context.builder, (span & MASK, (span >> 32) & MASK)
+    (usual,) = _scaled(_half_block(context, stream, number), factors[:1])
+
+    def wide() -> list[Value]:
+        low, high = _scaled(streams.block(context, stream, "integer", number), factors)
+        return [((high << 32) ^ low).value]
+
+    return builder.branch(builder.op("ne", factors[1].value, 0), wide, lambda: [usual.value])[0]
 
 
 def _drawn(
@@ -113,8 +125,7 @@ def _draw_below(context: Context, spans: Item) -> Item:
 
     def one(stream: Stream, number: Value, cell: Shape) -> Number:
         span = context.integer(memory.read(context, view, cell), "a bound")
-        words = streams.block(context, stream, "integer", number)
-        return Number(_scaled(words, Word(context.builder, span)), types.INT64)
+        return Number(_below(context, stream, number, Word(context.builder, span)), types.INT64)
 
     # Work on integers counts as free, so a lazy array would be drawn again for each read.
     return _drawn(context, view.shape, one, eagerly=True)
