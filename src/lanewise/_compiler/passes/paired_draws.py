@@ -5,6 +5,8 @@ A block of random bits serves two draws, so the two passes share most of their w
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lanewise._compiler import ir
 from lanewise._compiler.draws import MULTIPLIERS
 from lanewise._compiler.folding import is_constant
@@ -20,6 +22,10 @@ def pair_draws(program: Program) -> Program:
     loops = (node for node in ir.walk(*program.body.statements) if isinstance(node, Loop))
     shared = {loop: found for loop in loops if (found := _shared_by_pairs(loop))}
     return _Pairer(shared).rewrite(program) if shared else program
+
+
+def draws_bits(nodes: Iterable[ir.Statement]) -> bool:
+    return any(isinstance(n, Compute) and is_constant(n.args[-1], MULTIPLIERS[0]) for n in nodes)
 
 
 def _shared_by_pairs(loop: Loop) -> list[Compute]:
@@ -43,7 +49,7 @@ def _shared_by_pairs(loop: Loop) -> list[Compute]:
         if is_half or changing.isdisjoint(node.args):
             changing.remove(node)
             halved += [node] if is_half or any(arg in halved for arg in node.args) else []
-    if not any(is_constant(node.args[-1], MULTIPLIERS[0]) for node in halved):
+    if not draws_bits(halved):
         return []
     needs = {node: node.args for node in nodes if isinstance(node, Compute)}
     needed = ir.reachable(needs, halved)

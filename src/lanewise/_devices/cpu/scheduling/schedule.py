@@ -16,6 +16,7 @@ from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.jam import find_jams
+from lanewise._compiler.passes.paired_draws import draws_bits
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.vector_loops import independent_passes
@@ -25,6 +26,7 @@ from lanewise._dtypes import ITEMSIZE
 # More vectors take longer to compile, which a short batch does not repay.
 _MIN_ROW_FOR_TWO_VECTORS, _MIN_ROW_FOR_FOUR_VECTORS = 32, 8192
 _FEW_CELLS, _MAX_STEPS_FOUR_TIMES = 16, 120
+_MAX_STEPS_WITH_A_DRAW = 2 * _MAX_STEPS_FOUR_TIMES
 _MAX_CARRIED_TWICE = 6
 # LLVM unrolls a shorter loop of known length before its vectoriser sees it.
 _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
@@ -82,6 +84,10 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
         isinstance(node, ir.Alloc | ir.Push) for node in nodes
     )
     if is_busy and is_small and length >= _MIN_ROW_FOR_FOUR_VECTORS:
+        return 4
+    # Random bits come from one long chain of products, which little else here would overlap.
+    only_draws = not has_math and len(nodes) <= _MAX_STEPS_WITH_A_DRAW and draws_bits(nodes)
+    if only_draws and length >= 64 * lanes and [loop.alive for loop in loops] == [None]:
         return 4
     return 2 if has_math or loops else 1
 
