@@ -93,7 +93,7 @@ def test_dask_chunks_do_not_change_the_draws():
     with pytest.raises(ValueError, match="known chunk sizes"):
         shaken(lazy[:, lazy[0] >= 0], 1.0, seed=7)
     fresh = shaken(lazy, 1.0)
-    assert np.array_equal(fresh, fresh) and not np.array_equal(fresh, shaken(lazy, 1.0))
+    assert (fresh.compute() == fresh.compute()).all() and (fresh != shaken(lazy, 1.0)).all()
 
 
 def test_pytorch_gradients_and_maps_see_the_same_draws():

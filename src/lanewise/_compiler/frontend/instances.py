@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise._compiler.frontend import changes, constants
+from lanewise._compiler.frontend import arrays, changes, complex_numbers, constants
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     UNBOUND,
@@ -15,6 +15,7 @@ from lanewise._compiler.frontend.values import (
     Partial,
     Static,
     Super,
+    View,
     describe,
     flag,
     plain,
@@ -113,6 +114,9 @@ def store(context: Context, owner: Item, name: str, item: Item) -> None:
         context.refuse(f".{name} is a descriptor, which is not supported; use a property")
     elif isinstance(owner, Instance):
         changes.editable(context, owner)[name] = item
+    elif isinstance(owner, View) and name in ("real", "imag"):
+        part = complex_numbers.part_of(context, owner, int(name == "imag"))
+        arrays.assign(context, arrays.as_array(context, part), item)
     else:
         context.refuse(
             f"cannot set .{name} of {describe(owner)}; only an object that the kernel made "

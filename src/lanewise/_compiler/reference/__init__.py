@@ -216,7 +216,7 @@ def thaw(value: Any, floating: Floating) -> Any:
         return partial(numbers.quietly, name)
     if name in (*_MAY_RAISE, "atan") and value is getattr(cmath, name, None):
         return partial(numbers.quietly_complex, name)
-    if random := IMPLEMENTATIONS.get(draws.name_of(value) or ""):
+    if (random := IMPLEMENTATIONS.get(draws.name_of(value) or "")) and not random.is_handler:
         return partial(_draw, random.function, floating)
     if value is grid:
         return lambda *sizes: draws.forking(grid(*sizes)) if draws.current.get() else grid(*sizes)

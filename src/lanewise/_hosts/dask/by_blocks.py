@@ -94,7 +94,9 @@ class _Blocks:
         abstract: AbstractCall,
     ) -> None:
         self.operator, self.operands, self.abstract = operator, operands, abstract
-        self.like = next(x for x in operands if type(x) not in SCALARS)
+        like = next(x for x in operands if type(x) not in SCALARS)
+        # A result's sample is cast from this one, which warns if that drops an imaginary part.
+        self.like = like.real if like.dtype.kind == "c" else like
         self.batch: list[Label] = list(range(-len(abstract.batch), 0))
         self.labels = cutting.labels_of(operator, arrays)
         self.places = cutting.places_of(arrays, self.labels)

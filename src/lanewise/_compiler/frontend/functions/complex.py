@@ -16,7 +16,7 @@ from lanewise._compiler.frontend import arrays, complex_numbers, numbers, types
 from lanewise._compiler.frontend.complex_numbers import as_complex, inlined, part_of
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.functions.math import NUMPY_NAMES
-from lanewise._compiler.frontend.library import complex_math, scalars
+from lanewise._compiler.frontend.library import complex_linalg, complex_math, scalars
 from lanewise._compiler.frontend.pairs import Pair, parts
 from lanewise._compiler.frontend.registry import (
     IMPLEMENTATIONS,
@@ -38,6 +38,7 @@ from lanewise._compiler.frontend.values import (
     is_none,
     parts_of,
 )
+from lanewise._compiler.source import attribute_of
 
 _SHARED = "sqrt exp log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 _TESTS = "isnan isinf isfinite"
@@ -45,7 +46,7 @@ _NUMPY_ONLY = "log exp2 expm1 log2 log1p sign absolute"
 # One implementation of each of these serves every type. The tests hold them to NumPy's results.
 _AS_FOR_REALS = {
     "builtins": """all any bool callable complex enumerate getattr hasattr isinstance len list map
-        pow reversed sum tuple type zip""",
+        pow reversed sum tuple type zip dict filter iter setattr""",
     "typing": "cast",
     "math": "prod",
     "numpy": """add subtract multiply divide power square negative positive reciprocal equal
@@ -60,9 +61,34 @@ _AS_FOR_REALS = {
         split array_split nonzero count_nonzero any all sum prod mean average var std cov
         cumsum cumprod diff trapezoid gradient matmul dot vdot vecdot inner outer tensordot kron
         cross trace einsum linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power
-        linalg.multi_dot""",
+        linalg.multi_dot convolve correlate interp polyval polyder polyint polyadd polysub
+        polynomial.polynomial.polyval take take_along_axis compress select put copyto fill_diagonal
+        flatnonzero nansum nanprod nanmean nanvar nanstd""",
     "ndarray": """astype copy item tolist transpose swapaxes reshape ravel flatten squeeze diagonal
-        repeat nonzero any all sum prod mean var std cumsum cumprod dot trace conj conjugate""",
+        repeat nonzero any all sum prod mean var std cumsum cumprod dot trace conj conjugate take
+        fill""",
+}
+# These only hold numbers, or hand them to operators and functions that decide for themselves.
+_OPEN_MODULES = frozenset(
+    [
+        "list",
+        "dict",
+        "tuple",
+        "ufunc",
+        "cmath",
+        "operator",
+        "itertools",
+        "functools",
+        "copy",
+        "dataclasses",
+        "types",
+        "numba",
+    ]
+)
+_BY_REAL_MATRICES = {
+    "numpy.linalg": "solve inv pinv svdvals eigvalsh",
+    "lanewise": "solve inv pinv svdvals eigvalsh expm",
+    "scipy.linalg": "solve inv svdvals expm",
 }
 AS_FOR_REALS = frozenset(
     f"{module}.{name}" for module, names in _AS_FOR_REALS.items() for name in names.split()
@@ -84,7 +110,7 @@ def _inner(item: Item) -> Iterable[Item]:
 def implementation(context: Context, name: str) -> Implementation:
     """For a call with a complex argument. The library's own calls are judged with their caller."""
     is_inner = context.frames[-1].blame is not None and ".linalg." not in name
-    is_listed = name in AS_FOR_REALS or name.startswith(("list.", "dict.", "tuple.", "cmath."))
+    is_listed = name in AS_FOR_REALS or name.partition(".")[0] in _OPEN_MODULES
     if name not in ON_COMPLEX and not (is_inner or is_listed):
         module, _, own = name.rpartition(".")
         advice = f"cmath.{own}" if f"cmath.{own}" in IMPLEMENTATIONS else ".real, .imag or abs()"
@@ -188,6 +214,11 @@ def _cast(type_: Type, context: Context, x: Item = INT_ZERO, imag: Item = NONE) 
     return numbers.cast(context, x if is_none(imag) else _complex(context, x, imag), type_)
 
 
+def _by_real_matrices(module: str, name: str, context: Context, *args: Item, **more: Item) -> Item:
+    function = getattr(complex_linalg, name)
+    return context.call(Static(function), Static(attribute_of(module, name)), *args, **more)
+
+
 def _register() -> None:
     for name in _SHARED.split():
         handles(f"cmath.{name}")(partial(_unary, name))
@@ -204,6 +235,10 @@ def _register() -> None:
         _on_complex(name, partial(_part_by_part, name))
     name = "lanewise._compiler.primitives.detach"
     _on_complex(name, partial(_part_by_part, name))
+    for module, names in _BY_REAL_MATRICES.items():
+        for name in names.split():
+            handler = partial(_by_real_matrices, module, name)
+            ON_COMPLEX[f"{module}.{name}"] = Implementation(handler, True, False)
     _on_complex("builtins.abs", partial(_unary, "absolute"))
     handles("cmath.phase")(partial(_unary, "angle"))
     handles("cmath.polar")(lambda c, z: (_unary("absolute", c, z), _unary("angle", c, z)))

@@ -119,12 +119,21 @@ def _draw(context: Context, kind: Item, shape: Item) -> Item:
     return _drawn(context, shape_of(context, shape), lambda s, n, _: plain(own(context, s, n)))
 
 
+@handles("numpy.random.seed numpy.random.default_rng random.seed")
+def _seed(context: Context, *args: Item, **keywords: Item) -> Item:
+    context.refuse(
+        "a kernel keeps no generator; draw with np.random.normal and its like, and give the call "
+        "its seed="
+    )
+
+
 @handles("lanewise._compiler.draws.draw_below")
 def _draw_below(context: Context, spans: Item) -> Item:
     view = arrays.as_array(context, spans)
 
     def one(stream: Stream, number: Value, cell: Shape) -> Number:
-        span = context.integer(memory.read(context, view, cell), "a bound")
+        own = memory.read(context, view, cell)
+        span = own.value if own.type.is_unsigned else context.integer(own, "a bound")
         return Number(_below(context, stream, number, Word(context.builder, span)), types.INT64)
 
     # Work on integers counts as free, so a lazy array would be drawn again for each read.

@@ -79,6 +79,8 @@ def randint(low: Any, high: Any = None, size: Any = None) -> Any:
     low, high = (0, _values(low)) if high is None else (_values(low), _values(high))
     if _holds(low >= high):
         raise ValueError("expected low to be less than high, got an empty range")
+    if _holds(high > 2**63):
+        raise ValueError("expected high to be at most 2**63, got a larger one")
     return low + draw_below(np.broadcast_to(high - low, _shape(size, low, high)))
 
 

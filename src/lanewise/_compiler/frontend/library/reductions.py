@@ -52,7 +52,7 @@ def only(where: Any, a: Any, neutral: Any) -> Any:
 
 def without_nan(a: Any, neutral: Any) -> Any:
     a = np.asarray(a)
-    return each(lambda x: pick(x != x, neutral, x), a) if is_float(a) else a
+    return each(lambda x: pick(x != x, neutral, x), a) if is_float(a.real) else a
 
 
 def accumulator_type(a: Any, dtype: Any) -> Any:

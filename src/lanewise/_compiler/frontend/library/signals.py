@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.frontend.library.primitives import load, pick, tabulate
+from lanewise._compiler.frontend.library.products import conjugated
 from lanewise._compiler.frontend.registry import implements
 
 
@@ -41,7 +42,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 @implements("numpy.correlate")
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = np.asarray(a), np.asarray(v)
-    return _slid(a, np.flip(v), mode, a.size < v.size)
+    return _slid(a, np.flip(conjugated(v)), mode, a.size < v.size)
 
 
 def _window(size: Any, shape: Any) -> Any:

@@ -105,8 +105,8 @@ def _nanmean(a: Any, dtype: Any) -> Any:
 
 def _nanvar(a: Any, dtype: Any, ddof: Any) -> Any:
     centre = _nanmean(a, dtype)
-    total, count = _total_and_count(a, lambda x, counts: pick(counts, x - centre, 0) ** 2, dtype)
-    return total / pick(count > ddof, count - ddof, np.nan)
+    total, count = _total_and_count(a, lambda x, own: squared(pick(own, x - centre, 0)), dtype)
+    return total.real / pick(count > ddof, count - ddof, np.nan)
 
 
 @implements("numpy.nanmean")
@@ -121,7 +121,7 @@ def nanvar(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
     a = np.asarray(a)
-    if not is_float(a):
+    if not is_float(a.real):
         return var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
     own = _float_type(a, dtype)
     return reduce_axes(lambda part: _nanvar(part, own, ddof), a, axis, keepdims)
