@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 
 import lanewise as lw
 from benchmarks import report
-from benchmarks.measure import OURS, THOROUGH, Row, measure, options
+from benchmarks.measure import OURS, THOROUGH, Row, avx2_target, measure, options
+from benchmarks.size_tables import STEPS, search_table, steps_table
 
 # The modules that hold each group's cases. They are imported on demand, as their peers load slowly.
 CASES = {
@@ -24,13 +25,16 @@ CASES = {
     "math": ["functions"],
     "arrays": ["arrays.cases"],
     "own": ["own_loops"],
+    "clouds": ["search"],
     "groups": ["ragged"],
     "pairs": ["ragged"],
     "random": ["monte_carlo"],
     "complex": ["complex_numbers"],
 }
 COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
-GROUPS = [*CASES, *COSTS, "sweep"]
+# These groups have many cases, and print a table in place of a line for each.
+TABLES = {"search": search_table, "sweep": report.sweep_table} | dict.fromkeys(STEPS, steps_table)
+GROUPS = [*CASES, *COSTS, *TABLES]
 
 
 def share_threads() -> None:
@@ -57,25 +61,25 @@ def use_one_core() -> None:
 
 
 def use_avx2() -> None:
-    from lanewise._devices.cpu import launch, target
+    from lanewise._devices.cpu import launch
 
-    launch.forced.target = target.Target(
-        target.host_target().triple, "haswell", "+avx,+avx2,+fma,+f16c"
-    )
+    launch.forced.target = avx2_target()
     options.avx2 = True
 
 
 def run(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
     """Each case's rows."""
-    if group in (*THOROUGH, "cost", "sweep"):
+    if group in (*THOROUGH, "cost", "clouds", *TABLES):
         share_threads()
     if group in COSTS:
         costs = importlib.import_module(f"benchmarks.{COSTS[group]}").COSTS
         yield from ([row] for cost in costs if is_wanted(cost.__name__) for row in cost())
-    elif group == "sweep" and is_wanted("sweep"):
-        from benchmarks.sweep import sweep
+    elif group == "search":
+        yield from importlib.import_module("benchmarks.search").every_count(is_wanted)
+    elif group in TABLES:
+        from benchmarks.sweep import steps, sweep
 
-        yield list(sweep())
+        yield from sweep(is_wanted) if group == "sweep" else steps(group, is_wanted)
     for module in CASES.get(group, ()):
         for case in importlib.import_module(f"benchmarks.{module}").CASES:
             if case.group == group and is_wanted(case.name):
@@ -118,10 +122,7 @@ def main() -> None:
             rows: list[Row] = []
             for found in run(group, pattern.search):
                 rows += found
-                print(
-                    report.sweep_table(found) if group == "sweep" else report.line(found),
-                    flush=True,
-                )
+                print(TABLES.get(group, report.line)(found), flush=True)
             if rows and group in report.GOALS:
                 print(report.summary(rows, group), flush=True)
             if is_whole:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
+from lanewise._devices.cpu.target import Target, host_target
 
 OURS, LIMIT = "lanewise", "copy"
 ROUNDS = 6
@@ -40,6 +41,10 @@ class Options:
 
 
 options = Options()
+
+
+def avx2_target() -> Target:
+    return Target(host_target().triple, "haswell", "+avx,+avx2,+fma,+f16c")
 
 
 @dataclass

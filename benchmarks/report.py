@@ -12,6 +12,7 @@ from pathlib import Path
 import lanewise as lw
 from benchmarks.markdown import table, write_tables
 from benchmarks.measure import Row
+from benchmarks.size_tables import search_table, steps_table
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results.csv"
@@ -28,6 +29,7 @@ GOALS = {
     "loops": [("the fastest peer", "peer", 1.2, 0.7)],
     "math": [("the fastest peer", "peer", 1.1, 0.6)],
     "arrays": [("Numba", "peer", 8, 1), ("the scalar loop", "kernel", 0.9, 0.7)],
+    "clouds": [("the fastest peer", "peer", None, None)],
     "own": [("the built-in", "peer", None, 1 / 1.1)],
     "groups": [("the fastest peer", "peer", 3, 1)],
     "pairs": [("the fastest peer", "peer", 2, 1)],
@@ -274,6 +276,8 @@ def tables() -> dict[str, str]:
         "nearby": speed_table(rows, "nearby"),
         "costs": cost_table(rows, "cost"),
         "sweep": sweep_table(rows),
+        "steps": steps_table(rows),
+        "search": search_table(rows),
         **{group: peers_table(rows, group) for group in GOALS},
         "compile": cost_table(rows, "compile"),
     }

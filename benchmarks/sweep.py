@@ -1,13 +1,18 @@
-"""Each built-in beside the NumPy call it replaces, at sizes on both sides of its crossovers."""
+"""The built-ins over their sizes: beside NumPy, and in small steps that show any cliff."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 
-import lanewise as lw
-from benchmarks.data import normal, solvable
-from benchmarks.measure import OURS, Row, race
+from benchmarks.families import FAMILIES, MORE_FAMILIES, Member
+from benchmarks.measure import OURS, Row, avx2_target, race, seconds
+from benchmarks.size_tables import CLIFF, STEPS
+from lanewise._devices.cpu import launch
+from lanewise._devices.cpu.target import host_target
+from lanewise._operator import registry
 
 SIZES = (3, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 # Small enough to sit in the caches, and large enough not to.
@@ -15,43 +20,69 @@ CELLS = (100_000, 2_000_000)
 # Under this, a call's fixed overhead is most of its time.
 SHORTEST_SECONDS = 50e-6
 
-
-def _units(x: np.ndarray) -> np.ndarray:
-    return x / np.sqrt(np.vecdot(x, x))[..., None]
-
-
-def _families(n: int, cells: int, dtype: type) -> Iterator[tuple]:
-    count = max(cells // n**2, 1)
-    a, b = solvable(count, n, n, dtype=dtype), normal(count, n, n, dtype=dtype)
-    m, v, w = a[0], b.reshape(-1, n), a.reshape(-1, n)
-    few, (rows, cols) = v[: cells // 2000], np.triu_indices(n)
-    places = rows * n + cols
-    yield "matmul, stacks", lambda: lw.matmul(a, b), lambda: a @ b
-    yield "transform, one matrix", lambda: lw.transform(m, v), lambda: v @ m.T
-    yield "transform, stacks", lambda: lw.transform(a, b[:, 0]), lambda: a @ b[:, 0, :, None]
-    yield "solve, stacks", lambda: lw.solve(a, b[..., :2]), lambda: np.linalg.solve(a, b[..., :2])
-    yield "solve, one matrix", lambda: lw.solve_vectors(m, v), lambda: np.linalg.solve(m, v.T)
-    yield "add, a row to all", lambda: lw.add(v, m[0]), lambda: v + m[0]
-    yield "vecdot", lambda: lw.vecdot(v, w), lambda: np.vecdot(v, w)
-    yield "normalize", lambda: lw.normalize(v), lambda: _units(v)
-    yield (
-        "cosine",
-        lambda: lw.cosine_similarity(few, w[:999]),
-        lambda: _units(few) @ _units(w[:999]).T,
-    )
-    yield "pack", lambda: lw.pack_triangle(b), lambda: b.reshape(count, -1).take(places, 1)
-    yield "gram", lambda: lw.gram_triangle(b), lambda: (b @ b.mT).reshape(count, -1).take(places, 1)
-    if n == SIZES[0]:
-        yield "add", lambda: lw.add(v, w), lambda: v + w
+# Sizes up to 32 are compiled one by one. Past that, they share their code.
+SMALL_STEPS = (*range(2, 73), *range(76, 200, 4), *range(200, 301, 10))
+STEP_CELLS = 400_000
+_BUDGET = 0.003
 
 
-def sweep(only: str = "") -> Iterator[Row]:
+def sweep(is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
+    rows = []
     for dtype, cells, n in itertools.product((np.float32, np.float64), CELLS, SIZES):
-        for name, ours, theirs in _families(n, cells, dtype):
-            if only in name:
+        for name, family in FAMILIES.items():
+            if is_wanted(f"sweep {name}") and (name != "add" or n == SIZES[0]):
+                ours, theirs, _ = family(n, cells, dtype)
                 ours(), theirs()
                 times = race({OURS: ours, "NumPy": theirs}, budget=0.007)
                 if times["NumPy"] >= SHORTEST_SECONDS:
                     case = f"{name}|n={n}, {cells:,} cells, {dtype.__name__}"
-                    yield Row("sweep", case, OURS, "ours", times[OURS])
-                    yield Row("sweep", case, "NumPy", "peer", times["NumPy"])
+                    rows.append(Row("sweep", case, OURS, "ours", times[OURS]))
+                    rows.append(Row("sweep", case, "NumPy", "peer", times["NumPy"]))
+    yield from filter(None, [rows])
+
+
+def _pace(member: Member) -> float:
+    return seconds(member.ours, _BUDGET) / member.work
+
+
+@contextmanager
+def _own_code(avx2: bool) -> Iterator[None]:
+    """Each size gets the code that it would in a process of its own, on such a processor."""
+    target = avx2_target() if avx2 else launch.forced.target or host_target()
+    with (
+        mock.patch("lanewise._compiler.specializer._FREE_VARIANTS", len(SMALL_STEPS)),
+        mock.patch("lanewise._devices.lifting.host_target", lambda: target),
+        mock.patch.object(launch.forced, "target", target),
+    ):
+        _forget_plans()
+        yield
+        _forget_plans()
+
+
+def _forget_plans() -> None:
+    for callee in list(registry.values()):
+        getattr(callee, "plans", {}).clear()
+
+
+def steps(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
+    """For each family, its largest step in the time for a unit of work, and every cliff."""
+    dtype, avx2 = STEPS[group]
+    for name, family in (FAMILIES | MORE_FAMILIES).items():
+        if not is_wanted(f"steps {name}") or name == "add":
+            continue
+        rows, before, last = [], None, 0.0
+        with _own_code(avx2):
+            for previous, n in itertools.pairwise((None, *SMALL_STEPS)):
+                member = family(n, STEP_CELLS, np.dtype(dtype).type)
+                member.ours()
+                pace = _pace(member)
+                if before:
+                    # A slow spell of the machine is no cliff, so the two take more turns.
+                    for _ in range(4):
+                        if not 1 / CLIFF < pace / last < CLIFF:
+                            last, pace = min(last, _pace(before)), min(pace, _pace(member))
+                    case = f"{name}|{previous} to {n}"
+                    rows.append(Row(group, case, OURS, "step", value=pace / last))
+                before, last = member, pace
+        largest = max(rows, key=lambda row: row.value)
+        yield [row for row in rows if row is largest or not 1 / CLIFF < row.value < CLIFF]

@@ -16,6 +16,8 @@ from lanewise._search.rescoring import exact_score, scoring
 
 _NAN_TAG = 2**61
 EMPTY = 2**62
+# A heap this small is kept in order, which takes fewer unforeseen branches, and no sort at the end.
+_MAX_IN_ORDER = 32
 
 
 def _is_worse(key: Any, tag: Any, other_key: Any, other_tag: Any) -> Any:
@@ -36,8 +38,16 @@ def _replace_worst(keys: Any, tags: Any, size: Any, key: Any, tag: Any) -> None:
 
 
 def _enter(keys: Any, tags: Any, key: Any, tag: Any) -> None:
-    if _is_worse(keys[0], tags[0], key, tag):
+    if not _is_worse(keys[0], tags[0], key, tag):
+        return
+    if len(keys) > _MAX_IN_ORDER:
         _replace_worst(keys, tags, len(keys), key, tag)
+        return
+    at = 0
+    while at + 1 < len(keys) and _is_worse(keys[at + 1], tags[at + 1], key, tag):
+        keys[at], tags[at] = keys[at + 1], tags[at + 1]
+        at += 1
+    keys[at], tags[at] = key, tag
 
 
 def key_of(score: Any, metric: str) -> Any:
@@ -69,6 +79,11 @@ def _clear(keys: Any, tags: Any) -> None:
 
 def _sort(keys: Any, tags: Any) -> None:
     """Sort a heap in place, with the best first."""
+    if len(keys) <= _MAX_IN_ORDER:
+        for i in range(len(keys) // 2):
+            last = len(keys) - 1 - i
+            keys[i], keys[last], tags[i], tags[last] = keys[last], keys[i], tags[last], tags[i]
+        return
     for last in range(len(keys) - 1, 0, -1):
         key, tag = keys[last], tags[last]
         keys[last], tags[last] = keys[0], tags[0]

@@ -50,9 +50,9 @@ def _from_bounds(
     while level < math.inf and not level >= done:
         for c in range(classes):
             if tops[c] >= max(cut, level):
-                for lap in range(_laps(len(tile), c, classes)):
+                for lap in range(whole + int(c < len(tile) - whole * classes)):
                     j = lap * classes + c
-                    if bounds[j] >= max(cut, level) and not bounds[j] >= done:
+                    if (bounds[j] >= max(cut, level)) & (not bounds[j] >= done):
                         index = first + j
                         if (
                             index != own
