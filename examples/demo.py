@@ -10,6 +10,9 @@ import timeit
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.optimize import minimize
+from scipy.special import logsumexp
 from sklearn.datasets import load_digits, load_sample_image
 
 import lanewise as lw
@@ -51,8 +54,85 @@ def numpy_top_k(x, k=7):
     return np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
 
 
-def photograph():
-    rgb = load_sample_image("china.jpg").astype(np.float32) / 255
+@lw.kernel("(n,n)")
+def edge_strength(patch):
+    """How much more a patch changes in one direction than across it."""
+    down, across = patch[1:, :-1] - patch[:-1, :-1], patch[:-1, 1:] - patch[:-1, :-1]
+    slopes = np.stack([down.ravel(), across.ravel()])
+    weak, strong = np.linalg.eigvalsh(slopes @ slopes.T)
+    return strong - weak
+
+
+def numpy_edge_strength(patches):
+    corner = patches[..., :-1, :-1]
+    slopes = np.stack([patches[..., 1:, :-1] - corner, patches[..., :-1, 1:] - corner], -3)
+    slopes = slopes.reshape(*slopes.shape[:-2], -1)
+    return np.diff(np.linalg.eigvalsh(slopes @ slopes.mT))[..., 0]
+
+
+@lw.kernel("(3),(k,3)")
+def soft_distance(colour, palette):
+    return -logsumexp(-100 * ((palette - colour) ** 2).sum(axis=1)) / 100
+
+
+@lw.kernel("(3),(k,3)")
+def nearest(colour, palette):
+    return np.argmin(((palette - colour) ** 2).sum(axis=1))
+
+
+@lw.kernel("(n),(),()")
+def group_deviation(values, start, stop):
+    return values[start:stop].std()
+
+
+def numpy_group_deviation(values, starts, stops):
+    lengths = stops - starts
+    centred = values - np.repeat(np.add.reduceat(values, starts) / lengths, lengths)
+    return np.sqrt(np.add.reduceat(centred**2, starts) / lengths)
+
+
+def fitted_palette(pixels, size=8):
+    def loss_and_gradient(flat):
+        palette = flat.reshape(size, 3).astype(np.float32)
+        distances, pullback = lw.vjp(lambda palette: soft_distance(pixels, palette), palette)
+        (gradient,) = pullback(np.full_like(distances, 1000 / len(pixels)))
+        return 1000 * distances.mean(dtype=float), gradient.ravel().astype(float)
+
+    guess, start = pixels[:: len(pixels) // size].ravel()[: 3 * size], time.perf_counter()
+    fit = minimize(loss_and_gradient, guess, jac=True, method="L-BFGS-B", options={"maxiter": 25})
+    assert fit.fun < loss_and_gradient(guess)[0]
+    taken = time.perf_counter() - start
+    print(f"vjp: {size} colours fitted to every pixel, in {fit.nfev} steps and {taken:.1f} s")
+    return fit.x.reshape(size, 3).astype(np.float32)
+
+
+def own_kernels(rgb):
+    luma, pixels = rgb @ LUMA.astype(np.float32), rgb.reshape(-1, 3)
+    patches = sliding_window_view(luma, (4, 4))
+    edges = step(
+        "a kernel: eigenvalues of each patch", edge_strength, [patches], numpy_edge_strength
+    )
+    palette = fitted_palette(pixels)
+    labels = step(
+        "a kernel: the nearest of those colours",
+        nearest,
+        (pixels, palette),
+        lambda p, c: ((c * c).sum(1) - 2 * p @ c.T).argmin(1),
+    )
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    stops = np.append(starts[1:], len(labels))
+    inputs = luma.ravel(), starts, stops
+    grain = step(
+        "a kernel: grain of each run of one colour", group_deviation, inputs, numpy_group_deviation
+    )
+    return {
+        "edges": edges**0.25,
+        "a fitted palette": palette[labels].reshape(rgb.shape).clip(0, 1),
+        "grain of each run": np.repeat(grain, stops - starts).reshape(luma.shape),
+    }
+
+
+def photograph(rgb):
     ycbcr = step(
         "transform: RGB to YCbCr",
         lw.transform,
@@ -106,11 +186,12 @@ def digits():
 
 
 def main(path="demo.png"):
-    print(f"On {lw.get_num_threads()} threads. The error is the largest against the plain loop.\n")
+    print(f"On {lw.get_num_threads()} threads. The error is the largest against plain Python.\n")
     print(f"{'step':<42}{'error':>9}{'lanewise':>12}{'NumPy':>11}")
-    pictures = photograph() | digits()
-    figure = Figure(figsize=(11, 5.4), layout="constrained")
-    for axes, (title, picture) in zip(figure.subplots(2, 3).flat, pictures.items(), strict=True):
+    rgb = load_sample_image("china.jpg").astype(np.float32) / 255
+    pictures = own_kernels(rgb) | photograph(rgb) | digits()
+    figure = Figure(figsize=(11, 8), layout="constrained")
+    for axes, (title, picture) in zip(figure.subplots(3, 3).flat, pictures.items(), strict=True):
         axes.imshow(picture, cmap="gray" if "digit" in title else "viridis")
         axes.set_title(title)
         axes.set_axis_off()
