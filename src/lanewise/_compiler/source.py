@@ -40,12 +40,27 @@ _LIBRARY_MODULES = (
     "scipy.special",
     "scipy.linalg",
     "scipy._lib",
-    "scipy.stats._distn_infrastructure",
     "lanewise._compiler.draws",
     "lanewise._compiler.primitives",
     "lanewise._compiler.frontend.library.primitives",
 )
+# Known by name too, unless the kernel itself is one of SciPy's functions.
+_SCIPY_MODULES = tuple(
+    f"scipy.{name}"
+    for name in [
+        "stats",
+        "signal",
+        "optimize",
+        "integrate",
+        "interpolate",
+        "fft",
+        "sparse",
+        "ndimage",
+    ]
+)
+_SCIPY_FUNCTIONS = ("scipy.spatial.distance.cdist", "scipy.spatial.distance.pdist")
 _CONSTANTS = (
+    inspect.Signature,
     np.ndarray,
     np.generic,
     np.ufunc,
@@ -63,7 +78,7 @@ _ELEMENTS = (*ITEMSIZE, *PARTS)
 _DICTS = (dict, OrderedDict, MappingProxyType)
 
 # Entries of a source's `names` that no Python name can collide with.
-OWN_CLASS, UNDER_NUMBA, WRAPPED_INPUTS = "<class>", "<numba>", "<inputs>"
+OWN_CLASS, UNDER_NUMBA, WRAPPED, WRAPPED_INPUTS = "<class>", "<numba>", "<wrapped>", "<inputs>"
 
 # A way to read a name again, and the object that it gave.
 Watch = tuple[Callable[[], Any], Any]
@@ -221,6 +236,7 @@ def snapshot(
     watches, outer = [] if watches is None else watches, _taking.get()
     is_inner = outer is not None and outer.watches is watches
     taker = _Snapshots(watches, outer if is_inner else None)
+    taker.is_scipy = str(getattr(function, "__module__", "")).startswith("scipy.")
     token = _taking.set(taker)
     try:
         source = function if isinstance(function, Source) else taker.of_callable(function)
@@ -303,7 +319,7 @@ class _Snapshots:
     def __init__(self, watches: list[Watch], outer: _Snapshots | None = None) -> None:
         self.watches = watches
         self.taken: dict[FunctionType, Source | Object] = {}
-        self.depth = 0
+        self.depth, self.is_scipy = 0, False
         # By id, each with the thing itself.
         self.objects: dict[int, tuple[Object, Any]] = outer.objects if outer else {}
         self.mentioned: set[str] = outer.mentioned if outer else set(objects.SPECIAL)
@@ -322,6 +338,8 @@ class _Snapshots:
 
     def of_callable(self, function: Any) -> Source | Object:
         """An object stands for a function that is still being read, since it calls itself."""
+        if isinstance(function, FunctionType) and _only_quietens(function):
+            function = function.__wrapped__  # type: ignore[attr-defined]
         if isinstance(function, FunctionType):
             function = unchecked(function)
             found = self.taken.get(function) or self.take(function)
@@ -355,9 +373,18 @@ class _Snapshots:
         if "__class__" in code.co_freevars:
             names[OWN_CLASS] = self.freeze(self.resolve(function, "__class__", {})[1])
         for path in dict.fromkeys(_paths(tree.body, _local_names(tree))):
-            known, value = self.resolve(function, path, imported)
-            if value is not _MISSING and known not in names:
-                names[known] = self.freeze(value)
+            try:
+                known, value = self.resolve(function, path, imported)
+                if value is not _MISSING and known not in names:
+                    names[known] = self.freeze(value)
+            except (KernelError, RecursionError):
+                raise
+            except Exception as error:
+                # A property, or a module that loads on first use. The line may never be reached.
+                problem = str(error).partition("\n")[0]
+                names[path] = Refused(f"reading {path} raised {type(error).__name__}: {problem}")
+        if isinstance(wrapped := getattr(function, "__wrapped__", None), FunctionType):
+            names[WRAPPED] = self.freeze(wrapped)
         positional = code.co_varnames[: code.co_argcount]
         given = reversed(self.watch(partial(getattr, function, "__defaults__")) or ())
         defaults = dict(zip(reversed(positional), given, strict=False))
@@ -400,6 +427,10 @@ class _Snapshots:
             return complex(value)
         if isinstance(value, np.ndarray):
             return self.freeze_array(value)
+        if type(value).__module__ == "numba.core.types.scalars" and str(value) in _ELEMENTS:
+            return np.dtype(str(value)).type
+        if _is_scipy(value) and not self.is_scipy:
+            return value
         if _is_object(value):
             return self.freeze_object(value)
         if isinstance(value, partial) and (_is_library(value) or not is_compilable(value)):
@@ -570,6 +601,21 @@ def _is_library(function: Any) -> bool:
         return function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
     is_public = package == "lanewise" and attribute_of("lanewise", name) is function
     return is_public or package in _LIBRARIES or module.startswith(_LIBRARY_MODULES)
+
+
+def _is_scipy(value: Any) -> bool:
+    own = value.__func__ if isinstance(value, MethodType) else value
+    name = f"{own.__module__}.{own.__name__}" if isinstance(own, FunctionType) else ""
+    return name.startswith(_SCIPY_MODULES) or name in _SCIPY_FUNCTIONS
+
+
+def _only_quietens(function: FunctionType) -> bool:
+    """Whether it is what `@np.errstate` makes of a function, where nothing is to be raised."""
+    if function.__code__.co_qualname != "errstate.__call__.<locals>.inner":
+        return False
+    state = inspect.getclosurevars(function).nonlocals["self"]
+    modes = [getattr(state, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")]
+    return all(mode in (None, "ignore", "warn") for mode in modes)
 
 
 def _contents(cell: CellType) -> Any:

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import inspect
 import itertools
 import logging
 import math
@@ -16,6 +17,10 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.signal
+import scipy.spatial
+import scipy.stats
 from kernel_text import function_from
 
 import lanewise as lw
@@ -113,6 +118,26 @@ def shifted(v, shift=0, factor=2):
     return v + shift
 
 
+def squaring(function):
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        last = list(inspect.signature(function).parameters)[1]
+        bound.arguments[last] **= len(inspect.getfullargspec(positive).args) + 1
+        return function(*bound.args, **bound.kwargs)
+
+    return wrapper
+
+
+@squaring
+@np.errstate(all="ignore")
+def lifted(v, by=3, *rest, **more):
+    return v + by + len(rest) + len(more)
+
+
 @functools.lru_cache
 def cached(v):
     return v + 1
@@ -141,7 +166,7 @@ def pair(v):
 Point = collections.namedtuple("Point", "a b")
 SQUARE, LOG = Square(2.0), logging.getLogger("kernel")
 RATES, CLIPPED = {0.5: 1.0, 1.5: 2.0}, functools.partial(np.clip, a_min=0, a_max=1)
-MODULES = {own.__name__: own for own in (copy, itertools, operator, types, warnings)}
+MODULES = {own.__name__: own for own in (copy, scipy, itertools, operator, types, warnings)}
 NAMES = MODULES | {name: value for name, value in globals().items() if name[0] not in "_@"}
 
 # `x` has 5 floats, `w` is a float and `k` an integer from 0 to 3.
@@ -291,6 +316,31 @@ BODIES = {
         def inner(v, shift):
             return v - shift
         return shifted(w) + shifted(w, shift=1, factor=3) + inner(w) + cached(w)""",
+    "a decorator that binds": "return lifted(w) + lifted(w, x[0], 1, z=2)",
+    "a spread of any length": "return np.array([w, *x[:k], 2, *x]) @ np.arange(k + 7)",
+    "strides": """
+        view = np.lib.stride_tricks.as_strided(x, (len(x) - 2, 3), x.strides * 2)
+        view.setflags(write=False)
+        return view[1:].prod(1).sum() + x.itemsize""",
+    "the normal distribution": """
+        own = scipy.stats.norm
+        s = own.pdf(w, 1, 2) + own.logpdf(w) + own.sf(w) + scipy.stats.norm.logcdf(x, w).sum()
+        return s + own.ppf(own.cdf(w), scale=3) + own.isf(0.1 + k / 5)""",
+    "statistics": """
+        from scipy import stats
+        s = stats.skew(x) + stats.skew(x, bias=False) + stats.kurtosis(x) + stats.moment(x, 3)
+        s += stats.kurtosis(x, fisher=False, bias=False) + stats.sem(x) + stats.gmean(x * x)
+        s += stats.entropy(x * x, base=2) + stats.entropy(x * x, x**4) + stats.zscore(x)[k]
+        s += stats.median_abs_deviation(x, scale="normal") + stats.iqr(x)
+        return s + stats.rankdata(np.round(x))[k]""",
+    "signals and distances": """
+        from scipy.spatial.distance import cdist, pdist
+        rows = np.outer(x[:3], x[3:]) + x[:2]
+        s = scipy.signal.lfilter([1, w], [2, 0.5, 0.25], x)[4] + scipy.integrate.trapezoid(x)
+        s += scipy.integrate.cumulative_trapezoid(x, x * x, initial=0)[k]
+        for metric in ("cityblock", "chebyshev", "sqeuclidean", "cosine"):
+            s += cdist(rows, rows[:2] + 1, metric)[2, 1]
+        return s + pdist(rows) @ x[:3] + pdist(rows, "minkowski", p=3)[1]""",
     "partials": """
         f = functools.partial(operator.mul, w)
         return f(2) + CLIPPED(w) + functools.reduce(max, x) + np.vectorize(f)(x).sum()""",
@@ -460,6 +510,14 @@ def test_it_is_stored_with_its_classes(name):
 def test_what_would_differ_is_an_error(body, kind, message):
     with pytest.raises(kind, match=message):
         kernel_of(body)(*INPUTS)
+
+
+@pytest.mark.parametrize("line", ["print('low:', w)", "LOG.warning('low: %s', w)"])
+def test_a_complaint_about_the_data_is_one_warning(line):
+    with pytest.warns(UserWarning, match="low: -") as caught:
+        found = kernel_of(f"if w < 0:\n    {line}\nreturn w")(*INPUTS)
+    assert len(caught) == 1
+    np.testing.assert_array_equal(found, INPUTS[1])
 
 
 def test_a_wrapper_takes_its_function_s_inputs_and_options():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import re
 from dataclasses import replace
 from functools import partial
@@ -51,7 +52,16 @@ from lanewise._compiler.frontend.values import (
 from lanewise._compiler.source import Source
 
 # Objects whose attributes never change, so that they can be read while compiling.
-_IMMUTABLE = (np.dtype, np.finfo, np.iinfo, enum.Enum, enum.EnumMeta, re.Match)
+_IMMUTABLE = (
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    enum.Enum,
+    enum.EnumMeta,
+    re.Match,
+    inspect.Signature,
+    inspect.Parameter,
+)
 _MODULES = ("numpy", "math", "cmath", "scipy", "operator")
 _FAMILIES: dict[type, tuple[str, type]] = {
     View: ("ndarray", np.ndarray),
@@ -94,9 +104,10 @@ def load(context: Context, owner: Item, name: str) -> Item:
         return owner
     known = constants.python_of(owner)
     is_library = isinstance(known, ModuleType) and known.__name__.startswith(_MODULES)
-    if (is_library or isinstance(known, _IMMUTABLE)) and hasattr(known, name):
-        return constants.item_of(context, getattr(known, name))
     family, kind = family_of(owner)
+    is_fixed = is_library or isinstance(known, _IMMUTABLE) or family == "norm_gen"
+    if is_fixed and hasattr(known, name) and f"{family}.{name}" not in IMPLEMENTATIONS:
+        return constants.item_of(context, getattr(known, name))
     if f"{family}.{name}" in IMPLEMENTATIONS or (isinstance(known, str) and hasattr(known, name)):
         return Method(owner, name)
     is_modelled = known is None or isinstance(known, str) or type(owner) in _FAMILIES
@@ -112,6 +123,10 @@ def _of_array(context: Context, owner: View | Number, name: str) -> Item | None:
     if name in ("shape", "size", "ndim"):
         size = name == "size" and plain(sizes.product(context.builder, shape))
         return size or (whole(len(shape)) if name == "ndim" else tuple(map(plain, shape)))
+    if name == "strides":
+        return context.call(Method(owner, "<strides>"))
+    if name == "itemsize":
+        return whole(constants.dtype_of(owner.type).itemsize)
     if name == "dtype":
         return Static(owner.type)
     if name == "T" and isinstance(owner, Number):

@@ -46,6 +46,8 @@ def call_kernel(
     context: Context, called: Called, args: Sequence[Item], options: dict[str, Item]
 ) -> Item:
     source, signature = called.source, called.signature
+    if signature.outputs and len(args) == len(signature.inputs) + len(signature.outputs):
+        return _call_into(context, called, args, options)
     if len(args) != len(signature.inputs):
         context.refuse(f"{source.name} takes {len(signature.inputs)} inputs, got {len(args)}")
     operands = [arrays.as_array(context, arg) for arg in args]
@@ -81,6 +83,44 @@ def call_kernel(
 
     results = over(context, batch, one_item) if batch else one_item(())
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _call_into(
+    context: Context, called: Called, args: Sequence[Item], options: dict[str, Item]
+) -> Item:
+    """As a gufunc is called with its outputs. They keep what it does not write."""
+    signature, count = called.signature, len(called.signature.inputs)
+    cores = (*signature.inputs, *signature.outputs)
+    outputs = [own for own in args[count:] if isinstance(own, View)]
+    if len(outputs) < len(signature.outputs) or not all(
+        parameters_of(called.source, signature).written
+    ):
+        context.refuse(f"{called.source.name} takes {count} inputs, got {len(args)}")
+    operands = [*(arrays.as_array(context, arg) for arg in args[:count]), *outputs]
+    batch = outputs[0].shape[: outputs[0].rank - len(signature.outputs[0])]
+    named: dict[str, Value] = {}
+    for k, (x, core) in enumerate(zip(operands, cores, strict=True)):
+        if not len(core) <= x.rank <= len(core) + len(batch):
+            context.fail(ValueError, f"an operand of {called.source.name} does not fit {signature}")
+        own = x.shape[x.rank - len(core) :]
+        named = {s: n for s, n in zip(core, own, strict=True) if isinstance(s, str)} | named
+        wanted = (*batch, *(size_value(context, size, named) for size in core))
+        message = f"an operand of {called.source.name} has shape {{}}, where {signature} needs {{}}"
+        views.require_shape(context, own, wanted[len(batch) :], message)
+        if k < count:
+            operands[k] = views.broadcast_to(context, memory.snapshot(context, x, k), wanted)
+        else:
+            views.require_shape(context, x.shape, wanted, message)
+
+    def one_item(cell: Shape) -> None:
+        rows = [lists.element(context, x, cell) for x in operands[:count]]
+        inputs = [replace(x, is_cell=True) if isinstance(x, Number) else x for x in rows]
+        written = [views.at(context, x, cell) for x in outputs]
+        written = [replace(x, is_cell=not x.rank) for x in written]
+        context.call(Static(called.source), *inputs, *written, **options)
+
+    memory.each_cell(context, batch, one_item, in_order=True)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def _run(

@@ -157,15 +157,13 @@ class Calls(Expressions):
             and hasattr(function, "_fields")
         ):
             return self.make_record(function, args, keywords)
-        if _is_quiet_logging(function):
-            return NONE
         found: Item | None = evaluation.run(self, function, args, keywords)
         if found is not None:
             return found
         text = self.callee_text()
         self.refuse(
             f"{text} cannot be compiled; to debug with it, call kernel.reference(...)"
-            if function is print or function is breakpoint
+            if function is breakpoint
             else f"{text} cannot be called in a kernel; docs/kernels.md lists the functions that "
             "can, and anything else can be written as a plain Python helper"
         )
@@ -374,11 +372,6 @@ class Calls(Expressions):
 def _is_new_iterator(node: ast.expr) -> bool:
     named = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
     return isinstance(node, ast.GeneratorExp) or named in ("iter", "filter", "reversed", "zip")
-
-
-def _is_quiet_logging(function: Any) -> bool:
-    is_logging = getattr(function, "__module__", "") == "logging"
-    return is_logging and function.__name__ in ("debug", "info")
 
 
 @lru_cache(maxsize=1024)

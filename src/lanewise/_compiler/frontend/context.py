@@ -124,6 +124,8 @@ class Context(ABC):
         self.tick: Callable[[], int] = itertools.count(1).__next__
         self.loops: list[OpenLoop] = []
         self.scopes: list[Scope] = []
+        # How many branches on the data this code is inside.
+        self.branches = 0
         self.handlers: list[Handler] = []
         # The failures that Python would raise too, and that an `except` may so take.
         self.as_in_python: set[Failure] = set()

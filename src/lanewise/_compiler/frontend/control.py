@@ -88,7 +88,11 @@ class Control(Context):
 
         def side(build: Callable[[], None], holds: bool) -> None:
             self.builder.assume(condition, holds)
-            build()
+            self.branches += 1
+            try:
+                build()
+            finally:
+                self.branches -= 1
 
         join = partial(self.builder.join, condition)
         self.fork(partial(side, then, True), partial(side, orelse, False), join)

@@ -31,6 +31,7 @@ from lanewise._compiler.frontend.values import (
     Static,
     View,
     describe,
+    parts_of,
     plain,
 )
 from lanewise._compiler.ir import Const, Value
@@ -91,7 +92,21 @@ class Expressions(Control):
         return tuple(self.spread(node.elts))
 
     def on_List(self, node: ast.List) -> Item:
-        return lists.make(self, self.spread(node.elts))
+        found, parts = None, list[Item]()
+        for element in node.elts:
+            item = self.evaluate(element.value if isinstance(element, ast.Starred) else element)
+            is_spread = isinstance(element, ast.Starred)
+            known = iteration.known_parts(self, item, _MAX_SPREAD) if is_spread else [item]
+            parts += known or ()
+            if known is None:
+                found, parts = self._joined(self._joined(found, tuple(parts)), item), []
+        return lists.make(self, parts) if found is None else self._joined(found, tuple(parts))
+
+    def _joined(self, first: Item | None, second: Item) -> Item:
+        rest = self.call(Static(list), second)
+        if first is None or parts_of(first) == []:
+            return rest
+        return first if second == () else operators.binary(self, ast.Add, first, rest)
 
     def on_Dict(self, node: ast.Dict) -> Item:
         parts: dict[Any, Item] = {}

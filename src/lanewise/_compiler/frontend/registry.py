@@ -29,6 +29,8 @@ class Implementation(NamedTuple):
 IMPLEMENTATIONS: dict[str, Implementation] = {}
 # What stands in their place where an argument is complex.
 ON_COMPLEX: dict[str, Implementation] = {}
+# Where the methods of these classes are listed. They take no `self`.
+_OWNERS = {"norm_gen": "scipy.stats.norm", "Logger": "logging", "RootLogger": "logging"}
 _modules: dict[str, list[str]] = defaultdict(list)
 
 
@@ -55,8 +57,9 @@ def handles(names: str, elementwise: bool = False) -> Callable[[Function], Funct
 
 
 def name_of(function: Any) -> str | None:
-    if type(getattr(function, "__self__", None)).__name__ == "norm_gen":
-        name = f"scipy.stats.norm.{function.__name__}"
+    owner = type(getattr(function, "__self__", None)).__name__
+    if owner in _OWNERS:
+        name = f"{_OWNERS[owner]}.{function.__name__}"
         return name if name in IMPLEMENTATIONS else None
     attribute = getattr(function, "__name__", None)
     modules = _modules.get(attribute, ()) if isinstance(attribute, str) else ()

@@ -134,6 +134,8 @@ def cores_of(context: Context, result: Item, names: Mapping[Value, str]) -> tupl
     if is_none(result):
         context.refuse("it returns nothing; return the outputs, or give the signature its -> part")
     parts = result if isinstance(result, tuple) else (result,)
+    if any(isinstance(part, Either) for part in parts):
+        context.refuse("it returns different kinds of thing; give the signature its -> part")
     shapes = [() if isinstance(p, Number) else arrays.as_array(context, p).shape for p in parts]
     return tuple(tuple(map(formula, shape)) for shape in shapes)
 

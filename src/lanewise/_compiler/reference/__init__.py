@@ -357,14 +357,15 @@ def _call_kernel(called: Called, floating: Floating, /, *inputs: Any, **options:
             for k, part in enumerate(sample if isinstance(sample, tuple) else (sample,))
         )
         return np.vectorize(partial(function, **options), signature=f"{cores}->{ends}")(*arrays)
-    known = {**source.defaults, **options}
+    known, count = {**source.defaults, **options}, len(signature.inputs)
+    arrays, given = arrays[:count], inputs[count:]
     shapes = signature.resolve(source.name, parameters.inputs, [x.shape for x in arrays], known)
     spread = [
         np.broadcast_to(x, (*shapes.batch, *x.shape[x.ndim - len(core) :]))
         for x, core in zip(arrays, signature.inputs, strict=True)
     ]
-    outputs = [np.zeros((*shapes.batch, *core), object) for core in shapes.cores]
+    outputs = given or [np.zeros((*shapes.batch, *core), object) for core in shapes.cores]
     for item in np.ndindex(shapes.batch):
         run_item(partial(function, **options), parameters, item, spread, outputs)
-    results = tuple(np.array(out.tolist())[()] for out in outputs)
+    results = given or tuple(np.array(out.tolist())[()] for out in outputs)
     return results[0] if len(results) == 1 else results

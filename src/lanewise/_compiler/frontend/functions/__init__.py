@@ -9,12 +9,14 @@ from lanewise._compiler.frontend.functions import (
     complex,
     containers,
     einsum,
+    layout,
     linalg,
     making,
     math,
     primitives,
     random,
     shapes,
+    signatures,
     tools,
 )
 from lanewise._compiler.frontend.functions.making import frozen
@@ -25,6 +27,7 @@ __all__ = [
     "containers",
     "einsum",
     "frozen",
+    "layout",
     "linalg",
     "making",
     "math",
@@ -32,6 +35,7 @@ __all__ = [
     "random",
     "register_all",
     "shapes",
+    "signatures",
     "tools",
 ]
 

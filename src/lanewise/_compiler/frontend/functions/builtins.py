@@ -14,6 +14,7 @@ from lanewise._compiler.frontend import (
     attributes,
     catching,
     constants,
+    dicts,
     instances,
     iteration,
     messages,
@@ -169,6 +170,13 @@ def _errstate(context: Context, **modes: Item) -> Item:
     return Static(NotImplemented)
 
 
+@handles("numpy.seterr")
+def _seterr(context: Context, **modes: Item) -> Item:
+    if not all(constants.python_of(mode) in ("ignore", "warn", None) for mode in modes.values()):
+        context.refuse("np.seterr can only ignore in a kernel; use np.errstate")
+    return dicts.make(context, {})
+
+
 handles("warnings.catch_warnings")(lambda c, record=NONE: Static(NotImplemented))
 
 
@@ -183,6 +191,26 @@ def _filter(context: Context, action: Item, *args: Item, **keywords: Item) -> It
     elif known == "ignore" and not args and not keywords:
         context.silenced = None
     return NONE
+
+
+@handles("builtins.print")
+def _print(context: Context, *parts: Item, **manner: Item) -> Item:
+    """Under an `if` it is most often a complaint about the data."""
+    if not context.branches:
+        context.refuse("print cannot be compiled; to debug with it, call kernel.reference(...)")
+    pieces = [piece for part in parts for piece in (Static(" "), messages.shown(part))]
+    return _warn(context, messages.joined(pieces[1:]))
+
+
+@handles("logging.warning logging.error")
+def _log(context: Context, message: Item, *rest: Item, **manner: Item) -> Item:
+    is_template = rest and isinstance(template := constants.python_of(message), str)
+    return _warn(
+        context, messages.with_percent(context, template, tuple(rest)) if is_template else message
+    )
+
+
+handles("logging.debug logging.info")(lambda c, *args, **manner: NONE)
 
 
 @handles("warnings.warn")

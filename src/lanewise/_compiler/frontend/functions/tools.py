@@ -38,7 +38,9 @@ from lanewise._compiler.frontend.values import (
     Static,
     StoredList,
     View,
+    constant_of,
     describe,
+    flag,
     is_none,
     items_in,
     plain,
@@ -101,13 +103,18 @@ handles("numba.typed.List")(lambda c, *given: c.call(Static(list), *given))
 
 
 @handles("numpy.vectorize")
-def _vectorize(context: Context, pyfunc: Item) -> Item:
-    return Partial(Static(_spread), (pyfunc,), {})
+def _vectorize(context: Context, pyfunc: Item, otypes: Item = NONE) -> Item:
+    if constants.python_of(otypes) not in (None, "d", [float], [np.float64]):
+        context.refuse("np.vectorize takes only float as otypes in a kernel; use astype")
+    return Partial(Static(_spread), (pyfunc, flag(not is_none(otypes))), {})
 
 
 @handles(f"{__name__}._spread")
-def _spread(context: Context, function: Item, *args: Item) -> Item:
-    return arrays.elementwise(context, lambda *x: context.call(function, *x), *args)
+def _spread(context: Context, function: Item, as_floats: Item, *args: Item) -> Item:
+    found = arrays.elementwise(context, lambda *x: context.call(function, *x), *args)
+    return (
+        context.call(Static(np.asarray), found, Static(float)) if constant_of(as_floats) else found
+    )
 
 
 @handles("types.SimpleNamespace")

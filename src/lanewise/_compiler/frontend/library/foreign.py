@@ -1,6 +1,5 @@
 """Functions of other libraries that real code calls on plain numbers and arrays."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -77,25 +76,3 @@ def nanargmax(a: Any, axis: Any = None) -> Any:
 @implements("bottleneck.nanmedian")
 def nanmedian(a: Any, axis: Any = None) -> Any:
     return np.nanmedian(a, axis=axis)
-
-
-@implements("scipy.stats.norm.logpdf", elementwise=True)
-def normal_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z = (x - loc) / scale
-    return -0.5 * z * z - 0.9189385332046728 - np.log(scale) if scale > 0 else np.nan
-
-
-@implements("scipy.stats.norm.pdf", elementwise=True)
-def normal_pdf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z = (x - loc) / scale
-    return np.exp(-0.5 * z * z) / 2.5066282746310002 / scale if scale > 0 else np.nan
-
-
-@implements("scipy.stats.norm.cdf", elementwise=True)
-def normal_cdf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return 0.5 * math.erfc((loc - x) / scale * 0.7071067811865476) if scale > 0 else np.nan
-
-
-@implements("scipy.stats.norm.sf", elementwise=True)
-def normal_sf(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return normal_cdf(-x, -loc, scale)
