@@ -25,7 +25,7 @@ soak: .venv-soak/ready
 	.venv-soak/bin/python -m soak.planted
 	.venv-soak/bin/python -m soak.mutants
 	PYTHONPATH=tests .venv-soak/bin/python -m soak.math_accuracy
-	LANEWISE_CUDA_FULL=1 LANEWISE_FUZZ_PROGRAMS=600 .venv-soak/bin/pytest -q tests/devices/cuda/test_cuda_optimised.py
+	LANEWISE_CUDA_FULL=1 LANEWISE_FUZZ_PROGRAMS=600 .venv-soak/bin/pytest -q -m "" tests/devices/cuda/test_cuda_optimised.py
 
 # ISPC, and the LLVM that Dr.Jit needs, are not on PyPI. Without them the report says what is missing.
 .venv-ispc:

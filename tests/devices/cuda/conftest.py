@@ -24,6 +24,8 @@ def _in_place_of_a_gpu(stand_in, monkeypatch):
         monkeypatch.setattr(host, "on_gpu", lambda *_: True)
         monkeypatch.setattr(host, "is_capturing", lambda *_: stand_in.capturing, raising=False)
         monkeypatch.setattr(host, "prepare", lambda self, job, _: stand_in.prepare(job, self))
+    # A call that the disk cache knows would go straight to the CPU's code.
+    monkeypatch.setattr("lanewise._devices.records.enabled", False)
     # How many sizes earlier tests have used must not decide whether this one's are baked in.
     monkeypatch.setattr("lanewise._compiler.specializer._FREE_VARIANTS", 10**6)
     stand_in.launches.clear()
@@ -95,9 +97,7 @@ def device(request):
     )
 
 
-@pytest.fixture(params=["emulated", _on_gpu("torch")])
-def leaf(request):
-    """Makes tensors that require grad."""
+def _leaf_maker(request):
     import torch
 
     is_emulated = request.param == "emulated"
@@ -105,3 +105,15 @@ def leaf(request):
     return lambda array, dtype=None: torch.tensor(
         np.array(array), dtype=dtype, device="cpu" if is_emulated else "cuda", requires_grad=True
     )
+
+
+@pytest.fixture(params=["emulated", _on_gpu("torch")])
+def leaf(request):
+    """Makes tensors that require grad."""
+    return _leaf_maker(request)
+
+
+@pytest.fixture(params=["emulated", _on_gpu("torch")])
+def leaf_on_demand(request):
+    """Gives `leaf`. Until then, CPU tensors still run on the CPU."""
+    return lambda: _leaf_maker(request)

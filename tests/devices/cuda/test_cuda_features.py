@@ -1,12 +1,14 @@
-"""Whole-array, complex and random kernels, in the emulator and with `-m gpu` on real devices."""
+"""Layouts, NumPy, complex and random numbers, and decompositions: emulated, and with `-m gpu`."""
 
 import cuda_kernels as kernels
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sampling import one_in
 
 import lanewise as lw
+from lanewise._verify.samples import DECOMPOSITIONS
 
 
 def noise(*shape, dtype=np.float32):
@@ -99,3 +101,23 @@ def test_the_gradient_of_shared_weights(leaf):
     torch.tanh(theirs[0] @ theirs[1].T + theirs[2]).sum().backward()
     for x, y in zip(ours, theirs, strict=True):
         assert_allclose(x.grad.cpu(), y.grad, 1e-4, 1e-4)
+
+
+def parts(results):
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@pytest.mark.parametrize("size", one_in(2, [3, 6]))
+@pytest.mark.parametrize("sample", one_in(7, DECOMPOSITIONS), ids=lambda sample: sample.name)
+def test_a_decomposition_and_its_gradient_are_the_cpus(leaf_on_demand, sample, size):
+    def run(tensors):
+        results = parts(sample.function(*tensors, **sample.options))
+        seeds = (torch.tensor(noise(*x.shape, dtype=float), device=x.device) for x in results)
+        sum((x * seed).sum() for x, seed in zip(results, seeds, strict=True)).backward()
+        return [x.detach().cpu() for x in (*results, tensors[0].grad)]
+
+    inputs = sample.make(np.random.default_rng(0), 9, size, np.float64)
+    expected = run([torch.tensor(x, requires_grad=True) for x in inputs])
+    leaf = leaf_on_demand()
+    for result, wanted in zip(run([*map(leaf, inputs)]), expected, strict=True):
+        assert_allclose(result, wanted, 1e-9, 1e-9)

@@ -15,7 +15,7 @@ import torch
 from forcing import forcing
 from fuzzing.programs import program_count, write_program
 from sampling import FULL, one_in
-from table import BY_NAME, TABLE
+from table import BY_NAME, LINALG, TABLE
 
 import lanewise as lw
 from lanewise._devices.cuda import nvrtc
@@ -100,6 +100,21 @@ def test_small_solves_stay_in_registers(sources, architecture):
         BY_NAME[name](*(torch.tensor(x).to(dtype) for x in inputs))
     assert sum("solve" in name for name in sources.values()) == 8
     assert stack_and_spill_bytes(as_one(sources), architecture) == [0] * 3 * len(sources)
+
+
+def decompositions():
+    cases = itertools.product(LINALG, (2, 3, 4), (torch.float32, torch.float64))
+    return one_in(23, cases, first=2)
+
+
+@pytest.mark.parametrize(("row", "size", "dtype"), decompositions(), ids=str)
+def test_small_decompositions_stay_in_registers(sources, row, size, dtype):
+    inputs = row.make(np.random.default_rng(0), 40, size, np.float32)
+    if max(inputs[0].shape[1:]) > size:
+        inputs = row.make(np.random.default_rng(0), 40, size - 1, np.float32)
+    row(*(torch.tensor(x).to(dtype) for x in inputs))
+    assert not any("_space" in source for source in sources)
+    assert set(stack_and_spill_bytes(as_one(sources), "sm_90")) == {0}
 
 
 def test_those_checks_can_fail():

@@ -105,6 +105,7 @@ def stream(gpus, monkeypatch):
     view = SimpleNamespace(addresses=lambda tensors: map(real, tensors), strides=TENSORS.strides)
     monkeypatch.setattr(gpus, "spans", dict(gpus.spans))
     monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
+    monkeypatch.setattr("lanewise._devices.records.enabled", False)
     monkeypatch.setattr(Tensors, "on_gpu", lambda *_: True)
     monkeypatch.setattr(Tensors, "prepare", lambda _, job, like: torch_cuda.prepare(job, like))
     monkeypatch.setattr(torch.cuda, "device", on_device)
