@@ -6,6 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fuzzing.complex_numbers import write_complex
+from fuzzing.differences import check_by_differences
+from fuzzing.draws import write_draws
 from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.groups import write_groups
@@ -63,6 +66,8 @@ FAMILIES = {
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
+    "complex": Family(write_complex, 1, _FIRST_ORDER, check_by_differences),
+    "draws": Family(write_draws, 1, (VALUES, *_FIRST_ORDER), check_by_differences),
     "types": Family(write_number_types, 2, (VALUES,)),
 }
 

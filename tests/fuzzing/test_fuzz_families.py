@@ -17,6 +17,8 @@ COUNTS = {
     "weights": 15,
     "long sums": 20,
     "arrays": 80,
+    "complex": 5,
+    "draws": 10,
     "types": 50,
 }
 AT_ONCE = 5
