@@ -161,6 +161,8 @@ def test_a_frozen_program(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (hooks,) = pkgutil.resolve_name(project["entry-points"]["pyinstaller40"]["hook-dirs"])()
     freeze = ["-m", "PyInstaller", "--additional-hooks-dir", hooks, "--paths", ROOT / "src"]
+    # llvmlite can draw graphs in a notebook, which would bring in half of this environment.
+    freeze += ["--exclude-module", "IPython"]
     scratch = {**os.environ, "PYINSTALLER_CONFIG_DIR": str(tmp_path / "config")}
     run_python(*freeze, "program.py", cwd=tmp_path, env=scratch)
     (tmp_path / "program.py").unlink()
