@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -132,7 +133,9 @@ class Merge:
     def restart(self) -> None:
         self.hoister = sizes.Hoister(self.context.builder, sizes.mark(), self.context.capacities)
         self.buffers: dict[Any, View] = {}
-        self.pending: list[tuple[View, Number | View]] = []
+        self.pending: list[tuple[View, Number | View, Value]] = []
+        # The condition under which what is being flattened is there.
+        self.when: Value = ir.TRUE
         self.copied: list[tuple[Any, Changing]] = []
 
     def widen(self, kind: Kind, item: Item, name: str) -> Kind:
@@ -303,15 +306,15 @@ class Merge:
             if not isinstance(item, Number | View):
                 return [ir.Undefined(kind.ir)]
             return [context.convert(context.number_of(item), kind)]
+        if isinstance(item, Either) and not isinstance(kind, Refused):
+            return self._flatten_each(item, kind, key)
         if isinstance(kind, _Either):
-            options = item.options if isinstance(item, Either) else (item,)
-            found = [self._place(kind.kinds, option, True) for option in options]
-            tag = pick(context.builder, getattr(item, "tag", ZERO), list(map(ir.integer, found)))
-            held = dict(zip(found, options, strict=True))
+            place = self._place(kind.kinds, item, True)
             own = (
-                self.flatten(held.get(k, UNREACHED), o, (key, k)) for k, o in enumerate(kind.kinds)
+                self.flatten(item if k == place else UNREACHED, inner, (key, k))
+                for k, inner in enumerate(kind.kinds)
             )
-            return [ir.Undefined(INT) if item is UNREACHED else tag, *chain(*own)]
+            return [ir.Undefined(INT) if item is UNREACHED else ir.integer(place), *chain(*own)]
         if isinstance(kind, _Parts):
             if isinstance(item, Changing):
                 self.copied.append((key, item))
@@ -334,10 +337,19 @@ class Merge:
             self._flatten_copy(item, kind, self.buffers[key]) if isinstance(kind, _Copied) else []
         )
 
+    def _flatten_each(self, item: Either, kind: Kind, key: Any) -> list[Value]:
+        """Several options may be of one kind here, such as two lists that a loop copies."""
+        builder, outer, rows = self.context.builder, self.when, []
+        for k, option in enumerate(item.options):
+            self.when = builder.op("and", outer, builder.op("eq", item.tag, k))
+            rows.append(self.flatten(option, kind, key))
+        self.when = outer
+        return [pick(builder, item.tag, column) for column in zip(*rows, strict=True)]
+
     def _flatten_copy(self, item: Item, kind: _Copied, buffer: View) -> list[Value]:
         context, op = self.context, self.context.builder.op
         if isinstance(item, Number):
-            self.pending.append((buffer, item))
+            self.pending.append((buffer, item, self.when))
             return [
                 room for room, known in zip(kind.capacity, kind.shape, strict=True) if not known
             ]
@@ -356,7 +368,7 @@ class Merge:
             map(sizes.same, views.slots(item), views.slots(target))
         )
         if not is_in_place:
-            self.pending.append((target, item))
+            self.pending.append((target, item, self.when))
         return [own for own, known in zip(shape, kind.shape, strict=True) if not known]
 
     def copy(self, others: frozenset[Storage] | None = None) -> None:
@@ -367,14 +379,14 @@ class Merge:
         context, pending, sources = self.context, self.pending, []
         own = {buffer.storages[0] for buffer in self.buffers.values()}
         self.pending = []
-        for k, (target, item) in enumerate(pending):
+        for k, (target, item, _) in enumerate(pending):
             if isinstance(item, View):
                 roots = memory.roots_of(item) - own
                 memory.may_share(context, target, roots if others is None else roots & others)
                 item = memory.snapshot(context, item, ("carried", k))
             sources.append(item)
-        for (target, _), source in zip(pending, sources, strict=True):
-            arrays.fill(context, target, source)
+        for (target, _, when), source in zip(pending, sources, strict=True):
+            context.builder.branch(when, partial(arrays.fill, context, target, source))
 
     def assemble(self, kind: Kind, values: Iterator[Value], key: Any) -> Item:
         """Undoes `flatten`."""

@@ -356,7 +356,11 @@ def _call_kernel(called: Called, floating: Floating, /, *inputs: Any, **options:
             f"({','.join(f'result{k}_{axis}' for axis in range(np.ndim(part)))})"
             for k, part in enumerate(sample if isinstance(sample, tuple) else (sample,))
         )
-        return np.vectorize(partial(function, **options), signature=f"{cores}->{ends}")(*arrays)
+
+        def on_copies(*item: Any) -> Any:
+            return function(*(np.copy(x)[()] for x in item), **options)
+
+        return np.vectorize(on_copies, signature=f"{cores}->{ends}")(*arrays)
     known, count = {**source.defaults, **options}, len(signature.inputs)
     arrays, given = arrays[:count], inputs[count:]
     shapes = signature.resolve(source.name, parameters.inputs, [x.shape for x in arrays], known)
