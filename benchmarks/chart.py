@@ -1,40 +1,37 @@
-"""The README's chart."""
+"""The README's chart: a row for each kind of work, and a dot for each case."""
 
+import statistics
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-WIN, LEVEL, LOSS, INK = "#2a6fb0", "#8a949e", "#c8502e", "#22272e"
+WIN, LEVEL, LOSS, INK, FAINT = "#2a6fb0", "#8a949e", "#c8502e", "#22272e", "#5c6670"
+TICKS = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128]
 
 
-def draw(outcomes: list, setting: str, path: Path) -> None:
-    outcomes = sorted(outcomes, key=lambda outcome: outcome.ratio())
-    figure = Figure(figsize=(10, 0.27 * len(outcomes) + 1.3), layout="constrained")
-    speed, limit = figure.subplots(1, 2, sharey=True, width_ratios=[3.4, 1])
-    for y, outcome in enumerate(outcomes):
-        ratio = outcome.ratio()
-        colour = WIN if ratio > 1.05 else LOSS if ratio < 0.95 else LEVEL
-        speed.barh(y, ratio - 1, left=1, height=0.65, color=colour)
-        label = f" {ratio:.{1 if ratio > 2 else 2}f}x {outcome.fastest('peer').peer}"
-        speed.text(
-            max(ratio, 1), y, label, va="center", size=8.5, color=LOSS if ratio < 0.95 else INK
-        )
-        if to_copy := outcome.ratio("limit"):
-            limit.barh(y, 1 / to_copy, height=0.65, color=LEVEL)
-            limit.text(1 / to_copy, y, f" {1 / to_copy:.1f}x", va="center", size=8.5, color=INK)
-    ticks = [0.5, 1, 2, 4, 8, 16, 32, 64]
-    speed.set_xscale("log")
-    speed.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
-    speed.set_xlim(min(outcomes[0].ratio(), 1) / 1.15, outcomes[-1].ratio() * 2.4)
-    speed.set_yticks(range(len(outcomes)), [outcome.ours.case for outcome in outcomes], size=9)
-    speed.set_title("Speed-up over the fastest peer (losses point left)", loc="left", size=11)
-    limit.set_title("Time over a copy's", loc="left", size=11)
-    limit.margins(x=0.3)
-    for axes in (speed, limit):
-        axes.axvline(1, color=INK, linewidth=0.8)
-        axes.margins(y=0.01)
-        axes.minorticks_off()
-        axes.tick_params(left=False)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.supxlabel(f"float32. {setting}.", size=8.5, color=INK)
+def draw(groups: dict[str, list], setting: str, path: Path) -> None:
+    figure = Figure(figsize=(10, 0.46 * len(groups) + 1.1), layout="constrained")
+    axes = figure.subplots()
+    for y, (title, outcomes) in enumerate(groups.items()):
+        ratios = [outcome.ratio() for outcome in outcomes]
+        colours = [WIN if ratio > 1.05 else LOSS if ratio < 0.95 else LEVEL for ratio in ratios]
+        axes.scatter(ratios, [y] * len(ratios), 34, colours, alpha=0.6, linewidths=0)
+        mean = statistics.geometric_mean(ratios)
+        axes.plot([mean, mean], [y - 0.2, y + 0.2], color=INK, linewidth=1.5)
+        axes.text(mean, y - 0.24, f"{mean:.1f}x", ha="center", size=8.5, color=INK)
+        peers = (row.peer for outcome in outcomes for row in outcome.rows if row.role == "peer")
+        names = list(dict.fromkeys(peer.split()[0].rstrip(",") for peer in peers))
+        beside = {"transform": axes.get_yaxis_transform(), "ha": "right"}
+        axes.text(-0.01, y - 0.02, title, size=10, color=INK, **beside)
+        axes.text(-0.01, y + 0.3, ", ".join(names[:5]), size=8, color=FAINT, **beside)
+    axes.set_xscale("log")
+    limits = axes.get_xlim()
+    axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
+    axes.set(xlim=limits, ylim=(len(groups) - 0.5, -0.7), yticks=[])
+    axes.set_title("Speed-up over the fastest peer. Red is a loss.", loc="left", size=11)
+    axes.axvline(1, color=INK, linewidth=0.8, zorder=0)
+    axes.minorticks_off()
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    note = f"A dot is one case, and a bar their geometric mean. {setting}."
+    figure.supxlabel(note, size=8.5, color=INK)
     figure.savefig(path, dpi=110)

@@ -1,9 +1,12 @@
 """What lanewise costs besides its loops. Each is a figure with a limit, not a race."""
 
+import runpy
 import statistics
 import tempfile
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import dask.array as da
@@ -29,8 +32,25 @@ _FIRST_CALLS = {
     "4x4 solve": (_ARRAYS + "m = a[:, :4, :4].copy()", "lw.solve_vectors(m, m[:, 0].copy())", 0.5),
     "8x8 solve": (_ARRAYS, "lw.solve_vectors(a, a[:, 0].copy())", 1),
     "8x8 matmul": (_ARRAYS, "lw.matmul(a, a)", 0.5),
+    "8x8 solve, as a program's second kernel": (
+        _ARRAYS + "lw.add(a, a)",
+        "lw.solve_vectors(a, a[:, 0].copy())",
+        1,
+    ),
     "gradient of normalize": (_TENSORS, "total.backward()", 1),
 }
+
+
+_SMALL_KERNELS = {
+    "lanewise": "import lanewise\n@lanewise.kernel('(n)->()')",
+    "numba": "import numba\n@numba.guvectorize(['f8[:], f8[:]'], '(n)->()', cache=True)",
+}
+_SMALL_KERNEL = """
+def total(x, out):
+    out[0] = 0
+    for value in x:
+        out[0] += value
+"""
 
 
 def _cost(case: str, value: float | None, target: float | None) -> Row:
@@ -49,7 +69,35 @@ def start_up() -> Iterator[Row]:
     yield _cost("import, beyond NumPy's (s)", statistics.median(r["import"] for r in rounds), 0.1)
     for name, (*_, target) in _FIRST_CALLS.items():
         yield _cost(f"first call, compiling: {name} (s)", rounds[0][name], target)
-        yield _cost(f"first call, from the cache: {name} (s)", warm[name], 0.15)
+        yield _cost(f"first call, from the cache: {name} (s)", warm[name], 0.03)
+
+
+def against_numba() -> Iterator[Row]:
+    """A small kernel, from the import to its first result, and then one warm call."""
+    with tempfile.TemporaryDirectory() as folder:
+        setup, times = f"import sys; sys.path.insert(0, {folder!r}); a = np.ones((1, 3))", {}
+        for name, head in _SMALL_KERNELS.items():
+            Path(folder, f"by_{name}.py").write_text(head + _SMALL_KERNEL)
+            timed = f"import by_{name}; by_{name}.total(a)"
+            cold, *warm = (in_new_process(setup, timed, f"{folder}/cache") for _ in range(4))
+            times[name] = cold, min(warm)
+        for k, (how, most) in enumerate([("compiling", 1 / 3), ("from the cache", 1 / 7)]):
+            case = f"import and first call, {how}: time over Numba's (x)"
+            yield _cost(case, times["lanewise"][k] / times["numba"][k], most)
+        files = {
+            name: runpy.run_path(f"{folder}/by_{name}.py", run_name="__main__")
+            for name in _SMALL_KERNELS
+        }
+        calls = {name: partial(file["total"], np.ones((1, 3))) for name, file in files.items()}
+        best = race({name: _many_times(call) for name, call in calls.items()}, 0.005, 50)
+    yield _cost(
+        "warm call: time over a Numba gufunc's (x)", best["lanewise"] / best["numba"], 1 / 0.6
+    )
+
+
+def _many_times(call: Callable[[], object]) -> Callable[[], object]:
+    """So that the clock's own time does not count."""
+    return partial(timeit.timeit, call, number=100)
 
 
 def overhead() -> Iterator[Row]:
@@ -153,4 +201,4 @@ def workers() -> Iterator[Row]:
     yield _cost("Dask top-10: one worker's rate (billion multiply-adds a second)", rate, None)
 
 
-COSTS = [start_up, overhead, memory, growth, gradients, screening, workers]
+COSTS = [start_up, against_numba, overhead, memory, growth, gradients, screening, workers]

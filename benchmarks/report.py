@@ -36,6 +36,19 @@ GOALS = {
     "random": [("Numba", "peer", 3, 1)],
     "complex": [("Numba", "peer", 3, 1)],
 }
+CHARTED = {
+    "arrays": "NumPy-style functions",
+    "loops": "Users' loops",
+    "math": "Math functions",
+    "linalg": "Small linear algebra",
+    "training": "Forward and backward",
+    "random": "Monte Carlo",
+    "complex": "Complex arithmetic",
+    "groups": "Ragged groups",
+    "pairs": "All pairs",
+    "search": "Exact search",
+    "speed": "Ready-made operators",
+}
 
 
 @dataclass
@@ -107,25 +120,24 @@ def speed_table(rows: list[Row], group: str) -> str:
     lines = []
     for outcome in outcomes(rows, group):
         ours, peer, to_copy = outcome.ours, outcome.fastest("peer"), outcome.ratio("limit")
-        target = "" if ours.target is None else "level" if ours.target == 1 else f"{ours.target:g}x"
         lines.append([
             ours.case,
             duration(ours.seconds),
             f"{peer.peer}, {duration(peer.seconds)}",
             f"{outcome.ratio():.2f}x",
-            f"{target}: {outcome.verdict}" if target else "",
             f"{1 / to_copy:.2f}x" if to_copy else "",
             f"{ours.error:.0e} / {peer.error:.0e}",
             f"{ours.peak_extra_mb or 0:.0f} / {peer.peak_extra_mb or 0:.0f}",
         ])  # fmt: skip
-    header = "case|lanewise|fastest peer|speed-up|target|time over a copy's|error|extra MB"
+    header = "case|lanewise|fastest peer|speed-up|time over a copy's|error|extra MB"
     return table(header, lines)
 
 
-def summary(rows: list[Row], group: str) -> str:
-    """How a group stands against its goals."""
+def summary(rows: list[Row], group: str, with_goals: bool = True) -> str:
+    """The goals are for whoever tunes, and stay out of the docs."""
     sentences = []
-    for whom, role, mean_goal, least_goal in GOALS[group]:
+    for whom, role, *goals in GOALS[group]:
+        mean_goal, least_goal = goals if with_goals else (None, None)
         ratios = {o.ours.case: o.ratio(role) for o in outcomes(rows, group) if o.ratio(role)}
         if ratios:
             mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
@@ -158,9 +170,10 @@ def peers_table(rows: list[Row], group: str) -> str:
     names, lines = list(dict.fromkeys(row.peer for row in rows)), []
     for outcome in outcomes(rows, group):
         cells = {row.peer: _time_and_error(row) for row in outcome.rows}
-        ratio = f"{outcome.ratio():.2f}x {outcome.verdict.removeprefix('met')}".strip()
+        ratio = f"{outcome.ratio():.2f}x"
         lines.append([outcome.ours.case, *(cells.get(name, "") for name in names), ratio])
-    return f"{summary(rows, group)}\n\n{table('|'.join(['case', *names, 'speed-up']), lines)}"
+    header = "|".join(["case", *names, "speed-up"])
+    return f"{summary(rows, group, with_goals=False)}\n\n{table(header, lines)}"
 
 
 def kernel_table(rows: list[Row]) -> str:
@@ -176,27 +189,9 @@ def kernel_table(rows: list[Row]) -> str:
     return table("|".join(["case", *names, "speed-up"]), lines)
 
 
-def named_peer_table(rows: list[Row]) -> str:
-    wanted = [("cross 2M", "NumPy", 12), ("pack (", "Taichi", 15), ("cosine 1 x", "NumPy", 10)]
-    lines = []
-    for outcome in outcomes(rows, "speed"):
-        for start, peer, target in wanted:
-            if outcome.ours.case.startswith(start):
-                ratio = (
-                    next(r.seconds for r in outcome.rows if r.peer == peer) / outcome.ours.seconds
-                )
-                verdict = "met" if ratio >= target else "**missed**"
-                lines.append([outcome.ours.case, peer, f"{ratio:.1f}x", f"{target}x: {verdict}"])
-    return table("case|peer|speed-up|target", lines)
-
-
 def cost_table(rows: list[Row], group: str) -> str:
-    lines = [
-        [r.case, f"{r.value or 0:.3g}", f"{r.target:.3g}: {_cost_verdict(r)}" if r.target else ""]
-        for r in rows
-        if r.group == group
-    ]
-    return table("cost|measured|at most", lines) if lines else _unmeasured(group)
+    lines = [[row.case, f"{row.value or 0:.3g}"] for row in rows if row.group == group]
+    return table("cost|measured", lines) if lines else _unmeasured(group)
 
 
 def sweep_table(rows: list[Row]) -> str:
@@ -271,7 +266,6 @@ def tables() -> dict[str, str]:
     return {
         "setting": setting_text(rows),
         "speed": speed_table(rows, "speed"),
-        "named": named_peer_table(rows),
         "kernels": kernel_table(rows),
         "nearby": speed_table(rows, "nearby"),
         "costs": cost_table(rows, "cost"),
@@ -287,5 +281,6 @@ def publish() -> None:
     from benchmarks.chart import draw
 
     write_tables(tables())
-    headline = outcomes(load(), "speed")
-    draw(headline, f"Measured on {headline[0].ours.machine}", ROOT / "docs" / "speed.png")
+    rows = load()
+    groups = {title: found for group, title in CHARTED.items() if (found := outcomes(rows, group))}
+    draw(groups, f"Measured on {rows[-1].machine}", ROOT / "docs" / "speed.png")
