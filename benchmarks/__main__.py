@@ -29,6 +29,7 @@ CASES = {
     "groups": ["ragged"],
     "pairs": ["ragged"],
     "random": ["monte_carlo"],
+    "jax": ["under_jit"],
     "complex": ["complex_numbers"],
 }
 COSTS = {"compile": "arrays.first_calls", "cost": "costs"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from table import TABLE
+from table import LINALG, TABLE
 
 import lanewise as lw
 
@@ -48,7 +48,10 @@ def check_against_differences(function, inputs, **options):
 
 @pytest.mark.parametrize(
     "row",
-    [row if row.name in IN_CI else pytest.param(row, marks=pytest.mark.soak) for row in TABLE],
+    [
+        row if row.name in IN_CI else pytest.param(row, marks=pytest.mark.soak)
+        for row in TABLE + LINALG
+    ],
     ids=str,
 )
 def test_every_operator(row):
@@ -65,6 +68,15 @@ def test_a_kernel_with_keywords_and_a_chain_of_calls():
 
     check_against_differences(lambda x, rate: waves(x, rate, 1, axis=0), [x, rate])
     check_against_differences(chain, [x, rate])
+
+
+def test_draws_and_complex_numbers():
+    noisy = lw.kernel(lambda x: x * np.random.normal())
+    check_against_differences(noisy, [np.ones(3)], seed=5)
+    z = np.array([1 + 2j, 3 - 1j])
+    square = lw.kernel(lambda z: z * z)
+    assert_allclose(lw.jvp(square, (z,), ([1j, 1],))[1], 2 * z * [1j, 1])
+    assert_allclose(lw.vjp(square, z)[1]([1j, 1])[0], 2 * z.conj() * [1j, 1])
 
 
 def test_a_search():

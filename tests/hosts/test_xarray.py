@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from table import TABLE
+from table import LINALG, TABLE
 
 import lanewise as lw
 
@@ -75,6 +75,16 @@ def test_sizes_that_differ_under_one_name():
     xr.testing.assert_allclose(got, HEAT.diff("time").drop_vars(["time", "month"]).T)
 
 
+def test_a_search_a_decomposition_and_a_seed():
+    best = lw.cosine_topk(HEAT, MATRIX, k=1, dim=("to", "site"), output_core_dims=[["rank"]] * 2)
+    assert best.indices.dims == ("time", "rank")
+    np.testing.assert_array_equal(best.indices, lw.cosine_topk(HEAT, MATRIX, k=1).indices)
+    inverse = lw.pinv(HEAT.chunk(), dim=("time", "site"))
+    assert inverse.time.equals(HEAT.time)
+    noisy = lw.kernel("(n)")(lambda x: x.sum() * np.random.normal())
+    np.testing.assert_array_equal(noisy(HEAT, dim="time", seed=1), noisy(HEAT.data.T, seed=1))
+
+
 def test_without_names_the_result_is_numpy():
     assert type(steps(HEAT)) is type(lw.normalize(HEAT)) is np.ndarray
 
@@ -83,7 +93,9 @@ def test_without_names_the_result_is_numpy():
 BY_POSITION = {"matmul_vector", "solve_one_vector", "cross_axis", "normalize_axis"}
 
 
-@pytest.mark.parametrize("row", [row for row in TABLE if row.name not in BY_POSITION], ids=str)
+@pytest.mark.parametrize(
+    "row", [row for row in TABLE + LINALG if row.name not in BY_POSITION], ids=str
+)
 def test_every_operator(row):
     """Lazy inputs are enough to compare graphs, and so nothing is compiled."""
     plain = [da.from_array(x) for x in row.make(np.random.default_rng(0), 7, 3, "float64")]

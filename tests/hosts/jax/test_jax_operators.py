@@ -1,12 +1,14 @@
 """The operator table under JAX."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 from arrays import assert_matches
 from jax.test_util import check_grads
 from jax_kernels import assert_same
-from table import TABLE
+from table import LINALG, TABLE
 
 import lanewise as lw
 
@@ -19,20 +21,19 @@ def rows(chosen, in_ci):
     return pytest.mark.parametrize("row", each, ids=str)
 
 
-def floating(row):
-    """`check_grads` also calls it on plain arrays, and wants a JAX array's type from those."""
+def compiled(row):
     return jax.jit(lambda *inputs: row(*inputs))
 
 
-@rows(TABLE, IN_CI)
+@rows(TABLE + LINALG, IN_CI)
 def test_values_and_derivatives(row, x64):
     inputs = row.make(np.random.default_rng(0), 2, 3, "float64")
-    function = floating(row)
+    function = compiled(row)
     jax.tree.map(np.testing.assert_array_equal, function(*inputs), row(*inputs))
     check_grads(function, inputs, order=1 if row.name in IN_CI else 2, eps=1e-6)
 
 
-@rows(TABLE, IN_CI)
+@rows(TABLE + LINALG, IN_CI)
 def test_vmap_in_32_bits(row):
     draws = [row.make(np.random.default_rng(k), 2, 3, "float32") for k in range(2)]
     got = jax.jit(jax.vmap(row))(*map(np.stack, zip(*draws, strict=True)))
@@ -42,9 +43,23 @@ def test_vmap_in_32_bits(row):
 @rows([row for row in TABLE if row.takes_complex], {"matmul_vector"})
 def test_complex_numbers(row, x64):
     inputs = row.make(np.random.default_rng(0), 2, 3, "complex128")
-    function = floating(row)
+    function = compiled(row)
     jax.tree.map(assert_matches, function(*inputs), row(*inputs))
     check_grads(function, inputs, order=1, eps=1e-6)
+
+
+@rows(LINALG, {"slogdet"})
+def test_complex_decompositions(row, x64):
+    inputs = row.make(np.random.default_rng(0), 2, 3, "complex128")
+    function = compiled(row)
+    jax.tree.map(
+        partial(np.testing.assert_array_equal, strict=True), function(*inputs), row(*inputs)
+    )
+    if row.name in ("inv", "det", "slogdet"):
+        check_grads(function, inputs, order=1, eps=1e-6)
+    else:
+        with pytest.raises(NotImplementedError, match="expected real matrices for a derivative"):
+            jax.jvp(function, inputs, inputs)
 
 
 def test_searches():

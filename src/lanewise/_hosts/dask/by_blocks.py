@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import dask.array as da
-import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
 
@@ -19,7 +18,7 @@ from lanewise._hosts.dask import chunks as cutting
 from lanewise._hosts.dask.chunks import Label
 from lanewise._hosts.dask.serialization import Serialized, serialize
 from lanewise._hosts.dask.tasks import BlockCall
-from lanewise._hosts.numpy import NUMPY
+from lanewise._hosts.fallback import fallback_dtypes
 from lanewise._operator import Call, Operator, Options
 from lanewise._operator.abstract import AbstractCall
 
@@ -42,7 +41,7 @@ def by_blocks(
     shaped = [_ShapeDtype.of(array) for array in arrays]
     call = Call(host, shaped, operator.bind(options), host.dtype_for(operator, arrays))
     abstract = AbstractCall(operator, call)
-    dtypes = abstract.dtypes if abstract.compiles else _fallback_dtypes(operator, call)
+    dtypes = abstract.dtypes if abstract.compiles else fallback_dtypes(operator, call)
     blocks = _Blocks(abstract.operator, operands, arrays, abstract)
     if seed is not None:
         if any(math.isnan(sum(blocks.chunks[label])) for label in blocks.batch[1:]):
@@ -73,16 +72,6 @@ class _ShapeDtype(NamedTuple):
     def of(array: Any) -> _ShapeDtype:
         shape = tuple(_Unknown(1) if math.isnan(n) else n for n in array.shape)
         return _ShapeDtype(shape, array.dtype)
-
-
-def _fallback_dtypes(operator: Operator, call: Call) -> list[Any]:
-    """Ask NumPy for the result's type, since a date less a date is not a date."""
-    empties = [
-        np.empty((0, *x.shape[len(x.shape) - len(core) :]), x.dtype)
-        for x, core in zip(call.inputs, operator.signature.inputs, strict=True)
-    ]
-    found = NUMPY.run(operator, empties, None, call.options)
-    return [result.dtype for result in (found if isinstance(found, tuple) else [found])]
 
 
 class _Blocks:

@@ -107,6 +107,15 @@ class Arrays(Host):
     def solve(self, a: Any, b: Any) -> Any:
         return jnp.linalg.solve(a, b)
 
+    def factor(self, function: str, a: Any, **options: Any) -> Any:
+        """Only for derivatives. JAX's others read other triangles, or choose other phases."""
+        if function not in ("inv", "det", "slogdet"):
+            raise NotImplementedError(
+                f"expected real matrices for a derivative through {function} under JAX, got "
+                "complex ones; use jax.numpy.linalg"
+            )
+        return getattr(jnp.linalg, function)(a)
+
     def _needs_memory(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
             "expected arrays that are in memory, got JAX's tracers; make this call outside JAX's "

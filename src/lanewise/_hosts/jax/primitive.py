@@ -154,7 +154,13 @@ class _Derivative:
             each = results if isinstance(results, tuple | list) else [results]
             return [each[k].astype(self.dtypes[k]) for k in self.floating]
 
-        return list(jax.jvp(formula, [inputs[k] for k in self.moving], list(tangents))[1])
+        try:
+            return list(jax.jvp(formula, [inputs[k] for k in self.moving], list(tangents))[1])
+        except jax.errors.JAXTypeError:
+            raise NotImplementedError(
+                f"{bound.operator.name}: expected real matrices for a derivative under JAX, got "
+                "complex ones, for which its steps depend on the values; use jax.numpy.linalg"
+            ) from None
 
 
 def _conjugate(x: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 
 from lanewise._bounded import cached_property
 from lanewise._hosts.derivatives import BoundOperator
+from lanewise._hosts.fallback import fallback_dtypes
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Call
 from lanewise._operator.abstract import AbstractCall
@@ -74,8 +75,10 @@ class Spec:
     def results(self, operands: Sequence[Any]) -> list[Type]:
         """Unless JAX has 64-bit types switched on, they are narrowed as its own results are."""
         found = self.abstract(operands)
-        dtypes = map(jax.dtypes.canonicalize_dtype, found.dtypes)
-        return [*map(Type, found.shapes, dtypes)]
+        dtypes = found.dtypes
+        if not found.compiles:
+            dtypes = fallback_dtypes(found.operator, found.with_data(self.inputs(operands)))
+        return [*map(Type, found.shapes, map(jax.dtypes.canonicalize_dtype, dtypes))]
 
 
 class Site:
@@ -85,11 +88,11 @@ class Site:
         self.spec, self.count = spec, len(operands)
         self.types = [*(Type(x.shape, x.dtype) for x in operands), *spec.results(operands)]
         self.results = self.types[self.count :]
-        self.wide_integers = {
-            k: np.dtype(own)
-            for k, own in enumerate(spec.abstract(operands).dtypes)
-            if self.results[k].dtype.kind in "iu" and self.results[k].dtype != own
-        }
+        abstract = spec.abstract(operands)
+        self.is_direct = abstract.compiles and not any(
+            result.dtype.kind in "iu" and result.dtype != own
+            for result, own in zip(self.results, abstract.dtypes, strict=True)
+        )
         self._addresses = struct.Struct(f"{len(self.types)}Q").unpack_from
         self._is_empty = [not math.prod(shape) for shape, _ in self.types]
 
@@ -110,15 +113,15 @@ class Site:
         self.run(arrays[: self.count], arrays[self.count :])
 
     def run(self, operands: Sequence[Any], results: Sequence[Any]) -> None:
-        bound, targets = self.spec.bound, list(results)
-        for k, dtype in self.wide_integers.items():
-            targets[k] = np.empty(results[k].shape, dtype)
-        out = targets[0] if len(targets) == 1 else tuple(targets)
-        inputs = self.spec.inputs(operands)
-        NUMPY.run(bound.operator, inputs, out, bound.options, bound.dtype, bound.summed)
-        for k in self.wide_integers:
-            check_fits(bound.operator.name, f"output {k}", targets[k], results[k].dtype)
-            results[k][...] = targets[k]
+        bound, inputs = self.spec.bound, self.spec.inputs(operands)
+        out = tuple(results) if self.is_direct else None
+        found = NUMPY.run(bound.operator, inputs, out, bound.options, bound.dtype, bound.summed)
+        if self.is_direct:
+            return
+        for k, y in enumerate(found if isinstance(found, tuple) else [found]):
+            if results[k].dtype.kind in "iu":
+                check_fits(bound.operator.name, f"output {k}", y, results[k].dtype)
+            NUMPY.assign(results[k], y)
 
 
 def check_fits(function: str, name: str, integers: Any, dtype: np.dtype[Any]) -> None:
