@@ -109,6 +109,19 @@ def test_each_function_has_its_law_and_is_the_same_uncompiled_and_unpickled():
     np.testing.assert_array_equal(copy.reference(x[:20], seed=2**64 - 1), slowly)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "max(map(lambda v: v * random.random(), x)) + min(x, key=lambda _: random.random())",
+        "any(random.random() < 0.3 for _ in x) + np.vectorize(lambda v: random.gauss(v))(x)[5]",
+    ],
+)
+def test_a_function_that_draws_runs_once_for_each_element(formula):
+    kernel = kernel_from(f"def loop(x):\n    return {formula}", "(n)->()", random=random)
+    x = np.arange(120.0).reshape(3, 40)
+    np.testing.assert_allclose(kernel(x, seed=1), kernel.reference(x, seed=1))
+
+
 def test_one_item_draws_alike_on_any_number_of_threads():
     @lw.kernel("(n)->(n),()")
     def noisy(x, out):

@@ -6,7 +6,16 @@ import enum
 from collections.abc import Sequence
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import arrays, constants, dicts, instances, lists, memory, sizes
+from lanewise._compiler.frontend import (
+    arrays,
+    constants,
+    dicts,
+    instances,
+    lists,
+    memory,
+    sizes,
+    streams,
+)
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     INT_ZERO,
@@ -178,7 +187,11 @@ def reversed_(context: Context, sequence: Item) -> Item:
 def map_(context: Context, function: Item, *iterables: Item) -> Item:
     own = linear(context, zip_(context, *iterables))
     mapped = Iterable(own.shape, lambda i: context.call(function, *parts_of(own.at(i)) or ()))
-    return _unrolled(context, mapped)
+    found = _unrolled(context, mapped)
+    if found is mapped and streams.would_draw(context, mapped):
+        # An element that is read twice must be the same number.
+        return lists.of_rows(context, arrays.gathered(context, mapped))
+    return found
 
 
 def _unrolled(context: Context, own: Iterable) -> Item:

@@ -10,8 +10,9 @@ from lanewise._compiler import draws, ir
 from lanewise._compiler.builder import Builder
 from lanewise._compiler.frontend import sizes
 from lanewise._compiler.frontend.context import Context, Stream
-from lanewise._compiler.frontend.values import ONE, ZERO, Shape
+from lanewise._compiler.frontend.values import ONE, ZERO, Iterable, Shape
 from lanewise._compiler.ir import INT, Array, Block, Value
+from lanewise._signature import MAX_SIZE
 
 _COUNTER = "<draws>"
 
@@ -57,6 +58,14 @@ def reserve(context: Context, count: Value) -> tuple[Stream, Value]:
     first = builder.load(stream.counter, (ZERO,))
     builder.store(stream.counter, (ZERO,), count, "add")
     return stream, first
+
+
+def would_draw(context: Context, elements: Iterable) -> bool:
+    if context.stream is None:
+        return False
+    with context.builder.inside(Block()) as trial:
+        elements.at(tuple(Value(INT, "", 0, MAX_SIZE) for _ in elements.shape))
+    return any(_draws(node, context.stream.counter) for node in trial.statements)
 
 
 def block(context: Context, stream: Stream, kind: str, number: Value) -> Sequence[Word]:

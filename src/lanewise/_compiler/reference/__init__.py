@@ -88,6 +88,7 @@ def _interpret(source: Source, floating: Floating) -> Callable[..., Any]:
     }
     namespace |= {f"<{s.__name__}>": partial(numbers.arithmetic, f) for s, f in _OPERATORS.items()}
     namespace |= {
+        "<iter>": iter,
         "<bool>": numbers.counted,
         "<invert>": numbers.invert,
         "<owner>": numbers.with_attributes,
@@ -156,6 +157,13 @@ class _Adapter(ast.NodeTransformer):
         later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), node.value)
         return ast.Expr(_call("<update>", function, target.value, target.slice, later))
 
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        """Compiled code makes all of a generator's draws, even if only some are asked for."""
+        self.generic_visit(node)
+        return (
+            _call("<iter>", ast.ListComp(node.elt, node.generators)) if self.source.draws else node
+        )
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         return _call("<bool>", node)
@@ -218,6 +226,10 @@ def thaw(value: Any, floating: Floating) -> Any:
         return partial(numbers.quietly_complex, name)
     if (random := IMPLEMENTATIONS.get(draws.name_of(value) or "")) and not random.is_handler:
         return partial(_draw, random.function, floating)
+    if value is np.vectorize:
+        return partial(np.vectorize, cache=True)
+    if value is map:
+        return lambda *args: iter([*map(*args)]) if draws.current.get() else map(*args)
     if value is grid:
         return lambda *sizes: draws.forking(grid(*sizes)) if draws.current.get() else grid(*sizes)
     if value is replace:

@@ -165,9 +165,18 @@ def _best(values: Any, key: Any, default: Any, beats: Any) -> Any:
             raise ValueError("min() or max() of an empty sequence")
         return default
     best = values[0]
-    for value in values:
-        if beats(value, best) if key is None else beats(key(value), key(best)):
-            best = value
+    if key is None:
+        for value in values:
+            if beats(value, best):
+                best = value
+        return best
+    # Once for each value, since it may draw random numbers.
+    best_key = key(best)
+    for place, value in enumerate(values):
+        if place > 0:
+            own = key(value)
+            if beats(own, best_key):
+                best, best_key = value, own
     return best
 
 
