@@ -19,6 +19,9 @@ _MAX_GUARDED_COPY = 8
 _MAX_NEST_STEPS = 4500
 _MAX_PLAIN_STEPS = 800
 _MAX_TOTAL_STEPS = 6000
+# A decomposition that cannot be unrolled whole keeps its matrices in memory, so unrolling parts of
+# it only takes longer to compile. These are the cells of a matrix that is still worth a try.
+_MAX_TRIED_CELLS, _MAX_STEPS_IN_MEMORY = 16, 300
 
 SizeRanges = Mapping[str, tuple[int, int]]
 
@@ -34,6 +37,9 @@ def specialize(program: Program, sizes: SizeRanges) -> Program:
             unroller.values[old] = remaining[name] = Value(INT, name, low, high)
     for array in program.arrays:
         unroller.arrays[array] = replace(array, shape=tuple(unroller.each(array.shape)))
+    if program.orders is not None:
+        steps = Cost(program.body.statements)(unroller.known(), unknown=1)
+        unroller.is_too_long = steps > _MAX_TOTAL_STEPS
     return replace(unroller.rewrite(program), sizes=remaining)
 
 
@@ -56,7 +62,14 @@ class _Unroller(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.budget = _MAX_TOTAL_STEPS
-        self.paid = False
+        self.paid = self.is_too_long = False
+
+    def known(self) -> dict[Value, int]:
+        return {
+            old: new.value
+            for old, new in self.values.items()
+            if isinstance(new, Const) and new.type == INT
+        }
 
     def loop(self, old: ir.Loop) -> None:
         count = None if old.index.count is None else self.value(old.index.count)
@@ -82,12 +95,9 @@ class _Unroller(Rewriter):
             return True
         if count.value > _MAX_GUARDED_COPY and guard_of(loop) and _only_copies(loop):
             return False
-        known = {
-            old: new.value
-            for old, new in self.values.items()
-            if isinstance(new, Const) and new.type == INT
-        }
-        steps = Cost([loop])(known, unknown=_MAX_NEST_STEPS)
+        steps = Cost([loop])(self.known(), unknown=_MAX_NEST_STEPS)
+        if self.is_too_long and steps > _MAX_STEPS_IN_MEMORY and self.meets_large_array(loop):
+            return False
         # Long straight code spills and crowds the cache. It pays if it keeps scratch in registers.
         if steps > min(
             self.budget, _MAX_NEST_STEPS if _indexes_scratch(loop) else _MAX_PLAIN_STEPS
@@ -95,6 +105,10 @@ class _Unroller(Rewriter):
             return False
         self.budget -= steps
         return True
+
+    def meets_large_array(self, loop: ir.Loop) -> bool:
+        accesses = (node for node in ir.walk(loop) if isinstance(node, ir.Load | ir.Store))
+        return any((self.array(n.array).fixed_size() or 0) > _MAX_TRIED_CELLS for n in accesses)
 
 
 def _only_copies(loop: ir.Loop) -> bool:
