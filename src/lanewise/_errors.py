@@ -63,6 +63,14 @@ class SingularMatrixError(np.linalg.LinAlgError):
         return type(self), (self._function, self.indices)
 
 
+class SingularItemError(SingularMatrixError):
+    """As compiled code raises it. That stops at the first such item, so `indices` has only one."""
+
+    def __init__(self, message: str, indices: Iterable[tuple[int, ...]] = ()) -> None:
+        np.linalg.LinAlgError.__init__(self, message)
+        self._function, self.indices = message, list(indices)
+
+
 def format_position(position: tuple[int, ...]) -> str:
     return str(position[0]) if len(position) == 1 else str(position)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise._compiler.ir import Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS, mark_accumulators, sum_in_blocks
+from lanewise._compiler.passes.attached import count_derivative
 from lanewise._compiler.passes.carried_ranges import bound_carried_integers
 from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers, widen_cell_sums
 from lanewise._compiler.passes.dead_code import remove_dead_code
@@ -50,7 +51,7 @@ def before_forward_mode(program: Program) -> Program:
 
 
 def after_differentiation(program: Program) -> Program:
-    return _run(program, remove_dead_code, mark_accumulators)
+    return _run(program, count_derivative, remove_dead_code, mark_accumulators)
 
 
 def for_sizes(program: Program, sizes: SizeRanges) -> Program:

@@ -13,7 +13,7 @@ import numpy as np
 from lanewise._compiler import ir
 from lanewise._compiler.failure import Failure
 from lanewise._compiler.ir import Program
-from lanewise._errors import format_position
+from lanewise._errors import SingularItemError, format_position
 from lanewise._signature import MAX_SIZE
 
 if TYPE_CHECKING:
@@ -94,4 +94,7 @@ def item_error(job: Job, failure: Failure, payload: Sequence[Any], item: int) ->
     origin = batch_origin.get() or (0,) * len(job.batch)
     indices = np.unravel_index(item, job.batch)
     position = tuple(int(index) + start for index, start in zip(indices, origin, strict=False))
-    return failure.exception(job.name, payload, format_position(position) if position else "")
+    error = failure.exception(job.name, payload, format_position(position) if position else "")
+    if isinstance(error, SingularItemError):
+        error.indices = [position]
+    return error

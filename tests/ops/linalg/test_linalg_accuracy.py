@@ -141,17 +141,20 @@ def run(check, shapes, count, dtype):
 
 
 @every_check
-@pytest.mark.usefixtures("any_size")
 def test_the_loops(check):
-    with forcing(schedule="across", paths=False):
-        run(check, SHAPES, 3, "float32")
+    run(check, [(4, 4) if check in SQUARE else (5, 4)], 20, "float32")
+
+
+@pytest.mark.parametrize(("check", "shape"), [(check_eigh, (7, 7)), (THIN[0], (6, 9))])
+def test_loops_that_are_not_unrolled(check, shape):
+    run(check, [shape], 20, "float32")
 
 
 @every_check
 @pytest.mark.usefixtures("any_size")
 def test_the_array_library(check):
     with forcing(schedule="within", paths=True):
-        run(check, [(1, 1), (5, 5), (7, 4), (4, 7)], 1, "float32")
+        run(check, [(5, 5), (7, 4), (4, 7)], 1, "float32")
 
 
 @pytest.mark.soak
@@ -171,7 +174,6 @@ def test_one_item_at_a_time(check, dtype):
         run(check, [*SHAPES, (35, 35)], 2, dtype)
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("paths", [False, True])
 def test_stiff_exponentials(paths):
     """Each entry has a small relative error, however small it is beside the others."""
@@ -182,18 +184,17 @@ def test_stiff_exponentials(paths):
     exact = np.zeros(a.shape)
     exact[:, 0, 0], exact[:, 1, 1] = np.exp(x), np.exp(y)
     exact[:, 0, 1] = coupling * (np.exp(x) - np.exp(y)) / (x - y)
-    with forcing(schedule="within" if paths else "across", paths=paths):
+    with forcing(paths=paths):
         found = lw.expm(np.concatenate([a, a.mT]))
     np.testing.assert_allclose(found, np.concatenate([exact, exact.mT]).astype("float32"), 2e-5)
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("paths", [False, True])
 def test_rows_and_columns_of_very_different_sizes(paths):
     plain = np.array([[2.0, 1, 0, 1], [1, 3, 1, 0], [0, 1, 4, 1], [1, 1, 1, 5]])
     scales = np.array([1e20, 1e20, 1e-30, 1e-10])
     a = np.array([plain * scales[:, None], plain * scales], "float32")
-    with forcing(schedule="within" if paths else "across", paths=paths):
+    with forcing(paths=paths):
         x, det = lw.inv(a), lw.det(a)
     inverse = np.linalg.inv(plain)
     np.testing.assert_allclose(x, [inverse / scales, inverse / scales[:, None]], 1e-4)

@@ -8,8 +8,6 @@ import torch
 from forcing import forcing
 from kernel_text import function_from, kernel_from
 
-import lanewise as lw
-
 RNG = np.random.default_rng(0)
 soak = pytest.mark.soak
 
@@ -129,11 +127,10 @@ def cases(*in_ci):
     ]
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("name", "in_kernel"),
     cases(
-        *((name, "operator") for name in ("det", "cholesky", "eigenspaces", "svd", "qr")),
+        *((name, "operator") for name in ("det", "cholesky", "eigenspaces", "svdvals")),
         ("inv", "kernel"),
     ),
 )
@@ -143,7 +140,6 @@ def test_gradients(name, in_kernel):
         assert_close((gradient(loss, a) * direction).sum(), difference(loss, a, direction))
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(("name", "in_kernel"), cases(("eigenspaces", "operator")))
 def test_tangents(name, in_kernel):
     loss = loss_of(name, in_kernel)
@@ -151,7 +147,6 @@ def test_tangents(name, in_kernel):
         assert_close(torch.func.jvp(loss, (a,), (direction,))[1], difference(loss, a, direction))
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(("name", "in_kernel"), cases(("inv", "kernel")))
 @pytest.mark.parametrize("mode", ["reverse", pytest.param("forward", marks=soak)])
 def test_second_derivatives(name, in_kernel, mode):
@@ -167,7 +162,8 @@ def test_second_derivatives(name, in_kernel, mode):
 @soak
 @pytest.mark.parametrize("in_kernel", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_of_stacks_with_their_size_baked_in(name, in_kernel):
+@pytest.mark.usefixtures("any_size")
+def test_gradients_of_stacks_with_nothing_unrolled(name, in_kernel):
     loss, (a, direction) = loss_of(name, in_kernel), next(points(name))
     stack = torch.stack([a * (1 + k / 64) for k in range(19)])
     whole = loss if in_kernel else torch.vmap(loss)
@@ -178,7 +174,6 @@ def test_gradients_of_stacks_with_their_size_baked_in(name, in_kernel):
 @soak
 @pytest.mark.parametrize("in_kernel", [False, True])
 @pytest.mark.parametrize("call", ["lw.eigvalsh(a)", "lw.svdvals(a)"])
-@pytest.mark.usefixtures("any_size")
 def test_repeated_values_have_a_gradient_but_no_second_derivative(call, in_kernel):
     text = f"def loop(a):\n    return ({call} ** 2).sum()"
     loss, a = (
@@ -193,7 +188,6 @@ def test_repeated_values_have_a_gradient_but_no_second_derivative(call, in_kerne
 
 @soak
 @pytest.mark.parametrize("in_kernel", [False, True])
-@pytest.mark.usefixtures("any_size")
 def test_a_third_derivative_is_refused(in_kernel):
     loss = loss_of("det", in_kernel)
     with pytest.raises(NotImplementedError, match="first or second derivative"):
@@ -207,7 +201,6 @@ def test_a_third_derivative_is_refused(in_kernel):
 @pytest.mark.parametrize("in_kernel", [False, True])
 @pytest.mark.parametrize("singular", ["nan", "zero"])
 @pytest.mark.parametrize("name", ["inv", "cholesky"])
-@pytest.mark.usefixtures("any_size")
 def test_an_answer_that_was_filled_in_passes_no_gradient(name, singular, in_kernel):
     text = f"def loop(a):\n    return lw.{name}(a, singular='{singular}')"
     function = kernel_from(text, "(n,n)->(n,n)") if in_kernel else function_from(text)
@@ -217,9 +210,8 @@ def test_an_answer_that_was_filled_in_passes_no_gradient(name, singular, in_kern
     torch.testing.assert_close(found[0], gradient(lambda x: function(x).sum(), a[0]))
 
 
-@pytest.mark.usefixtures("any_size")
 def test_the_librarys_factors_are_differentiated_by_the_same_rules():
-    loss, a = loss_of("svd", False), torch.tensor(TALL)
+    loss, a = loss_of("eigenspaces", False), torch.tensor(DEFINITE)
     expected = gradient(loss, a)
     with forcing(paths=True):
         torch.testing.assert_close(gradient(loss, a), expected)

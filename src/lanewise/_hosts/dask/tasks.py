@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise._devices.cpu.parallel.threads import this_thread
 from lanewise._devices.job import batch_origin
-from lanewise._errors import SingularMatrixError
+from lanewise._errors import SingularItemError, SingularMatrixError
 from lanewise._hosts import apply
 from lanewise._hosts.dask.serialization import Serialized
 from lanewise._operator import Operator, Options
@@ -48,6 +48,8 @@ class BlockCall:
         token = batch_origin.set(origin)
         try:
             result = on_one_thread(apply, operator, blocks, None, self.options)
+        except SingularItemError:
+            raise
         except SingularMatrixError as error:
             raise SingularMatrixError(operator.name, self._in_whole(error, origin)) from None
         finally:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise._devices.cuda.graphs import capture_error
-from lanewise._errors import SingularMatrixError
+from lanewise._errors import SingularItemError, SingularMatrixError
 from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing
 from lanewise._operator.abstract import AbstractCall
@@ -90,7 +90,7 @@ def _choose(
 
 
 def _explain(fails: Operator, call: Call, error: Exception) -> Exception:
-    if isinstance(error, SingularMatrixError) or not isinstance(error, np.linalg.LinAlgError):
+    if not isinstance(error, SingularItemError):
         return error
     failed = call.host.run(fails, call.inputs, None, call.options, call.dtype)
     return SingularMatrixError(fails.name, np.argwhere(call.host.to_numpy(failed)))

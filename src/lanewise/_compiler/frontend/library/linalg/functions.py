@@ -13,12 +13,13 @@ from lanewise._compiler.frontend.library.linalg.elimination import RAISE
 from lanewise._compiler.frontend.library.linalg.exponential import exponential
 from lanewise._compiler.frontend.library.linalg.matrices import mirrored, product, times_power
 from lanewise._compiler.frontend.library.primitives import derivative_order, unset, with_rule
+from lanewise._errors import SingularItemError
 
 
 def _inverse(a: Any, rtol: Any, on_singular: int) -> Any:
     x, failed = elimination.inverse(a, rtol, on_singular)
     if on_singular == RAISE and failed:
-        raise np.linalg.LinAlgError("the matrix is singular")
+        raise SingularItemError("the matrix is singular")
     return (x,)
 
 
@@ -29,7 +30,7 @@ def inv(a: Any, rtol: Any, on_singular: int) -> Any:
 def _solution(a: Any, b: Any, rtol: Any, on_singular: int) -> Any:
     x, failed = elimination.solution(a, b, rtol, on_singular)
     if on_singular == RAISE and failed:
-        raise np.linalg.LinAlgError("the matrix is singular")
+        raise SingularItemError("the matrix is singular")
     return (x,)
 
 
@@ -61,7 +62,7 @@ def slogdet(a: Any) -> Any:
 def _cholesky(a: Any, upper: bool, on_singular: int) -> Any:
     lower, failed = elimination.cholesky_factor(a.T if upper else a, on_singular)
     if on_singular == RAISE and failed:
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
+        raise SingularItemError("the matrix is not positive definite")
     return (lower.T if upper else lower,)
 
 

@@ -13,6 +13,7 @@ from lanewise._compiler.frontend.library.linalg.names import (
 )
 from lanewise._compiler.frontend.library.primitives import for_each, unset, unsupported
 from lanewise._compiler.frontend.registry import implements
+from lanewise._errors import SingularItemError
 
 _GENERAL = (None, "gen", "general")
 _SYMMETRIC = ("sym", "symmetric", "her", "hermitian", "pos", "positive definite")
@@ -71,7 +72,7 @@ def _by_substitution(a: Any, b: Any, lower: bool, has_ones: bool) -> Any:
     for step in range(n):
         i = step if lower else n - 1 - step
         if not has_ones and a[i, i] == 0:
-            raise np.linalg.LinAlgError("the matrix is singular")
+            raise SingularItemError("the matrix is singular")
         for j in range(b.shape[1]):
             rest = b[i, j]
             for k in range(i) if lower else range(i + 1, n):
