@@ -22,7 +22,7 @@ GROUPS = [
     ["la.lstsq(t, y)[0]", "la.lstsq(t, y)[1].sum() + la.lstsq(a, a)[1].size", "la.lstsq(t, t)[2]"],
     [
         "la.inv(np.stack((a, a.T)))",
-        "la.det(np.stack((a, 2 * a)))",
+        "la.det(np.stack((a, -a)))",
         "la.solve(a, np.stack((a, -a)))",
     ],
     ["la.inv(np.array([[2, 1], [1, 3]])) @ a", "lw.solve_vectors(a, t)", "lw.inv(a, rtol=0.01)"],
@@ -73,7 +73,7 @@ def test_the_reference_gives_vectors_the_same_signs():
         ("la.solve(a, y)", ValueError, "expected b to have the rows of a"),
         ("la.qr(a, 'raw')[0]", lw.KernelError, "expected mode"),
         ("la.svd(a, y[0] > 0)[1]", lw.KernelError, "known while compiling"),
-        ("la.det(a * 1j)", lw.KernelError, "only real matrices"),
+        ("la.det(a * 1j)", lw.KernelError, "does not take complex"),
         ("sl.eigh(a, a)[0]", lw.KernelError, "drop b"),
     ],
 )

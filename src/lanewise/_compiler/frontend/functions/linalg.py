@@ -35,8 +35,6 @@ def _for_each(context: Context, function: Item, ranks: Item, *stacks: Item) -> I
     type_ = given[0].type.computed
     for view in given[1:]:
         type_ = types.promoted(type_, view.type)
-    if type_.is_complex:
-        context.refuse("a kernel decomposes only real matrices; call the operator outside it")
     own = Static(type_ if type_.is_float else context.python_float)
     given = [arrays.as_array(context, context.call(Static(np.asarray), x, own)) for x in given]
     cuts = [
