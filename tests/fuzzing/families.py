@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fuzzing.complex_numbers import write_complex
 from fuzzing.differences import check_by_differences
 from fuzzing.draws import write_draws
+from fuzzing.decompositions import write_decompositions
 from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.groups import write_groups
@@ -68,6 +69,12 @@ FAMILIES = {
     ),
     "complex": Family(write_complex, 1, _FIRST_ORDER, check_by_differences),
     "draws": Family(write_draws, 1, (VALUES, *_FIRST_ORDER), check_by_differences),
+    "decompositions": Family(
+        write_decompositions,
+        1,
+        (VALUES, *_FIRST_ORDER),
+        partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
+    ),
     "types": Family(write_number_types, 2, (VALUES,)),
 }
 
