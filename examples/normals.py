@@ -54,7 +54,7 @@ def draw(points, faces, normals, bend, path):
     right, up, front = np.array([[-0.5, 0, -0.866], [-0.217, 0.968, 0.125], [0.838, 0.25, -0.484]])
     seen = points @ np.array([right, up, front]).T
     faces = faces[np.argsort(seen[faces, 2].mean(axis=1))]
-    figure, panels = plt.subplots(1, 3, figsize=(9.6, 3.6), layout="constrained")
+    figure, panels = plt.subplots(1, 3, figsize=(9.6, 4), layout="constrained")
     panels[0].scatter(*seen[:, :2].T, s=1.5, c=seen[:, 2], cmap="Greys", vmin=2 * seen[:, 2].min())
     colours = (
         (normals[faces].mean(axis=1) + 1) / 2,

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from fuzzing.complex_numbers import write_complex
+from fuzzing.decompositions import write_decompositions
 from fuzzing.differences import check_by_differences
 from fuzzing.draws import write_draws
-from fuzzing.decompositions import write_decompositions
 from fuzzing.edges import write_edges
 from fuzzing.formulas import check_kinks, write_formulas
 from fuzzing.groups import write_groups

@@ -52,6 +52,13 @@ def test_the_gradient_of_a_determinant_of_zero():
     assert pullback(np.array(1.0))[0].tolist() == [[3, -1], [-6, 2]]
 
 
+def test_half_types_are_computed_with_the_limits_of_float32():
+    a = np.array([[[60000, 20], [20, 0.01]], [[1, 2**-12], [2**-12, 1]]], np.float16)
+    w, v = lw.eigh(a)
+    np.testing.assert_allclose(w, np.linalg.eigvalsh(a.astype(float)), 1e-3)
+    np.testing.assert_allclose(abs(v[1]), 0.5**0.5, 1e-3)
+
+
 def test_least_squares_of_least_norm():
     np.testing.assert_allclose(lw.solve_lstsq([[1, 1], [2, 2], [2, 2]], [2, 4, 4]), [1, 1], 1e-14)
 

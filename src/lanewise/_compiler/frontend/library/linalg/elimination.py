@@ -11,6 +11,7 @@ import numpy as np
 from lanewise._compiler.frontend.library.linalg.matrices import (
     copied,
     identity,
+    limits_of,
     product,
     shift_into_band,
     split,
@@ -184,7 +185,7 @@ def adjugate(a: Any) -> Any:
     else:
         p, q = n - 2, n - 1
         shift = split(max(abs(w[p, p]), abs(w[p, q]), abs(w[q, p]), abs(w[q, q])))[1]
-        shift = shift if shift > 2 - np.finfo(a.dtype).maxexp else zero
+        shift = shift if shift > 2 - limits_of(a).maxexp else zero
         unit = power_of_two(-shift)
         w00, w01, w10, w11 = w[p, p] * unit, w[p, q] * unit, w[q, p] * unit, w[q, q] * unit
         for c in range(n - 2):

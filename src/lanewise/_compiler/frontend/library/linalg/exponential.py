@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend.library.linalg.matrices import copied, product
+from lanewise._compiler.frontend.library.linalg.matrices import copied, limits_of, product
 from lanewise._compiler.frontend.library.primitives import (
     add_product,
     exponent_of,
@@ -45,7 +45,7 @@ def _scaled(a: Any) -> Any:
 
 def _less_identity(x: Any) -> Any:
     """exp(x) - I, for a norm under 1."""
-    n, blocks = len(x), BLOCKS[np.finfo(x.dtype).bits // 64]
+    n, blocks = len(x), BLOCKS[limits_of(x).bits // 64]
     square = product(x, x)
     cube, fourth = product(square, x), product(square, square)
     total, higher = unset((n, n), x.dtype), unset((n, n), x.dtype)

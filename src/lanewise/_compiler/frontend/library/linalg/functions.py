@@ -11,7 +11,12 @@ import numpy as np
 from lanewise._compiler.frontend.library.linalg import elimination, orthogonal, rules
 from lanewise._compiler.frontend.library.linalg.elimination import RAISE
 from lanewise._compiler.frontend.library.linalg.exponential import exponential
-from lanewise._compiler.frontend.library.linalg.matrices import mirrored, product, times_power
+from lanewise._compiler.frontend.library.linalg.matrices import (
+    limits_of,
+    mirrored,
+    product,
+    times_power,
+)
 from lanewise._compiler.frontend.library.primitives import derivative_order, unset, with_rule
 from lanewise._errors import SingularItemError
 
@@ -88,7 +93,7 @@ def svd(a: Any, full: bool, hermitian: bool, rtol: Any = None) -> Any:
 
 
 def default_rtol(a: Any) -> Any:
-    return a.dtype.type(max(a.shape[0], a.shape[1])) * np.finfo(a.dtype).eps
+    return a.dtype.type(max(a.shape[0], a.shape[1])) * limits_of(a).eps
 
 
 def _pseudoinverse_factors(a: Any, rtol: Any) -> Any:

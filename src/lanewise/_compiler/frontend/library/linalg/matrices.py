@@ -7,6 +7,7 @@ import numpy as np
 from lanewise._compiler.frontend.library.primitives import (
     add_product,
     exponent_of,
+    float_type,
     power_of_two,
     tabulate,
     unset,
@@ -14,6 +15,11 @@ from lanewise._compiler.frontend.library.primitives import (
 
 # Entries that are this close in size tie for the largest, whatever the rounding.
 _TIE = 0.999
+
+
+def limits_of(x: Any) -> Any:
+    """Those of the type that it is computed in. Its `dtype` may be that of a narrower input."""
+    return np.finfo(float_type(x.dtype))
 
 
 def copied(a: Any) -> Any:
@@ -81,7 +87,7 @@ def survey_all(a: Any) -> Any:
 
 def shift_into_band(largest: Any) -> Any:
     """The least power of two that brings a size to where products and quotients of two are safe."""
-    band, exponent = np.finfo(largest.dtype).maxexp // 3, exponent_of(largest)
+    band, exponent = limits_of(largest).maxexp // 3, exponent_of(largest)
     return min(max(exponent, -band), band) - exponent
 
 
@@ -101,7 +107,7 @@ def normalize(a: Any) -> Any:
 
 def times_power(x: Any, exponent: Any) -> Any:
     """x * 2**exponent, for an x near 1 and any whole exponent."""
-    limit = np.finfo(x.dtype).maxexp - 2
+    limit = limits_of(x).maxexp - 2
     last = min(max(exponent, -limit), limit)
     return x * power_of_two(min(max(exponent - last, -limit), limit)) * power_of_two(last)
 

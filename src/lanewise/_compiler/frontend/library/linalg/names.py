@@ -6,6 +6,7 @@ import numpy as np
 
 from lanewise._compiler.frontend.library.linalg import functions
 from lanewise._compiler.frontend.library.linalg.elimination import MODES
+from lanewise._compiler.frontend.library.linalg.matrices import limits_of
 from lanewise._compiler.frontend.library.linalg.results import (
     EighResult,
     PolarResult,
@@ -170,7 +171,7 @@ def fit(a: Any, b: Any, rcond: Any) -> Any:
         raise np.linalg.LinAlgError("lstsq takes one matrix; for a stack use lw.solve_lstsq")
 
     def one(a: Any, b: Any) -> Any:
-        rtol = None if rcond is None else np.finfo(a.dtype).eps / 2 if rcond < 0 else rcond
+        rtol = None if rcond is None else limits_of(a).eps / 2 if rcond < 0 else rcond
         x, rank = functions.lstsq(a, b, rtol)
         return x, np.sum((b - a @ x) ** 2, axis=0), rank, functions.svd(a, False, False)[1]
 
@@ -208,7 +209,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     if tol is not None:
         return np.sum(s > np.asarray(tol)[..., None], axis=-1)
     if rtol is None:
-        rtol = s.dtype.type(max(a.shape[-2], a.shape[-1])) * np.finfo(s.dtype).eps
+        rtol = s.dtype.type(max(a.shape[-2], a.shape[-1])) * limits_of(s).eps
     return np.sum(s > s[..., :1] * np.asarray(rtol, s.dtype)[..., None], axis=-1)
 
 
@@ -246,5 +247,5 @@ def polyfit(
         for k in range(deg, -1, -1):
             powers[i, k], power = power, power * x[i]
     scale = np.sqrt(np.sum(powers * powers, axis=0))
-    rtol = x.dtype.type(len(x)) * np.finfo(x.dtype).eps if rcond is None else rcond
+    rtol = x.dtype.type(len(x)) * limits_of(x).eps if rcond is None else rcond
     return (solve_lstsq(powers / scale, (y.T * weights).T, rtol=rtol).T / scale).T

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise._compiler.frontend.library.linalg.matrices import (
     copied,
     identity,
+    limits_of,
     mirrored,
     normalize,
     sign_of,
@@ -37,7 +38,7 @@ def _make_reflector(v: Any, start: Any) -> Any:
     if start + 1 < len(v):
         for i in range(start + 1, len(v)):
             tail += v[i] * v[i]
-        is_needed = tail > _UNDERFLOW * np.finfo(v.dtype).tiny
+        is_needed = tail > _UNDERFLOW * limits_of(v).tiny
         length = np.copysign(np.sqrt(add_product(tail, head, head)), head)
         v[start] = first = head + length
         reciprocal, reflected = 1 / (length * first), -length
@@ -99,7 +100,7 @@ def _rotation(x: Any, y: Any, may_vanish: bool) -> Any:
     reciprocal = 1 / r
     c, s = x * reciprocal, y * reciprocal
     if may_vanish:
-        is_sound = square > _UNDERFLOW * np.finfo(x.dtype).tiny
+        is_sound = square > _UNDERFLOW * limits_of(x).tiny
         c, s, r = (c, s, r) if is_sound else (x.dtype.type(1), x.dtype.type(0), x)
     return c, s, r
 
@@ -157,7 +158,7 @@ def _deflate_symmetric(d: Any, e: Any, floor: Any) -> Any:
     a = b = c = d.dtype.type(0)
     for k in range(1, len(d)):
         above, own, below = d[k - 1], e[k], d[k]
-        limit = add_product(floor, abs(above) + abs(below), np.finfo(d.dtype).eps / 2)
+        limit = add_product(floor, abs(above) + abs(below), limits_of(d).eps / 2)
         stays = abs(own) > limit
         e[k] = own if stays else 0
         a, b, c = (above, own, below) if stays else (a, b, c)
@@ -185,7 +186,7 @@ def symmetric_eigen(a: Any, upper: bool, max_sweeps: int = MAX_SWEEPS) -> Any:
     n, work = len(a), mirrored(a, upper)
     back, spoiled = normalize(work)
     d, e, rows = _tridiagonalize(work)
-    floor, sweeps = _largest_of(d, e) * np.finfo(a.dtype).eps ** 2, 0
+    floor, sweeps = _largest_of(d, e) * limits_of(a).eps ** 2, 0
     is_left, shift = _deflate_symmetric(d, e, floor)
     is_left &= spoiled == 0
     while is_left & (sweeps < max_sweeps * n):
@@ -265,7 +266,7 @@ def singular_values(a: Any, full: bool, max_sweeps: int = MAX_SWEEPS) -> Any:
     columns = copied(transposed_if(is_tall, a))
     back, spoiled = normalize(columns)
     d, e, left, right = _bidiagonalize(columns, max(m, n) if full else k)
-    limit, sweeps = _largest_of(d, e) * (np.finfo(a.dtype).eps / 2), 0
+    limit, sweeps = _largest_of(d, e) * (limits_of(a).eps / 2), 0
     is_left, shift = _deflate_bidiagonal(d, e, limit)
     is_left &= spoiled == 0
     while is_left & (sweeps < max_sweeps * k):

@@ -18,6 +18,7 @@ from lanewise._compiler.frontend.library.linalg.elimination import (
 )
 from lanewise._compiler.frontend.library.linalg.matrices import (
     copied,
+    limits_of,
     mirrored,
     product,
     survey,
@@ -31,7 +32,7 @@ _NOISE = 8
 
 def _tolerance(values: Any, size: Any) -> Any:
     zero = values.dtype.type(0)
-    unit = _NOISE * np.finfo(values.dtype).eps
+    unit = _NOISE * limits_of(values).eps
     return survey(values, zero, zero)[0] * unit * np.sqrt(values.dtype.type(size))
 
 
@@ -122,7 +123,7 @@ def _over_triangle(b: Any, r: Any, reciprocals: Any) -> Any:
 def of_qr(a: Any, q: Any, r: Any, da: Any, depth: int, complete: bool) -> Any:
     """Under a pivot that is noise, q stays put, and r takes the change below its diagonal."""
     (m, count), n, zero = q.shape, a.shape[1], a.dtype.type(0)
-    k, unit = min(m, n), _NOISE * np.finfo(a.dtype).eps
+    k, unit = min(m, n), _NOISE * limits_of(a).eps
     reciprocals, turn = unset(k, a.dtype), unset((count, count), a.dtype)
     for j in range(k):
         reciprocals[j] = _reciprocal(r[j, j], survey(r.T[j], zero, zero)[0] * unit)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._compiler.frontend.library.linalg import functions, names
+from lanewise._compiler.frontend.library.linalg.matrices import limits_of
 from lanewise._compiler.frontend.library.linalg.names import (
     known_flag,
     matrices,
@@ -162,7 +163,7 @@ def pinv(
     def one(x: Any) -> Any:
         share = functions.default_rtol(x) if rtol is None else x.dtype.type(rtol)
         if atol is not None and x.size:
-            share += atol / max(functions.svd(x, False, False)[1][0], np.finfo(x.dtype).tiny)
+            share += atol / max(functions.svd(x, False, False)[1][0], limits_of(x).tiny)
         return functions.pinv(x, False, share)
 
     found = for_each(one, (2,), matrices(a))
