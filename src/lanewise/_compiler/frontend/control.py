@@ -16,6 +16,7 @@ from lanewise._compiler.frontend.values import (
     UNBOUND,
     UNREACHED,
     Buffer,
+    Changing,
     Either,
     Fields,
     Item,
@@ -159,9 +160,10 @@ class Control(Context):
                 own = (either.options[k] if item is either else item for item in items)
                 return self.each_way(function, *own)
             except Refusal:
-                refused.append(found := self.withdraw(count))
-                if not found:
+                # For a list or a dict it is more likely our own limit than Python's error.
+                if isinstance(either.options[k], Changing) or len(self.refusals) == count:
                     raise
+                refused.append(found := self.withdraw(count))
             del block.statements[start:]
             frame.names, frame.node = names, node
             problem = next(iter(found.values())).replace("{", "{{").replace("}", "}}")
