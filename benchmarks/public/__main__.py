@@ -14,8 +14,7 @@ from benchmarks import markdown
 from benchmarks.public import results
 from benchmarks.public.first import FIRST
 from benchmarks.public.fresh import FRESH
-from benchmarks.public.results import REFUSED, RUNS, SET_ASIDE, WRONG, Result
-from benchmarks.public.sample import Function
+from benchmarks.public.results import REFUSED, RUNS, WRONG, Result
 from benchmarks.public.trial import Trial, WrongResult, first_reason
 
 SETS = {"first": FIRST, **FRESH}
@@ -44,18 +43,13 @@ def select(sets: list[str], words: list[str]) -> Iterator[tuple[str, str, str, T
 
 
 def judge(trial: Trial, shows_error: bool) -> tuple[str, str]:
-    """What is set aside is tried too, since it must not be wrong either."""
-    entry: Function = trial.entry
     try:
         trial.run()
     except Exception as error:
         if shows_error:
             traceback.print_exception(error, file=sys.stdout)
-        if isinstance(error, WrongResult):
-            return WRONG, first_reason(error)
-        if not entry.needs:
-            return REFUSED, first_reason(error)
-    return (SET_ASIDE, f"needs {entry.needs}") if entry.needs else (RUNS, "")
+        return WRONG if isinstance(error, WrongResult) else REFUSED, first_reason(error)
+    return RUNS, ""
 
 
 def main() -> int:
