@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# LAPACK's tests pass a ratio under 30, in units of half of this eps.
+# Half of the ratio that LAPACK's tests let pass.
 THRESHOLD = 15
 
 

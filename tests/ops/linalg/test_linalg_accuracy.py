@@ -145,6 +145,16 @@ def test_the_loops(check):
     run(check, [(4, 4) if check in SQUARE else (5, 4)], 20, "float32")
 
 
+def test_a_tiny_reflector_and_tight_clusters():
+    a = np.diag(np.array([1.5e-6, 0, 0, 0], "float32"))
+    a[2, 0], a[2, 1] = 3.9e-25, -3.7e-4
+    stack = np.tile(a, (67, 1, 1))
+    np.testing.assert_allclose(lw.eigvalsh(stack)[0], [-3.7e-4, 0, 1.5e-6, 3.7e-4], 0, 1e-9)
+    rng = np.random.default_rng(0)
+    frames = (orthogonal(rng, 20_000, 5)[..., :4] * [1, 1, 1, 0]) @ orthogonal(rng, 20_000, 4)
+    np.testing.assert_allclose(lw.svdvals(frames.astype("float32")) - [1, 1, 1, 0], 0, 0, 2e-6)
+
+
 @pytest.mark.parametrize(("check", "shape"), [(check_eigh, (7, 7)), (THIN[0], (6, 9))])
 def test_loops_that_are_not_unrolled(check, shape):
     run(check, [shape], 20, "float32")
@@ -161,7 +171,8 @@ def test_the_array_library(check):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("check", SQUARE + RECTANGULAR + THIN)
 def test_every_size_as_users_get_it(check, dtype):
-    run(check, SHAPES, 100, dtype)
+    run(check, SHAPES[:4], 2000, dtype)
+    run(check, SHAPES[4:], 50, dtype)
     run(check, [(n, n) for n in (24, 25, 33, 48, 49, 64, 65)] + [(90, 70), (40, 70)], 1, dtype)
 
 

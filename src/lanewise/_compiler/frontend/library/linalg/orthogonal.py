@@ -143,9 +143,8 @@ def _tridiagonalize(work: Any) -> Any:
                     total += work[i, j] * v[j]
                 p[i] = total = total * weight
                 along += total * v[i]
-            along = -0.5 * weight * along
             for i in range(k + 1, n):
-                p[i] = add_product(p[i], along, v[i])
+                p[i] = add_product(p[i], -0.5 * along, weight * v[i])
             for i in range(k + 1, n):
                 x, y = -v[i], -p[i]
                 for j in range(k + 1, n):
@@ -267,12 +266,14 @@ def singular_values(a: Any, full: bool, max_sweeps: int = MAX_SWEEPS) -> Any:
     back, spoiled = normalize(columns)
     d, e, left, right = _bidiagonalize(columns, max(m, n) if full else k)
     limit, sweeps = _largest_of(d, e) * (limits_of(a).eps / 2), 0
+    # In a cluster the shift's rounding can hold an entry just over the limit, so that grows.
+    growth = limit / k
     is_left, shift = _deflate_bidiagonal(d, e, limit)
     is_left &= spoiled == 0
     while is_left & (sweeps < max_sweeps * k):
         _sweep_bidiagonal(d, e, left, right, shift, limit)
+        limit, sweeps = limit + growth, sweeps + 1
         is_left, shift = _deflate_bidiagonal(d, e, limit)
-        sweeps += 1
     if is_left:
         raise np.linalg.LinAlgError("the singular values did not converge")
     for j in range(len(d)):
