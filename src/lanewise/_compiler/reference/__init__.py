@@ -20,10 +20,10 @@ import numpy as np
 
 from lanewise._compiler import draws
 from lanewise._compiler.frontend.forms import Parameters, parameters_of
-from lanewise._compiler.frontend.registry import IMPLEMENTATIONS
+from lanewise._compiler.frontend.registry import IMPLEMENTATIONS, name_of
 from lanewise._compiler.objects import Object
 from lanewise._compiler.primitives import grid
-from lanewise._compiler.reference import numbers
+from lanewise._compiler.reference import numbers, signs
 from lanewise._compiler.reference.numbers import as_loaded
 from lanewise._compiler.source import (
     OWN_CLASS,
@@ -230,6 +230,8 @@ def thaw(value: Any, floating: Floating) -> Any:
         return partial(np.vectorize, cache=True)
     if value is map:
         return lambda *args: iter([*map(*args)]) if draws.current.get() else map(*args)
+    if name_of(value) in signs.WITH_VECTORS:
+        return partial(signs.with_our_signs, value)
     if value is grid:
         return lambda *sizes: draws.forking(grid(*sizes)) if draws.current.get() else grid(*sizes)
     if value is replace:
