@@ -90,7 +90,7 @@ def _loop(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
     return lambda arrays, floats: run(arrays, in_parts(floats))
 
 
-def in_parts(options: Sequence[Any]) -> list[float]:
+def in_parts(options: Sequence[Any]) -> list[Any]:
     """The run-time options as a program takes them."""
     return [p for x in options for p in ((x.real, x.imag) if isinstance(x, _COMPLEX) else (x,))]
 

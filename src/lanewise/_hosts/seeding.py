@@ -68,7 +68,7 @@ def checked(function: str, seed: Any) -> Any:
     if is_cell and not isinstance(seed, (np.ndarray, np.generic)):
         return seed
     if not is_cell and (isinstance(seed, bool) or not isinstance(seed, numbers.Integral)):
-        found = f"{dtype} of shape {tuple(seed.shape)}" if dtype else type(seed).__name__
+        found = f"{dtype} of shape {tuple(np.shape(seed))}" if dtype else type(seed).__name__
         raise TypeError(f"{function}: expected seed to be one integer or None, got {found}")
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"{function}: expected seed to be from 0 to 2**64 - 1, got {seed}")

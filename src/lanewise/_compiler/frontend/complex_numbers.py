@@ -111,7 +111,7 @@ def compare(context: Context, name: str, a: Number, b: Number) -> Value:
     return context.builder.op(name, context.convert(a, type_), context.convert(b, type_))
 
 
-def is_zero_or_nan(value: Value, depth: int = 24) -> bool:
+def is_zero_or_nan(value: Value, depth: int = 16) -> bool:
     """As is the real part of `1j * x`, which is NaN for an infinite `x`."""
     if not isinstance(value, Compute) or not depth:
         return is_constant(value, 0)

@@ -18,7 +18,10 @@ _COUNTER = "<draws>"
 
 
 def _operator(name: str) -> Callable[[Word, Word | int], Word]:
-    return lambda a, b: Word(a.builder, a.builder.op(name, a.value, getattr(b, "value", b)))
+    def apply(a: Word, b: Word | int) -> Word:
+        return Word(a.builder, a.builder.op(name, a.value, b.value if isinstance(b, Word) else b))
+
+    return apply
 
 
 class Word:
