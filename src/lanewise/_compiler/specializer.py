@@ -19,17 +19,26 @@ MAX_SHORT_SIZE = 2048
 _MAX_32_BIT_SIZE = 2**29
 # Past this many programs, sizes are baked only for a call that is long enough to repay it.
 _FREE_VARIANTS = 24
+# The same holds for one size, once it has been this many different small lengths.
+_FREE_LENGTHS = 3
 _MAX_VARIANTS = 64
 _STEPS_WORTH_BAKING = 20_000_000
 
 
 class Specializer:
-    """`generic` takes any sizes. `build` makes the program for narrower ranges of them."""
+    """`generic` takes any sizes. `build` makes the program for narrower ranges of them.
+
+    One that `adapts` stops baking a size that keeps changing, such as the length of a sequence.
+    """
 
     def __init__(
-        self, generic: Program, build: Callable[[SizeRanges], Program] | None = None
+        self,
+        generic: Program,
+        build: Callable[[SizeRanges], Program] | None = None,
+        adapts: bool = False,
     ) -> None:
-        self.generic = generic
+        self.generic, self.adapts = generic, adapts
+        self._lengths: dict[str, set[int]] = {name: set() for name in generic.sizes}
         self._build = build or (lambda _: generic)
         self._variants: dict[tuple[tuple[int, int], ...], Program] = {}
 
@@ -46,8 +55,17 @@ class Specializer:
     def program(self, sizes: Mapping[str, int], items: int) -> Program:
         """The program for a call with these sizes."""
         ranges = {name: _range_of(sizes[name]) for name in self.generic.sizes}
-        is_free = tuple(ranges.values()) in self._variants or len(self._variants) < _FREE_VARIANTS
-        if not is_free and items * self.steps(sizes) < _STEPS_WORTH_BAKING:
+        if (
+            tuple(ranges.values()) in self._variants
+            or items * self.steps(sizes) >= _STEPS_WORTH_BAKING
+        ):
+            return self.within(ranges)
+        for name, lengths in self._lengths.items() if self.adapts else ():
+            if sizes[name] <= MAX_BAKED_SIZE:
+                lengths.add(sizes[name])
+            if len(lengths) > _FREE_LENGTHS and sizes[name] <= MAX_SHORT_SIZE:
+                ranges[name] = 0, MAX_SHORT_SIZE
+        if tuple(ranges.values()) not in self._variants and len(self._variants) >= _FREE_VARIANTS:
             ranges = dict.fromkeys(ranges, (0, MAX_SIZE))
         return self.within(ranges)
 

@@ -257,7 +257,9 @@ class Operator:
         )
         for array in program.outputs:
             array.complete = self.hints.complete
-        return Specializer(trust_indices(program) if self.hints.in_range else program)
+        program = trust_indices(program) if self.hints.in_range else program
+        # A built-in meets every size in a program that never varies any one of them.
+        return Specializer(program, adapts=self.is_snapshot)
 
     def types(self, dtypes: tuple[str, ...], dtype: str) -> Types:
         with no_fork:
@@ -414,7 +416,9 @@ class _Differentiated(Operator):
                 raise NotImplementedError(f"{self.name}: {error}") from None
 
         # Small sizes are baked in first: code that is fully unrolled needs no tape.
-        return Specializer(derive(base.generic), lambda sizes: derive(base.within(sizes)))
+        return Specializer(
+            derive(base.generic), lambda sizes: derive(base.within(sizes)), base.adapts
+        )
 
     def _check_kinds(self, program: Program, dtypes: Sequence[str]) -> None:
         """A complex array is known by the axis of its parts."""

@@ -28,6 +28,7 @@ def _in_place_of_a_gpu(stand_in, monkeypatch):
     monkeypatch.setattr("lanewise._devices.records.enabled", False)
     # How many sizes earlier tests have used must not decide whether this one's are baked in.
     monkeypatch.setattr("lanewise._compiler.specializer._FREE_VARIANTS", 10**6)
+    monkeypatch.setattr("lanewise._compiler.specializer._FREE_LENGTHS", 10**6)
     stand_in.launches.clear()
     stand_in.workspace_bytes.clear()
     forget_plans()

@@ -18,6 +18,7 @@ from lanewise._compiler.passes.footprints import Tracer
 from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.parts import Parted, PartedStage, cut_into_parts, outer_loops
 from lanewise._compiler.passes.stages import Stage, split_stages
+from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit, ragged
 from lanewise._devices.cpu.codegen import runtime
@@ -96,7 +97,9 @@ class Launch:
     def is_plain(self) -> bool:
         """Whether its dispatches follow from the job's layouts and steps alone."""
         is_whole = all(own.program is self.job.program for own in self.dispatches)
-        is_special = self.totals or self.groups or forced != Forced()
+        # A small size that is not baked in follows from the calls that came before.
+        is_general = any(size.low <= MAX_BAKED_SIZE for size in self.job.program.sizes.values())
+        is_special = self.totals or self.groups or is_general or forced != Forced()
         return bool(self.dispatches) and is_whole and not is_special
 
     def explain_failure(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
