@@ -41,7 +41,7 @@ def backward(
     if not given or not places:
         return results
     found: Any = NotImplemented
-    own, batch = _batches(operator, inputs)
+    _, batch = _batches(operator, inputs)
     if operator.rules.backward is not None:
         if bound.summed:
             gradients = [
@@ -51,9 +51,9 @@ def backward(
         call = Call(host, inputs, bound.options, bound.dtype)
         found = operator.rules.backward(call, outputs, gradients, wanted)
     if found is NotImplemented:
-        summed = tuple([() if own[k] == batch else broadcast_axes(own[k], batch) for k in places])
+        derived = automatic(bound, inputs, places, given)
         operands = [*inputs, *[gradients[k] for k in given]]
-        made = _invoke(host, bound, operator.pullback(places, given), operands, summed)
+        made = _invoke(host, bound, derived.operator, operands, derived.summed)
         found = {k: each.reshape(inputs[k].shape) for k, each in zip(places, made, strict=True)}
     for k in places:
         if (gradient := found[k]) is not None:
@@ -63,6 +63,16 @@ def backward(
             is_same = gradient.dtype == x.dtype
             results[k] = gradient if is_same else host.astype(gradient, host.dtype_of(x))
     return results
+
+
+def automatic(
+    bound: BoundOperator, inputs: Sequence[Any], wanted: Sequence[int], given: Sequence[int]
+) -> BoundOperator:
+    """The differentiated loop, from the inputs and the `given` outputs' gradients."""
+    own, batch = _batches(bound.operator, inputs)
+    summed = tuple([() if own[k] == batch else broadcast_axes(own[k], batch) for k in wanted])
+    pullback = bound.operator.pullback(wanted, given)
+    return BoundOperator(pullback, bound.options, bound.dtype, summed if any(summed) else ())
 
 
 def forward(

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise._bounded import remember
 from lanewise._compiler.ir import Array, Program
 from lanewise._devices.cpu import jit
-from lanewise._devices.cpu.codegen.entry import lower
+from lanewise._devices.cpu.codegen.entry import has_sums, lower
 from lanewise._devices.cpu.dispatch import CodeShape, Compiled, Dispatch
 from lanewise._devices.cpu.parallel.team import Lender
 from lanewise._devices.cpu.scheduling.config import CodeConfig, choose_config
@@ -63,6 +63,7 @@ def _compile(program: Program, config: CodeConfig) -> Compiled:
     found = known.get(config)
     if found is None:
         module = lower(program, config)
-        found = Compiled.of(module, jit.load(module.text, config.target, not config.lanes))
+        names = ("entry", "alone") if has_sums(program) else ("entry",)
+        found = Compiled.of(module, jit.load(module.text, config.target, not config.lanes, names))
         remember(known, config, found, _MAX_LAYOUTS)
     return found

@@ -13,9 +13,9 @@ import numpy as np
 
 from lanewise._bounded import cached_property
 from lanewise._devices.cpu import jit
-from lanewise._devices.cpu.codegen.interface import Module, pack_plan
+from lanewise._devices.cpu.codegen.interface import MAX_CELLS_ALONE, Module, pack_plan
 from lanewise._devices.cpu.parallel import threads
-from lanewise._devices.cpu.parallel.interrupts import new_status, raise_interruption, watcher
+from lanewise._devices.cpu.parallel.interrupts import new_status, watcher
 from lanewise._devices.cpu.parallel.slices import Pace, run_slices
 from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
 from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
@@ -115,15 +115,25 @@ class Dispatch:
         if any(self.offsets):
             starts = [at + offset for at, offset in zip(starts, self.offsets, strict=True)]
         if self.sums:
+            if self.slices == 1 and starts == list(addresses):
+                self._go_alone()
             return self._share_with_sums(starts, floats)
         failed = self._share([self.pack(*starts, *floats)])
         is_brief = self.pace.is_steady and self.slices * self.pace.seconds < 2 * _WORTH_A_MEMBER
         if (self.slices == 1 or is_brief) and starts == list(addresses):
-            (module, _, call), ends = self.compiled, map(ctypes.c_int64, (0, self.cuts[-1]))
-            # Nothing reads this status back, so threads may share it.
-            status = None if module.polls else new_status(False)
-            self._tiny = call, self.pack, self.plan, *ends, status
+            self._go_tiny(self.compiled.call, self.plan)
         return failed
+
+    def _go_tiny(self, call: Callable[..., int], plan: bytes) -> None:
+        # Nothing reads this status back, so threads may share it.
+        status = None if self.compiled.module.polls else new_status(False)
+        self._tiny = call, self.pack, plan, *map(ctypes.c_int64, (0, self.cuts[-1])), status
+
+    def _go_alone(self) -> None:
+        cells = [total.cells for total in self.sums]
+        if sum(cells) <= MAX_CELLS_ALONE and not any(total.adds for total in self.sums):
+            call = _ENTRY(self.compiled.code.address("alone"))
+            self._go_tiny(call, self.plan + struct.pack(f"{len(cells)}q", *cells))
 
     def _note(self, taken: float, members: int) -> None:
         """After a call in machine code. One that met costlier data is next measured afresh."""
@@ -143,18 +153,10 @@ class Dispatch:
             for total, base, private in zip(self.sums, bases, self.private, strict=True):
                 starts[total.number] = base + private * number * total.bytes
             arguments.append(self.pack(*starts, *floats))
-        failed = self._share(arguments) if self.slices > 1 else self._run_alone(arguments[0])
+        failed = self._share(arguments)
         for total, copy in zip(self.sums, copies, strict=True):
             total.merge(copy, addresses[total.number])
         return failed
-
-    def _run_alone(self, arguments: bytes) -> Any:
-        module, _, call = self.compiled
-        status, ends = new_status(module.polls), map(ctypes.c_int64, self.cuts)
-        if not call(arguments, self.plan, *ends, status):
-            return None
-        raise_interruption()
-        return status
 
     def _share(self, arguments: list[bytes]) -> Any:
         """`arguments` are those of each slice, or the same for all."""

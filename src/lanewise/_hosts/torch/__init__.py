@@ -1,6 +1,6 @@
 """PyTorch tensors.
 
-Plain tensors go straight to the compiled loop. Anything that PyTorch is watching goes through its
+Plain tensors go the short way, in `eager`. Anything else that PyTorch is watching goes through its
 machinery, outermost first: `compiled` (opaque to `torch.compile`'s tracer), this module (autocast
 and `out=`), `autograd` (backward, jvp and vmap), then `graph` (an operator with a fake kernel).
 """
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from lanewise._hosts import outs, seeding
+from lanewise._hosts.torch import eager
 from lanewise._hosts.torch.autograd import Differentiating
 from lanewise._hosts.torch.conversion import is_watched
 from lanewise._hosts.torch.tensors import TENSORS
@@ -30,6 +31,8 @@ class TorchHost(Differentiating):
         operator = callee.current()
         if operator.draws:
             return seeding.call(self, operator, inputs, out, options)
+        if out is None and (results := eager.call(operator, inputs, options)) is not None:
+            return results
         operator, tensors = self.convert(operator, inputs)
         if not operator.signature.outputs:
             operator = self.completed(operator, tensors, options)

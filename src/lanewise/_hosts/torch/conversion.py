@@ -20,16 +20,22 @@ _DEVICES = ("cpu", "cuda", "meta")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def is_watched(tensors: Sequence[Any]) -> bool:
-    """Whether PyTorch needs to know of the call: for a derivative, a trace or a subclass."""
+def is_intercepted() -> bool:
+    """Whether a transform, a mode or a tracer wants to see every call."""
     inside = torch._C
-    if (
+    return bool(
         inside._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or inside._len_torch_dispatch_stack()
         or inside._len_torch_function_stack()
         or inside._is_tracing()
-    ):
+    )
+
+
+def is_watched(tensors: Sequence[Any]) -> bool:
+    """Whether PyTorch needs to know of the call: for a derivative, a trace or a subclass."""
+    inside = torch._C
+    if is_intercepted():
         return True
     records = torch.is_grad_enabled()
     for tensor in tensors:

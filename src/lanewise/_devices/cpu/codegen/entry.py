@@ -16,9 +16,11 @@ from lanewise._compiler.passes.outer_products import (
 )
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.divergence import find_varying
-from lanewise._devices.cpu.codegen.interface import Module
+from lanewise._devices.cpu.codegen.interface import MAX_CELLS_ALONE, Module
 from lanewise._devices.cpu.codegen.item_loop import ItemLoop
 from lanewise._devices.cpu.codegen.llvm_text import (
+    BITS,
+    ELEMENTS,
     Function,
     Variable,
     i64,
@@ -29,6 +31,7 @@ from lanewise._devices.cpu.scheduling.config import CodeConfig
 # A lane sums alone, where the vectoriser would have split a block many ways.
 _LANE_SUM_BLOCK = 32
 _VECTOR_SUM_BLOCK = 512
+_PARAMETERS = ["ptr", "ptr", "i64", "i64", "ptr"]
 
 
 def lower(program: Program, config: CodeConfig) -> Module:
@@ -58,11 +61,43 @@ def lower(program: Program, config: CodeConfig) -> Module:
     with pipeline.refusing_deep_nests(program):
         items = ItemLoop(program, config, list(ports.values()))
     functions = [_entry(items), items.f, *runtime.helper_functions()]
+    functions += [_alone(items)] if has_sums(program) else []
     return Module(module_text(functions), items.runtime.failures, items.runtime.polls)
 
 
+def has_sums(program: Program) -> bool:
+    return any(array.summed for array in program.outputs)
+
+
+def _alone(items: ItemLoop) -> Function:
+    f = Function("i32 @alone", _PARAMETERS)
+    arguments, plan, *rest = f.parameters
+    arrays = items.program.arrays
+    words = len(arrays) + len(items.program.floats)
+    own, free = f.stack("i8", 8 * words), f.stack("i64", MAX_CELLS_ALONE)
+    f.copy(own, arguments, i64(8 * words))
+    axes = f.mul(f.word("i64", plan, items.rank_word), 8 * (1 + len(arrays)))
+    counts, copies = f.offset(plan, f.add(axes, 8 * (items.rank_word + 1))), []
+    for place, number in enumerate(k for k, array in enumerate(arrays) if array.summed):
+        cells = f.word("i64", counts, place)
+        f.clear(free, f.mul(cells, 8))
+        f.store(free, f.offset(own, 8 * number))
+        copies.append((number, free, cells))
+        free = f.offset(free, f.mul(cells, 8))
+    failed = f.call("entry", "i32", [own, plan, *rest], declare=None)
+    for number, copy, cells in copies:
+        element, out = ELEMENTS[arrays[number].type], f.word("ptr", arguments, number)
+        with f.count(cells) as cell:
+            total = f.load("i64" if element == "i64" else "double", f.offset(copy, f.mul(cell, 8)))
+            f.store(
+                f.cast("fptrunc", total, element), f.offset(out, f.mul(cell, BITS[element] // 8))
+            )
+    f.close(failed)
+    return f
+
+
 def _entry(items: ItemLoop) -> Function:
-    f = Function("i32 @entry", ["ptr", "ptr", "i64", "i64", "ptr"])
+    f = Function("i32 @entry", _PARAMETERS, "noinline")
     arguments, plan, start, stop, status = f.parameters
     numbers = range(len(items.program.arrays))
     heap_bytes = runtime.SLOT_BYTES * (1 + items.runtime.slots)

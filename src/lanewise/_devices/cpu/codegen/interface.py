@@ -5,6 +5,10 @@
 runs the items from `start` to `stop`, counted through the batch in C order. Both tables hold 8-byte
 words. `arguments`: each array's address, the floating options as doubles, and then, if there are
 exclusive sums, where to count their terms. `plan`: see `pack_plan`.
+
+A module with summed outputs also has `alone`, which takes the same. It runs a whole call whose sums
+have at most `MAX_CELLS_ALONE` cells, and makes and merges their copies itself. Its plan ends with
+the cells of each.
 """
 
 from __future__ import annotations
@@ -14,6 +18,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise._compiler.failure import Failure
+
+MAX_CELLS_ALONE = 2048
 
 
 class Module(NamedTuple):
