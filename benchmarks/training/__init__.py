@@ -1,0 +1,1 @@
+"""Training steps, forward and backward, beside PyTorch and JAX."""
