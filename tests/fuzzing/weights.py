@@ -51,7 +51,28 @@ def _layer(chooser):
 def _lookup(chooser):
     row = chooser.any("p", "p * 7 + step", "-1 - p", "step", "(k + p) % r")
     lines = [f"h[k] += table[{row}, k] * {chooser.usually('h[k]', 'table[p + 1, 0]')}"]
-    return _nest(["k in range(n)"], chooser.usually(lines, ["if h[k] > 0:", *indent(lines)]))
+    first = chooser.any(0, 1, 3)
+    a, b, c = (f"table[p - 2, {first + k}]" for k in chooser.any((0, 1, 2), (1, 0, 0), (2, 0, 1)))
+    lines = _nest(["k in range(n)"], chooser.usually(lines, ["if h[k] > 0:", *indent(lines)]))
+    return [f"h[1] += {a} * {b} - np.sin({c})", *lines]
+
+
+def _elementwise(chooser):
+    """Loops that can be joined, unless one reads ahead, behind or another row."""
+    lines, names = (
+        ["a, b = np.zeros(n), np.zeros((2, n))"],
+        ["h[{}]", "a[{}]", "b[0, {}]", "b[1, {}]"],
+    )
+    edge = chooser.any(0, 1)
+
+    def cell():
+        odd = [f"k + {edge}", f"k + {edge}", "0", "n - 1 - k", "p"]
+        return chooser.any(*names).format(chooser.any(*odd) if chooser.chance(0.15) else "k")
+
+    for _ in range(chooser.any(3, 6)):
+        line = f"{cell()} {chooser.any('=', '=', '+=')} np.sin({cell()} + h[k]) * {cell()} + 0.3"
+        lines += _nest([f"k in range(n - {edge})"], [line])
+    return [*lines, *_nest([f"k in range(n - {edge})"], ["h[k] += a[k] + b[0, k] * b[1, k]"])]
 
 
 def _nearest(chooser):
@@ -74,7 +95,9 @@ def _nearest(chooser):
 def _model(chooser, numbers):
     # Each program makes many choices, and one odd one is enough to rule out a product.
     chooser.oddness /= 3
-    kinds = chooser.random.choices([_layer, _lookup, _nearest], [3, 1, 1], k=chooser.any(1, 1, 2))
+    kinds = chooser.random.choices(
+        [_layer, _lookup, _nearest, _elementwise], [5, 2, 2, 2], k=chooser.any(1, 1, 2)
+    )
     parts = [kind(chooser) for kind in kinds]
     lines = [
         line for part in parts for line in chooser.usually(part, ["if p != 1:", *indent(part)])
@@ -98,7 +121,8 @@ def _model(chooser, numbers):
         array = 0.3 * numbers.normal(
             size=(_DISTINCT if is_own else 1, *map(sizes.get, _CORES[name]))
         )
-        return rearranged(array[order] if is_own else array, chooser.random)
+        array = array[order] if is_own else array
+        return rearranged(array, chooser.random) if chooser.chance(0.4) else array
 
     cores = ",".join(f"({','.join(_CORES[name])})" for name in names)
     return definition([*names, "out"], body), f"{cores}->(n)", list(map(draw, names)), batch, [n]

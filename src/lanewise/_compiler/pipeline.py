@@ -15,6 +15,7 @@ from lanewise._compiler.passes.cell_sums import CellSum, accumulate_in_registers
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.expand import Definitions, expand_operations
 from lanewise._compiler.passes.footprints import UNKNOWN, Footprint
+from lanewise._compiler.passes.fusion import fuse_loops
 from lanewise._compiler.passes.guards import remove_guards
 from lanewise._compiler.passes.inner_loops import hoist_bounds, narrow_loops, trust_indices
 from lanewise._compiler.passes.jam import jam_loops
@@ -43,7 +44,7 @@ def after_translation(program: Program) -> Program:
 
 
 def before_reverse_mode(program: Program) -> Program:
-    return _run(program, remove_guards, isolate_winners, remove_dead_code)
+    return _run(program, remove_guards, fuse_loops, isolate_winners, remove_dead_code)
 
 
 def before_forward_mode(program: Program) -> Program:

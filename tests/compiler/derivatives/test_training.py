@@ -98,7 +98,7 @@ def test_an_infinity_spoils_only_the_products_whose_adjoint_is_not_zero(features
         np.testing.assert_allclose(gradient.reshape(wanted.shape), wanted, atol=1e-4)
 
 
-@lw.kernel("(),(m,3)->(3)")
+@lw.kernel("(),(m,n)->(n)")
 def lookup(row, table):
     return table[row] * table[row + 1]
 
@@ -112,8 +112,8 @@ def scattered(rows, table, seed):
 
 def test_lanes_and_threads_scatter_into_a_large_table():
     """A third of the items meet in one row, whose sum float32 could not hold."""
-    rows, table = RANDOM.integers(0, 19_999, 300_001), normal(20_000, 3)
-    rows[::3], seed = 7, np.full((len(rows), 3), 0.1, np.float32)
+    rows, table = RANDOM.integers(0, 19_999, 200_001), normal(20_000, 7)
+    rows[::3], seed = 7, np.full((len(rows), 7), 0.1, np.float32)
     with lowering() as seen:
         found = same_on_any_threads(lambda: shared_gradient(lookup, [rows, table], seed))
     assert all(config.lanes for config, _ in seen) and seen
@@ -121,9 +121,9 @@ def test_lanes_and_threads_scatter_into_a_large_table():
 
 
 def test_the_copies_of_a_shared_gradient_stop_growing_with_the_batch():
-    table, peaks = normal(40, 3), []
+    table, peaks = normal(20, 7), []
     for count in (1_000_000, 4_000_000):
-        rows, seed = np.broadcast_to(5, count), np.broadcast_to(np.float32(1), (count, 3))
+        rows, seed = np.broadcast_to(5, count), np.broadcast_to(np.float32(1), (count, 7))
         peaks.append(peak_bytes(lambda: shared_gradient(lookup, [rows, table], seed)))  # noqa: B023
     assert peaks[1] < 1.2 * peaks[0] < 100_000
 
@@ -171,6 +171,23 @@ def test_a_recurrence_tapes_its_vector_once_and_not_for_each_row():
         return h
 
     assert max(depths_of_pushes(nodes_of(pullback(recurrent, 0, 1), 3, t=50, n=40))) == 2
+
+
+def test_the_arrays_between_elementwise_loops_have_no_adjoints():
+    @lw.kernel("(t,n)->(n)")
+    def gated(inputs):
+        h = np.zeros_like(inputs[0])
+        for x in inputs:
+            gate, change = np.empty_like(h), np.empty_like(h)
+            gate[:] = np.tanh(h + x)
+            change[:] = gate * (x - h)
+            h += change
+        return h
+
+    arrays = [
+        n.array.name for n in nodes_of(pullback(gated, 0), 2, t=50, n=40) if isinstance(n, ir.Alloc)
+    ]
+    assert "h" in arrays and not {"gate", "change"} & set(arrays)
 
 
 def test_what_follows_from_the_tape_is_not_on_it():

@@ -15,7 +15,6 @@ from lanewise._compiler import pipeline
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.ir import INT, Loop, Program
 from lanewise._compiler.passes.footprints import Tracer
-from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.parts import Parted, PartedStage, cut_into_parts, outer_loops
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
@@ -23,7 +22,6 @@ from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit, ragged
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import lower
-from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.cpu.compiling import JobDispatch
 from lanewise._devices.cpu.exclusive_sums import ExclusiveSums
 from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
@@ -31,7 +29,7 @@ from lanewise._devices.cpu.parallel.interrupts import raise_interruption
 from lanewise._devices.cpu.parallel.team import Lender
 from lanewise._devices.cpu.ragged import Ragged
 from lanewise._devices.cpu.scheduling import traversal
-from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses
+from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses, suits_one_item
 from lanewise._devices.cpu.scheduling.split import Split, choose_split, run_in_parts
 from lanewise._devices.cpu.scheduling.sums import for_sums, seems_exclusive
 from lanewise._devices.cpu.summed_outputs import SummedOutput
@@ -184,7 +182,7 @@ class Launch:
         steps = max(job.steps, Cost(job.program.body.statements)(self.guesses))
         # Lanes would gather their groups cell by cell, and wait for the longest.
         suits_one = all(
-            is_shared and mean >= _MIN_GROUP_FOR_VECTORS and independent_passes(n, Induction(n))
+            is_shared and mean >= _MIN_GROUP_FOR_VECTORS and suits_one_item(n, mean)
             for n, _, mean, is_shared in self.groups
         )
         return replace(job, steps=steps, schedule=job.schedule or ("within" if suits_one else None))

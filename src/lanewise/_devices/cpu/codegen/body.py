@@ -15,7 +15,7 @@ from lanewise._compiler.ir import INT, Array, Block, Compute, Const, Program, Va
 from lanewise._compiler.operations import OPERATIONS
 from lanewise._compiler.passes.accumulators import accumulators, count_uses, lone_product
 from lanewise._compiler.passes.induction import Induction
-from lanewise._devices.cpu.codegen import prefetch
+from lanewise._devices.cpu.codegen import prefetch, rows
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
@@ -56,6 +56,9 @@ class Body:
         self.terms = Variable(self.f, i64(0))
         self.sums = SharedSums(self.f, lanes)
         self.ports: dict[Array, Panels] = {}
+        self.has_items_in_lanes = bool(lanes)
+        # For a load that has neighbours, those of them that are yet to be made.
+        self.runs: dict[ir.Load, list[ir.Load]] = {}
         nodes = list(ir.walk(*program.body.statements))
         for array in dict.fromkeys(node.array for node in nodes if isinstance(node, ir.Load)):
             if array.data is not None:
@@ -87,6 +90,8 @@ class Body:
 
     def block(self, block: Block) -> list[Operand]:
         outer, self.sums = self.sums, SharedSums(self.f, self.lanes)
+        if self.has_items_in_lanes:
+            self.runs |= rows.neighbouring_loads(block, self.memory, self.varying)
         for kind, nodes in itertools.groupby(block.statements, type):
             if kind is ir.Push:
                 self.push([node for node in nodes if isinstance(node, ir.Push)])
@@ -135,8 +140,15 @@ class Body:
         ]
 
     def on_Load(self, node: ir.Load) -> None:
-        memory, indices = self.place(node)
-        self.values[node] = memory.load(indices, self.mask)
+        run = self.runs.get(node)
+        if run is None:
+            memory, indices = self.place(node)
+            self.values[node] = memory.load(indices, self.mask)
+        elif run:
+            memory, indices = self.place(run[0])
+            loaded = rows.load_run(memory, indices, self.mask, len(run))
+            self.values.update(zip(run, loaded, strict=True))
+            run.clear()
 
     def on_Store(self, node: ir.Store) -> None:
         f, array, value = self.f, node.array, self.get(node.value)
@@ -153,9 +165,8 @@ class Body:
             counts = counts if mask is None else f.binary("and", counts, mask)
             self.terms.set(f.add(self.terms.get(), count_true(f, counts)))
         if array in self.unbuffered:
-            key = array, *(index if index in self.varying else None for index in node.indices)
             value = value if mask is None else f.select(mask, value, 0)
-            self.sums.add(key, memory, indices, value, array in self.exclusive)
+            self.sums.add(*rows.row_of(node), memory, indices, value, array in self.exclusive)
             return
         if node.mode != "set" and array not in self.exclusive:
             old = memory.load(indices, self.mask)

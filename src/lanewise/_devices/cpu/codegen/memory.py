@@ -62,7 +62,7 @@ class Memory:
             for is_here, cell in candidates[1:]:
                 found = self.f.select(is_here, self.load(cell), found)
             return found
-        return self.storage.decode(self.f, self._read(self._places(indices, mask)))
+        return self.storage.decode(self.f, self._read(self.places(indices, mask)))
 
     def store(
         self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
@@ -72,7 +72,7 @@ class Memory:
             for is_here, cell in candidates:
                 self.store(cell, value, is_here if mask is None else f.binary("and", mask, is_here))
             return
-        places = self._places(indices, mask)
+        places = self.places(indices, mask)
         raw = f.spread(self.storage.encode(f, value), self.lanes)
         if mask is not None and self.lanes:
             # An idle lane rewrites a cell of its own item, which no other thread touches.
@@ -111,7 +111,7 @@ class Memory:
         raw = self.storage.raw
         return f"v{lanes}" + {"float": "f32", "double": "f64"}.get(raw, raw)
 
-    def _places(self, indices: Sequence[Operand], mask: Operand | None) -> Operand:
+    def places(self, indices: Sequence[Operand], mask: Operand | None) -> Operand:
         """One address for all lanes, or one for each."""
         f, base, scattered = self.f, self.base, self.apart
         for index, stride in zip(indices, self.strides, strict=True):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from lanewise._devices.cpu.codegen import merging
+from lanewise._devices.cpu.codegen import merging, rows
 from lanewise._devices.cpu.codegen.llvm_text import BITS, Function, Operand, Variable, constant, i64
 from lanewise._devices.cpu.codegen.memory import Memory, product
 
@@ -23,6 +22,15 @@ class _Term(NamedTuple):
     value: Operand
 
 
+class _Row(NamedTuple):
+    """Terms by column, whose lanes lie equally far apart. If it `sets`, no cell has another."""
+
+    distance: Operand
+    is_dense: bool
+    sets: bool
+    terms: list[tuple[int, _Term]]
+
+
 class SharedSums:
     """The terms of one block of statements. They wait, so that several can share their work.
 
@@ -33,64 +41,71 @@ class SharedSums:
     def __init__(self, f: Function, lanes: int) -> None:
         self.f, self.lanes = f, lanes
         self.level: list[_Term] = []
-        self.scattered: dict[Any, list[_Term]] = defaultdict(list)
-        self.distances: dict[Any, Operand] = {}
+        self.scattered: dict[Any, _Row] = {}
 
     def add(
-        self, key: Any, memory: Memory, indices: Sequence[Operand], value: Operand, sets: bool
+        self,
+        row: Any,
+        column: int | None,
+        memory: Memory,
+        indices: Sequence[Operand],
+        value: Operand,
+        sets: bool,
     ) -> None:
-        """`key` is the same for terms whose lanes lie equally far apart. A term that `sets` is the
-        only one of its cell."""
-        f, place, distances = self.f, memory.base, [memory.apart] if memory.apart else []
+        """`row` and `column` are as `rows.row_of` gives them."""
+        f, place, varying = self.f, memory.base, []
         for index, stride in zip(indices, memory.strides, strict=True):
-            if not index.lanes:
+            if index.lanes:
+                varying.append((index, stride))
+            else:
                 place = f.offset(place, product(f, f.cast("sext", index, "i64"), stride))
-            elif (key, sets) not in self.distances:
-                distances.append(f.mul(f.cast("sext", index, "i64"), stride))
         term = _Term(place, f.spread(value, self.lanes))
-        if distances or (key, sets) in self.distances or sets:
-            if (key, sets) not in self.distances:
-                self.distances[key, sets] = f.spread(reduce(f.add, distances, i64(0)), self.lanes)
-            self.scattered[key, sets].append(term)
-        else:
+        if not (varying or memory.apart or sets):
             self.level.append(term)
-        if len(self.level) == _SUMS_AT_ONCE:
-            self._add_level()
-        if sum(map(len, self.scattered.values())) == _MAX_WAITING:
+            if len(self.level) == _SUMS_AT_ONCE:
+                self._add_level()
+            return
+        if row not in self.scattered:
+            steps = (f.mul(f.cast("sext", index, "i64"), stride) for index, stride in varying)
+            distance = f.spread(reduce(f.add, steps, memory.apart or i64(0)), self.lanes)
+            self.scattered[row] = _Row(distance, bool(indices) and memory.is_dense(-1), sets, [])
+        self.scattered[row].terms.append((column or 0, term))
+        if sum(len(each.terms) for each in self.scattered.values()) == _MAX_WAITING:
             self.finish()
 
     def finish(self) -> None:
         self._add_level()
-        for key, terms in self.scattered.items():
-            self._scatter(self.distances[key], terms, sets=key[1])
+        for row in self.scattered.values():
+            self._scatter(row)
         self.scattered.clear()
-        self.distances.clear()
 
     def _add_level(self) -> None:
         totals = add_lanes(self.f, [term.value for term in self.level])
         for term, total in zip(self.level, totals, strict=True):
-            _add_to(self.f, term.place, widened(self.f, total))
+            _add_to(self.f, term.place, total)
         self.level.clear()
 
-    def _scatter(self, distance: Operand, terms: list[_Term], sets: bool) -> None:
+    def _scatter(self, row: _Row) -> None:
         """Lane by lane, and in order, since they may meet. Those with only zeros are left out."""
-        f, bits = self.f, f"i{self.lanes}"
-        values = [term.value if sets else widened(f, term.value) for term in terms]
-        matters = reduce(partial(f.binary, "or"), (is_nonzero(f, term.value) for term in terms))
+        f, bits, values = self.f, f"i{self.lanes}", [term.value for _, term in row.terms]
+        size = BITS[values[0].element] // 8
+        runs = list(rows.runs(row.terms, size)) if row.is_dense else [[t] for _, t in row.terms]
+        packed = [rows.by_lanes(f, [term.value for term in run]) for run in runs]
+        distances = Variable(f, row.distance)
+        spilled = [Variable(f, x if row.sets else widened(f, x)) for x in packed]
+        matters = reduce(partial(f.binary, "or"), (is_nonzero(f, value) for value in values))
         pending = Variable(f, f.cast("bitcast", matters, bits, 0))
-        spilled = [Variable(f, each) for each in (distance, *values)]
         with f.forever() as done:
             left = pending.get()
             f.leave_unless(f.compare("ne", left, 0), done)
             lane = f.call(f"llvm.cttz.{bits}", bits, [left, constant("i1", 1)])
             lane = f.cast("zext", lane, "i64")
-            own, *parts = (
-                f.load(each.element, f.offset(each.slot, f.mul(lane, BITS[each.element] // 8)))
-                for each in spilled
-            )
-            for term, part in zip(terms, parts, strict=True):
-                cell = f.offset(term.place, own)
-                f.store(part, cell) if sets else _add_to(f, cell, part)
+            distance = f.load("i64", f.offset(distances.slot, f.mul(lane, 8)))
+            for run, spill in zip(runs, spilled, strict=True):
+                step = spill.lanes // self.lanes * BITS[spill.element] // 8
+                count, cell = len(run) if len(run) > 1 else 0, f.offset(run[0].place, distance)
+                part = f.load(spill.element, f.offset(spill.slot, f.mul(lane, step)), count)
+                f.store(part, cell) if row.sets else _add_to(f, cell, part)
             pending.set(f.binary("and", left, f.sub(left, 1)))
 
 
@@ -121,4 +136,5 @@ def _folded(f: Function, x: Operand) -> Operand:
 
 
 def _add_to(f: Function, cell: Operand, term: Operand) -> None:
-    f.store(f.add(f.load(term.element, cell), term), cell)
+    term = widened(f, term)
+    f.store(f.add(f.load(term.element, cell, term.lanes), term), cell)

@@ -6,10 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from lanewise._compiler import ir
-from lanewise._compiler.cost import evaluate
+from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Block, Loop, Value
 from lanewise._compiler.passes.induction import Induction
+from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.job import Job
+
+# Shorter groups end too often for the processor to predict.
+_LONG_GROUP, _STEPS_PER_GATHER = 16, 10
 
 
 class Group(NamedTuple):
@@ -61,6 +65,17 @@ def _longest_axis(loop: Loop, known: Mapping[Value, int]) -> tuple[int, Array] |
         if induction.rate(index.index if isinstance(index, ir.Bound) else index) in (1, -1)
     ]
     return max(found, key=lambda pair: pair[0], default=None)
+
+
+def suits_one_item(loop: Loop, mean: int) -> bool:
+    """Whether its passes can take the lanes, or do too little to repay lanes for their gathers."""
+    induction = Induction(loop)
+    shared = (own for a, own in induction.accesses.items() if a.role == "input" or a.summed)
+    gathers = sum(
+        any(induction.rate(i) != 0 for i in node.indices) for own in shared for node in own
+    )
+    is_light = Cost(loop.body.statements)({}) <= _STEPS_PER_GATHER * gathers
+    return bool(independent_passes(loop, induction)) or (is_light and mean >= _LONG_GROUP)
 
 
 def guesses(job: Job, groups: list[Group]) -> dict[Value, int]:
