@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Without bytecode, every process that a test starts would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test soak bench public gpu platforms
 
