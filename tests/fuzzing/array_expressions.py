@@ -175,13 +175,61 @@ class Expressions(Chooser):
             lambda: self.any(f"{same()}.copy()", f"np.clip({same()}, -1, 2)", self.made(shape)),
             not self.exact and (lambda: self.any(f"np.tanh({same()})", f"({same()} / 3)")),
             lambda: self.any(f"smoothed({same()})", f"either({same()}, {same()}, w)"),
-            lambda: self.any(
-                f"np.cumsum({same()}, axis={axis})",
-                f"np.roll({same()}, {self.any('1', '-2', 'k')}, axis={axis})",
-                f"np.sort({same()}, axis={axis})",
-            ),
+            *[lambda: self.from_library(shape, same, axis)] * 3,
             bool(slices("n", shape[0])) and gathered,
             *[lambda: (self.vector if len(shape) == 1 else self.matrix)(*shape, depth - 1)] * 4,
+        )
+
+    def from_library(self, shape, same, axis):
+        """A new array of the shape, from functions that are written in the kernel language."""
+        size, is_long = shape[axis], "k" not in shape
+        last = ":, " * axis
+
+        def ordered():
+            keys = self.array(shape, 0) if self.exact else self.view(shape, READ_ONLY)
+            order = f"np.argsort({keys}, {axis}, kind='stable')"
+            return f"np.take_along_axis({same()}, {order}, {axis})" if keys else f"({same()} + w)"
+
+        def padded():
+            widths = [(0, 0)] * axis + [(2, 1)] + [(0, 0)] * (len(shape) - 1 - axis)
+            mode = self.any("constant", *["edge", "wrap", "reflect", "symmetric"] * is_long)
+            return f"np.pad({same()}, {widths}, '{mode}')[{last}{self.any('3:', ':-3')}].copy()"
+
+        def centred():
+            name = self.any("median", "ptp", "nanmax", *["std", "linalg.norm"] * (not self.exact))
+            return f"({same()} - np.{name}({same()}, axis={axis}, keepdims=True))"
+
+        return self.any(
+            lambda: f"np.{self.any('cumsum', 'sort', 'maximum.accumulate')}({same()}, axis={axis})",
+            lambda: f"np.roll({same()}, {self.any('1', '-2', 'k')}, axis={axis})",
+            lambda: f"np.diff({same()}, axis={axis}, {self.any('prepend', 'append')}=w)",
+            lambda: f"(np.flip({same()}, {self.any(axis, None)}) + w)",
+            lambda: f"np.stack(({same()}, {same()}), {axis}).{self.any('sum', 'max')}({axis})",
+            lambda: f"np.repeat({same()}, 2, {axis})[{last}:{size}].copy()",
+            lambda: f"np.select([{self.mask(shape)}, {self.mask(shape)}], [{same()}, w], 1)",
+            lambda: f"np.polyval([w, -1, 2], {same()})",
+            lambda: f"(np.einsum('...,...->...', {same()}, {same()}) + w)",
+            ordered,
+            padded,
+            is_long and centred,
+            is_long and (lambda: f"np.delete(np.insert({same()}, 1, w, {axis}), k - 1, {axis})"),
+            len(shape) == 2 and (lambda: f"np.{self.any('triu', 'tril')}({same()}, k - 1)"),
+            len(shape) == 1 and is_long and (lambda: f"np.convolve({same()}, y[:3], 'same')"),
+            not self.exact and (lambda: f"np.interp({same()}, np.arange(n) * 0.2 - 1, y)"),
+            not self.exact and (lambda: f"np.logaddexp({same()}, {same()})"),
+        )
+
+    def selected(self, shape, depth):
+        """A number from the cells that a mask selects, which it may do more than once."""
+        mask = self.mask(shape)
+        one, other = (f"{self.array(shape, depth)}[{mask}]" for _ in range(2))
+        return self.any(
+            f"{one}.sum()",
+            f"({one} * {other}).sum()",
+            f"({one} @ {other}[::-1])",
+            f"np.{self.any('max', 'min')}({one} - {other}, initial=w)",
+            f"(np.cumsum({one}) * {other}).sum()",
+            f"(np.count_nonzero({mask}) * w)",
         )
 
     def vector(self, size, depth):
@@ -230,7 +278,7 @@ class Expressions(Chooser):
         source = self.array(shape, depth - 1)
         return self.any(
             *[lambda: self.reduction(source, may_be_empty="k" in shape)] * 2,
-            lambda: f"{source}[{self.mask(shape)}].sum()",
+            *[lambda: self.selected(shape, depth - 1)] * 2,
             len(shape) == 1 and (lambda: f"({source} @ {self.array(shape, depth - 1)})"),
             lambda: f"{self.array(('n',), depth - 1)}[np.arg{self.any('max', 'min')}(y)]",
         )

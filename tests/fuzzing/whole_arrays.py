@@ -1,7 +1,6 @@
 """Kernels in NumPy's style: aliased views, overlapping stores, and arrays rebound in loops."""
 
 import random
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -188,11 +187,9 @@ class _Writer(Expressions):
 def write_whole_arrays(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
     exact = not differentiable and chooser.random() < 0.4
-    body = ["var"]
-    while re.search(r"outer|arange|roll|var|diff|cumsum|sort", "".join(body)):
-        writer = _Writer(chooser, exact)
-        out = [writer.arrays["out"]] if writer.has_out else []
-        body, shapes = writer.function()
+    writer = _Writer(chooser, exact)
+    out = [writer.arrays["out"]] if writer.has_out else []
+    body, shapes = writer.function()
     if out:
         body.insert(0, "out[0] = w")
     has_rows = mentioned("am", body) or any("m" in shape for shape in out + shapes)

@@ -2,9 +2,11 @@
 
 import textwrap
 import warnings
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import scipy.linalg
 import scipy.special
 import scipy.stats
@@ -12,6 +14,8 @@ from kernel_text import function_from
 from numpy_library.table import SECTIONS
 
 import lanewise as lw
+from lanewise._compiler import specializer
+from lanewise._devices.cpu import jit
 
 SIGNATURE = "(),(n),(n),(m,n),(n,n),(3),(3),(),(n)->(cells),(64)"
 NAMES = {"scipy": scipy, "special": scipy.special, "norm": scipy.stats.norm}
@@ -20,10 +24,6 @@ NAMES = {"scipy": scipy, "special": scipy.special, "norm": scipy.stats.norm}
 class Case(NamedTuple):
     text: str
     is_flat: bool
-
-    @property
-    def statements(self):
-        return self.text.split("; ")
 
 
 def cases_of(section):
@@ -44,34 +44,57 @@ def keep(result, cells, notes):
             done += 1
 
 
-def function_of(cases):
-    """Its first argument says which case to run."""
+def function_of(cases, overwrites):
+    """Its first argument says which case to run. It may then change its inputs."""
     lines = [
         "def loop(which, x, y, A, S, u, v, t, k, out, notes, *, cells):",
         "    m, n = A.shape",
     ]
     for number, case in enumerate(cases):
-        *first, last = case.statements
+        *first, last = case.text.split("; ")
         made = {"T": "T = np.array([A, A * A - 1])", "b": "b = x > 0"}
         used = compile(case.text, "", "exec").co_names
         first = [text for name, text in made.items() if name in used] + first
-        last = f"np.array({last})" if last.startswith("sorted") else last
-        lines.append(f"    if which == {number}:")
-        lines += [f"        {text}" for text in (*first, f"keep(({last}), out, notes)")]
+        later = [f"{name} += 1" for name in "xyASuvkT" if overwrites and name in used]
+        body = (*first, f"result = {last}", *later, "keep(result, out, notes)", "return")
+        lines += [f"    if which == {number}:", *(f"        {text}" for text in body)]
     return function_from("\n".join(lines), keep=keep, **NAMES)
 
 
-def operands(kind, m=3, n=5, dtype=np.float64, seed=0):
-    """`kind` is "plain", or says what else the floats hold: "ties", "nan" or "inf"."""
-    rng = np.random.default_rng(seed)
+def operands(kind, m=3, n=5, dtype=np.float64):
+    """`kind` says what the floats are: "plain", "positive", or with "ties", "nan" or "inf"."""
+    rng = np.random.default_rng(0)
     found = [rng.normal(size=shape) for shape in (n, n, (m, n), (n, n), 3, 3, ())]
     if kind == "ties":
         found = [np.round(a * 1.3) + 0.0 for a in found]
+    if kind == "positive":
+        found = [rng.uniform(0.1, 0.9, a.shape) for a in found]
     for a in found[:4] if kind in ("nan", "inf") and n else ():
         spoilt = rng.random(a.shape) < 0.3
-        spoilt.flat[a.size // 2 : a.size // 2 + 1] = True
+        spoilt.flat[a.size // 2] = True
         a[spoilt] = np.nan if kind == "nan" else rng.choice([np.inf, -np.inf], spoilt.sum())
     return [*(np.asarray(a, dtype) for a in found), rng.integers(0, 4, n)]
+
+
+@contextmanager
+def compiling_quickly():
+    """One program for all sizes, which LLVM does not optimise: that is most of a test's time."""
+    llvm = jit._llvm()
+
+    def machine(target):
+        return llvm.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.features, opt=0, codemodel="jitdefault", jit=True
+        )
+
+    def parsed(text, target, vectorize):
+        return llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}')
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(specializer, "_range_of", lambda size: (0, specializer.MAX_SHORT_SIZE))
+        patch.setattr(jit, "_PIPELINE", "none")
+        patch.setattr(jit, "_optimized", parsed)
+        patch.setattr(jit, "_machine", machine)
+        yield
 
 
 def outcome(run):
@@ -87,8 +110,8 @@ def outcome(run):
 
 
 class Pack:
-    def __init__(self, cases, cells=400):
-        self.cases, self.cells, self.function = cases, cells, function_of(cases)
+    def __init__(self, cases, cells=400, overwrites=False):
+        self.cases, self.cells, self.function = cases, cells, function_of(cases, overwrites)
         self.kernel = lw.kernel(SIGNATURE)(self.function)
 
     def in_numpy(self, which, given):
@@ -133,3 +156,39 @@ class Pack:
             for which, case in enumerate(self.cases)
             if (found := self.difference(which, given, batch))
         ]
+
+    def wrong_slopes(self, which, given, modes):
+        """Against central differences of NumPy. None where those cannot tell."""
+        rng, step = np.random.default_rng(which), 1e-6
+        ways = [rng.normal(size=a.shape) for a in given[:-1]]
+
+        def moved(by):
+            inputs = [np.asarray(a + by * way) for a, way in zip(given, ways, strict=False)]
+            return self.in_numpy(which, [*inputs, given[-1]])[0]
+
+        found = outcome(lambda: np.array([moved(-step), moved(0), moved(step)]))
+        if isinstance(found, Exception) or not np.isfinite(found).all():
+            return None
+        slopes = (found[2] - found[0]) / (2 * step)
+        slack = 1e-5 * np.abs(slopes) + 1e-8 * np.abs(found[1]) + 1e-7
+        if np.any(np.abs(found[2] - 2 * found[1] + found[0]) / step > 1e3 * slack):
+            return None
+        wrong, inputs = [], (np.asarray(which), *given)
+        if "forward" in modes:
+            _, (tangent, _) = lw.jvp(self.kernel, inputs, (None, *ways, None), cells=self.cells)
+            wrong += ["forward"] * (not np.all(np.abs(tangent - slopes) <= slack))
+        weights = rng.normal(size=self.cells)
+        gradients = lw.vjp(self.kernel, *inputs, cells=self.cells)[1]((weights, None))
+        total = sum(np.sum(own * way) for own, way in zip(gradients[1:], ways, strict=False))
+        return wrong + ["reverse"] * (not abs(total - weights @ slopes) <= np.abs(weights) @ slack)
+
+    def wrong_derivatives(self, modes=("reverse",)):
+        samples = [operands("plain", 3, 6), operands("positive", 3, 3), operands("plain", 2, 4)]
+        wrong, judged = [], 0
+        for which, case in enumerate(self.cases):
+            found = [self.wrong_slopes(which, given, modes) for given in samples]
+            judged += found != [None] * len(samples)
+            wrong += [f"{case.text}: {mode}" for own in found for mode in own or ()]
+        # The rest are cases of errors.
+        assert judged >= 0.8 * len(self.cases)
+        return wrong

@@ -1,7 +1,8 @@
 """Every NumPy and SciPy function that a kernel can call, with calls that are run both ways.
 
-A line is one case. It stands for the outermost function that its last statement calls, or if there
-is none, the statement before. `# flat` marks a result with no derivative to compare.
+A line is one case. It stands for the outermost function that its last statement calls, or each part
+of a tuple, or else the statement before.
+`# flat` marks a result with no derivative to compare.
 
 The operands: `x` and `y` are `(n,)`, `A` is `(m, n)`, `S` is `(n, n)`, `u` and `v` are `(3,)`, and
 `t` is a number. `k` is `(n,)`, of integers from 0 to 3. `T` is `(2, m, n)` and `b` is `x > 0`.
@@ -9,19 +10,25 @@ The operands: `x` and `y` are `(n,)`, `A` is `(m, n)`, `S` is `(n, n)`, `u` and 
 
 SECTIONS = {
     "Making arrays": """
+        np.array([[t, 1], [2, n]]), np.asarray(k, float), np.asanyarray([t]), np.copy(u)
+        np.ascontiguousarray(u[::2]), np.ascontiguousarray(u[1:]), np.ascontiguousarray(t)
+        A.copy(), x.astype(np.float32), np.astype(k, bool)  # flat
+        np.zeros((m, 2)), np.ones(n, int), np.full(m, t)
+        c = np.empty(n); c[:] = t; c
         np.shape(A)
         np.require(k, float, "C")
         np.ndim(T)
         np.size(A), np.size(A, 1)
         np.size(t)
         A.item(0)
+        u.tolist()[1]
         A.item(0, 1) + x[:1].item()
         np.zeros_like(A)
         np.zeros_like(k, float, shape=(2, n))
         np.ones_like(b)
         np.full_like(x, t)
         np.full_like(k, 2.5)
-        np.shape(np.empty_like(A))
+        c = np.empty_like(A); c[...] = t; c
         np.fromiter((c * c for c in x), float)
         np.arange(n)
         np.arange(2, n, 2)
@@ -52,6 +59,26 @@ SECTIONS = {
         np.meshgrid(x, u, k, indexing="ij", sparse=True)
         np.indices((m, n))
         np.fromfunction(lambda i, j: i * t + j, (m, n))
+    """,
+    "Views and shapes": """
+        np.transpose(T, (1, 2, 0)), A.transpose(), np.swapaxes(T, 0, 2), A.swapaxes(0, 1)
+        np.moveaxis(T, 0, -1)
+        np.reshape(A, (n, m)), T.reshape(2, m * n), np.ravel(A), T.ravel(), A.flatten()
+        A.reshape(4, -1)
+        np.expand_dims(A, (0, 2)), np.squeeze(A[None], 0), x[:, None].squeeze(1)
+        np.broadcast_to(x, (2, n)), np.broadcast_shapes(A.shape, (1,))[0]
+        np.diagonal(A, 1), T.diagonal(0, 1, 2)
+        c = np.ndindex(m, 2); d = [i * j for i, j in c]; d[-1]
+        c = np.ndenumerate(u); d = [i * a for (i,), a in c]; d[2]
+    """,
+    "Types": """
+        np.int8(k * 99), np.int16(k << 14), np.int32(k << 30), np.int64(t)  # flat
+        np.uint8(-k), np.uint16(-k), np.uint32(k << 31) >> 20, np.uint64(k)
+        np.float32(t), np.float64(k), np.bool(t)  # flat
+        np.result_type(k, 1.5).itemsize > 2, np.promote_types(bool, int).num
+        np.dtype(int).num, np.iinfo(np.int16).max, np.finfo(np.float32).bits
+        np.issubdtype(k.dtype, np.integer), np.isscalar(t), np.iterable(x)
+        np.errstate(all="ignore") is None
     """,
     "Joining and splitting": """
         np.concatenate((x, u, k))
@@ -161,7 +188,7 @@ SECTIONS = {
         k.any()
         np.all(A, 1, keepdims=True)
         b.all(where=y > 0)
-        sum(c * c for c in x)
+        sum(c * c for c in u)
         any(c > 1 for c in x)
         all([t > 0, n > 2])
         all(b)
@@ -191,7 +218,7 @@ SECTIONS = {
         np.corrcoef(x, y)
         np.median(x)
         np.median(k)
-        np.median(T, (0, 2), keepdims=True)
+        np.median(T, (1, 2), keepdims=True)
         np.nanmedian(A, 1)
         np.quantile(x, 0.3)
         np.quantile(A, [0, 0.6, 1], axis=1, keepdims=True)
@@ -204,7 +231,7 @@ SECTIONS = {
         np.quantile(x, m / 2)
         np.percentile(k, 30)
         np.nanquantile(x, 0.7)
-        np.nanpercentile(x, (25, 60))
+        np.nanpercentile(np.append(x, t), (25, 60))
     """,
     "Scans and differences": """
         np.cumsum(A)
@@ -224,7 +251,7 @@ SECTIONS = {
         np.trapezoid(A, x)
         np.gradient(x)
         np.gradient(A, t, edge_order=2)
-        np.gradient(x, np.cumsum(k + 1), edge_order=2)
+        np.gradient(np.append(np.tanh(x), u), np.cumsum(np.r_[k + 1, 1:4]), edge_order=2)
         np.gradient(k, 2.0, axis=0)
         np.unwrap(x * 5)
         np.unwrap(k * 3, period=4)
@@ -242,8 +269,8 @@ SECTIONS = {
         c = x.copy(); c.partition(1); c[1]
         x[np.argpartition(x, 2)[2]]
         x[x.argpartition(-1)[-1]]
-        sorted(k, reverse=True)
-        sorted(range(n), key=lambda i: k[i], reverse=True)
+        sorted(u, reverse=True)
+        sorted(range(n + 1), key=lambda i: k[i - 1], reverse=True)
     """,
     "Selecting": """
         np.nonzero(A > 0)
@@ -320,7 +347,7 @@ SECTIONS = {
         np.interp(x * 9, np.arange(-20, 20), np.arange(40) ** 2)
         np.interp(x * 9, [1, 6, 3], v, period=4)
         np.bincount(k)
-        np.bincount(k, x, minlength=3)
+        np.bincount([0, n, 0], u, minlength=3)
         np.bincount(k - 1)
         np.histogram(A, 4)
         np.histogram(x, 4, (-1, 1), weights=y)
@@ -336,7 +363,7 @@ SECTIONS = {
     """,
     "Polynomials and signals": """
         np.polyval(u, x)
-        np.polyval(k, 2)
+        np.polyval([2, n], k)
         np.polyval(A, x)
         np.polynomial.polynomial.polyval(x, u)
         np.polynomial.polynomial.polyval(u, A)
@@ -398,7 +425,7 @@ SECTIONS = {
         np.linalg.tensordot(x, u, axes=0)
         np.kron(A, u)
         np.cross(u, v)
-        np.cross(x, u)
+        np.cross(np.tile(x, 3), u)
         np.cross(np.outer(u, x), v, axisa=0, axisc=0)
         np.cross([t, 1], [2, t])
         np.linalg.cross(u, [0, 0, 1])
@@ -409,13 +436,14 @@ SECTIONS = {
         np.linalg.matrix_power(S, 3)
         np.linalg.matrix_power(S, 2 * m)
         np.linalg.matrix_power(A, 2)
+        np.linalg.matrix_power(np.diag(u * u + 1) + 0.1, -2)
         np.linalg.multi_dot([A, S, x])
         np.einsum("ij,j->i", A, x)
         np.einsum("i,ij,j", x, S, y)
         np.einsum("ii", S)
         np.einsum("...j,kj->k...", T, S)
         np.einsum("ji", A)
-        np.einsum("ii->i", A)
+        np.einsum("ii->i", S)
         np.einsum("i,j,i->ij", x, u, k)
     """,
     "Norms": """
@@ -429,11 +457,32 @@ SECTIONS = {
         np.linalg.norm(A, "fro")
         np.linalg.norm(T, 1, axis=(2, 1))
         np.linalg.norm(A, -np.inf)
+        np.linalg.norm(np.outer(u, v) + np.eye(3), 2)
         np.linalg.vector_norm(A, ord=3)
         np.linalg.matrix_norm(T)
         scipy.linalg.norm(x)
     """,
+    "Elementary functions": """
+        np.sin(x), np.cos(x), np.tan(x), np.arcsin(x), np.arccos(x), np.arctan(k), np.arctan2(x, y)
+        np.sinh(x), np.cosh(x), np.tanh(x), np.arcsinh(x), np.arccosh(x + 2), np.arctanh(x)
+        np.exp(x), np.exp2(x), np.expm1(x), np.log(x), np.log2(x), np.log10(x), np.log1p(x)
+        np.sqrt(x), np.cbrt(x), np.square(k), np.hypot(x, y), np.power(x, k)
+        np.float_power(abs(x), y)
+        np.degrees(x), np.radians(x), np.rad2deg(k), np.deg2rad(k)
+    """,
     "Arithmetic and tests": """
+        np.add(x, A), np.subtract(k, t), np.multiply(b, b), np.divide(k, 2)
+        np.floor_divide(x, y), np.mod(x, y), np.fmod(x, y), np.divmod(k, 3)[1]
+        np.abs(x), np.fabs(k), np.sign(x), np.copysign(x, y), np.gcd(k, 6), np.lcm(k, 4)
+        np.floor(x), np.ceil(x), np.trunc(x), np.rint(x), np.round(x, 1), np.around(x), x.round()
+        np.modf(x)[0], np.frexp(x)[0], np.ldexp(x, k)
+        np.nextafter(x, y)  # flat
+        np.maximum(x, y), np.minimum(x, k), np.clip(x, -1, y), x.clip(min=t), np.where(b, x, k)
+        np.bitwise_and(k, 1), np.bitwise_or(b, b), np.bitwise_xor(k, 5)
+        np.left_shift(k, 2), np.right_shift(k, k)
+        np.less(x, y), np.less_equal(x, y), np.greater(x, k), np.greater_equal(x, t)
+        np.equal(x, y), np.not_equal(x, y), np.isclose(x, y, atol=0.5)
+        np.isnan(x), np.isinf(x), np.isfinite(x)
         np.negative(x)
         np.positive(k)
         np.reciprocal(x)
@@ -466,14 +515,16 @@ SECTIONS = {
         np.asarray_chkfinite(x)
     """,
     "scipy.special": """
+        special.erf(x), special.erfc(x), special.gammaln(x), special.cbrt(x)
+        special.expm1(x), special.log1p(x)
         special.expit(x * 30)
         special.log_expit(x * 30)
         special.softplus(x)
         special.logit(x / 4 + 0.5)
         special.logsumexp(x * 30)
-        special.logsumexp(T, (0, 2), keepdims=True)
+        special.logsumexp(np.outer(u, v), (0, 1), keepdims=True)
         special.logsumexp(A, 1, b=k)
-        special.logsumexp(x, b=k - 1.5, return_sign=True)
+        special.logsumexp(u, b=v, return_sign=True)
         special.softmax(x)
         special.softmax(A, 0)
         special.log_softmax(A, axis=1)
@@ -502,7 +553,7 @@ SECTIONS = {
         special.binom(u * 3 + 0.5, n - 2)
         special.comb(n, k)
         special.comb(n, m, exact=True)
-        special.factorial(k - 1)
+        special.factorial(np.append(k - 1, 25))
         special.gammainc(k + 0.5, x * 3)
         special.gammaincc(abs(y) * 3, abs(x) * 3)
         special.chdtr(k + 1, abs(x))
@@ -522,6 +573,7 @@ SECTIONS = {
         special.eval_laguerre(n, u)
     """,
     "lanewise's operators": """
+        lw.detach(x)  # flat
         lw.add(x, A)
         lw.subtract(x, t)
         lw.multiply(k, k)
@@ -546,4 +598,68 @@ SECTIONS = {
         lw.unpack_triangle(x, symmetric=True, diagonal_scale=2)
         lw.unpack_triangle(u, lower=True, diagonal=False, fill_diagonal=v)
     """,
+}
+
+# What docs/numpy.md says under each section's functions.
+DIFFERENCES = {
+    "Making arrays": [
+        "Only C order is supported. `np.empty` gives zeros.",
+        "`np.meshgrid` always copies. `np.require` cannot ask for an array that owns its cells.",
+    ],
+    "Views and shapes": [
+        "`squeeze` needs `axis=`, unless the signature says which axes are 1.",
+        "Views that NumPy makes read-only, such as `np.diagonal` and `np.broadcast_to`, can be "
+        "written.",
+    ],
+    "Types": ["`np.errstate` changes nothing, and cannot ask for an error."],
+    "Joining and splitting": [
+        "`np.r_` and `np.c_` take arrays, numbers and slices, but no strings or complex steps.",
+        "An array splits into at most 16 parts, and their number must be known while compiling.",
+    ],
+    "Rearranging": [
+        "`np.pad` has the modes `constant`, `edge`, `wrap`, `reflect` and `symmetric`.",
+        "`np.insert` takes no mask, and `np.trim_zeros` takes one axis.",
+    ],
+    "Reductions": [
+        "A sum may add its terms in another order than NumPy does, so its last bits can differ.",
+        "The first of several equal cells takes the whole gradient of `max` or `min`.",
+        "Python's `sum` of an empty array has the array's type.",
+    ],
+    "Statistics": [
+        "`np.cov` and `np.corrcoef` of a matrix with one row give shape `(1, 1)`, not `()`.",
+        "The quantiles have every method but `averaged_inverted_cdf` and `closest_observation`, "
+        "and take no weights.",
+        "`np.nanquantile` of an empty array has the shape of `q`.",
+        "The gradient of `std` is zero where all cells are equal.",
+    ],
+    "Sorting": [
+        "Every sort is stable, whatever `kind` is. `partition` and `argpartition` sort the whole "
+        "row.",
+        "`np.lexsort` takes keys with one axis. Python's `sorted` raises `ValueError` on a NaN.",
+    ],
+    "Selecting": ["`np.fill_diagonal` has no `wrap`, and `np.copyto` no `casting`."],
+    "Searching and counting": [
+        "On a row that is not sorted, `searchsorted` and `interp` can give other answers than "
+        "NumPy's.",
+        'A histogram takes a number of bins or their edges, but no rule such as `"auto"`.',
+        "`np.unique` takes no `axis`.",
+    ],
+    "Methods of ufuncs": ["`reduce` takes no `where`."],
+    "Products": [
+        "`np.cross` takes vectors of 2 only where the signature or a literal gives that size.",
+        "`np.einsum` takes its subscripts as a string, and picks its own order for the products.",
+        "`multi_dot` multiplies from the left, or from the right if the last array is a vector.",
+    ],
+    "Norms": ["The gradient of a norm is zero at a zero vector."],
+    "Arithmetic and tests": ["`np.reciprocal` of the integer 0 raises `ZeroDivisionError`."],
+    "scipy.special": [
+        "`special` is `scipy.special`. lanewise never imports SciPy.",
+        "`digamma`, `betaln` and `binom` have a small absolute error near their zeros, not a small "
+        "relative one.",
+        "The incomplete gamma and beta functions, and the distributions made from them, raise "
+        "`ValueError` for a parameter past 1e10. They lose a digit for each factor of 10 past 1e3.",
+        "The `eval_` polynomials take an integer degree. With `exact=True`, a result past 64 bits "
+        "raises `OverflowError`.",
+    ],
+    "lanewise's operators": ["They take neither `out=` nor the keywords for named axes."],
 }

@@ -35,7 +35,9 @@ def positions(context: Context, mask: View) -> list[View]:
             mask.storages[0].cost = 0
         listed = context.call(Static(selection.listed), mask)
         assert isinstance(listed, View)
-        found = context.masks[listed.shape[1]] = Masked(mask, listed, key)
+        found = Masked(mask, listed, key)
+        if not isinstance(listed.shape[1], ir.Const):
+            context.masks[listed.shape[1]] = found
         # No array that was there before has changed.
         context.last_write = last_write
     return [_along(context, found, axis) for axis in range(mask.rank)]

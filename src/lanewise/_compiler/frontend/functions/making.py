@@ -8,13 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend import arrays, constants, iteration, memory, numbers, types, views
+from lanewise._compiler.frontend import (
+    arrays,
+    constants,
+    iteration,
+    memory,
+    numbers,
+    sizes,
+    types,
+    views,
+)
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.registry import handles
 from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
+    FALSE,
     NONE,
+    ONE,
     TRUE,
+    ZERO,
     Closure,
     Frame,
     Item,
@@ -139,7 +151,7 @@ def _astype(context: Context, x: Item, dtype: Item, *, copy: Item = TRUE) -> Ite
     )
 
 
-@handles("numpy.asarray numpy.asanyarray numpy.ascontiguousarray")
+@handles("numpy.asarray numpy.asanyarray")
 def _asarray(
     context: Context, a: Item, dtype: Item = NONE, order: Item = NONE, *, copy: Item = NONE
 ) -> Item:
@@ -149,6 +161,16 @@ def _asarray(
         dtype = Static(complex if view.type.is_complex else float)
     is_copy = whole(bool(constant_of(copy)) and isinstance(a, View))
     return _astype(context, view, Static(view.type) if is_none(dtype) else dtype, copy=is_copy)
+
+
+@handles("numpy.ascontiguousarray")
+def _ascontiguousarray(context: Context, a: Item, dtype: Item = NONE) -> Item:
+    view = arrays.as_array(context, _array(context, a, dtype, copy=FALSE, ndmin=whole(1)))
+    last = view.steps[-1]
+    is_dense = all(sizes.same(step, ZERO) for step in last[:-1]) and all(
+        sizes.same(step, ONE) for step in last[-1:]
+    )
+    return view if is_dense and views.is_contiguous(view) else memory.snapshot(context, view)
 
 
 @handles("numpy.array")

@@ -69,7 +69,9 @@ def _stirling_rest(x: Any) -> Any:
 
 def _log_beta(a: Any, b: Any) -> Any:
     small, large = pick(a < b, a, b), pick(a < b, b, a)
-    if not (small > 0 and _LARGE < large < math.inf):
+    if large == math.inf and math.isfinite(small):
+        return pick(small > 0, -math.inf, math.inf)
+    if not (small > 0 and large > _LARGE):
         return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
     rests = _stirling_rest(large) - _stirling_rest(a + b)
     shared = rests - (large - 0.5) * math.log1p(small / large)

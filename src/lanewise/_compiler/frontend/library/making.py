@@ -48,11 +48,13 @@ def item(a: Any, *indices: Any) -> Any:
 
 @implements("numpy.require")
 def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
-    """A kernel's arrays have no layout to ask for."""
     wanted = (requirements,) if isinstance(requirements, str) else requirements or ()
     if any(own.upper() in ("O", "OWNDATA") for own in wanted):
         unsupported("require cannot tell whether an array owns its cells; use np.array to copy")
-    return np.asarray(a, dtype)
+    if any(own.upper() in ("F", "F_CONTIGUOUS", "FORTRAN") for own in wanted):
+        unsupported("only C order is supported; leave that requirement out, or transpose")
+    is_dense = np.ndim(a) > 0 and any(own.upper().startswith("C") for own in wanted)
+    return np.ascontiguousarray(a, dtype) if is_dense else np.asarray(a, dtype)
 
 
 @implements("numpy.full_like")

@@ -11,7 +11,6 @@ from lanewise._compiler.frontend.library.primitives import (
     is_float,
     load,
     reduce_axes,
-    store,
     unset,
     window,
 )
@@ -104,8 +103,8 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None) -> None:
     for cell in np.ndindex(shape):
         place = tuple([np.asarray(own)[cell] for own in places])
         if b is None:
-            store(a, place, a.dtype.type(ufunc(load(a, *place))))
+            a[place] = a.dtype.type(ufunc(a[place]))
         elif ufunc is np.add and is_float(a):
             a[place] += load(values, *cell)
         else:
-            store(a, place, a.dtype.type(ufunc(load(a, *place), load(values, *cell))))
+            a[place] = a.dtype.type(ufunc(a[place], load(values, *cell)))
