@@ -33,12 +33,18 @@ def _names_of(call):
     return registry.name_of(function), text
 
 
+def _is_listed(call):
+    """A function that the case itself has made is not."""
+    return not isinstance(call.func, ast.Name) or call.func.id in _SCOPE
+
+
 def functions_of(case):
     for statement in reversed(ast.parse(case.text).body):
         parts = statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement]
         first = [next((n for n in ast.walk(p) if isinstance(n, ast.Call)), None) for p in parts]
-        if any(first):
-            return list(map(_names_of, filter(None, first)))
+        first = [call for call in first if call and _is_listed(call)]
+        if first:
+            return list(map(_names_of, first))
     return []
 
 

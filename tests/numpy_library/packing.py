@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
+import scipy.signal
+import scipy.spatial
 import scipy.special
 import scipy.stats
 from kernel_text import function_from
@@ -18,7 +21,12 @@ from lanewise._compiler import specializer
 from lanewise._devices.cpu import jit
 
 SIGNATURE = "(),(n),(n),(m,n),(n,n),(3),(3),(),(n)->(cells),(64)"
-NAMES = {"scipy": scipy, "special": scipy.special, "norm": scipy.stats.norm}
+NAMES = {
+    "scipy": scipy,
+    "special": scipy.special,
+    "stats": scipy.stats,
+    "distance": scipy.spatial.distance,
+}
 
 
 class Case(NamedTuple):

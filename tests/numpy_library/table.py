@@ -63,6 +63,8 @@ SECTIONS = {
     "Views and shapes": """
         np.transpose(T, (1, 2, 0)), A.transpose(), np.swapaxes(T, 0, 2), A.swapaxes(0, 1)
         np.moveaxis(T, 0, -1)
+        c = u.copy(); np.lib.stride_tricks.as_strided(c, (2, 2), c.strides * 2)
+        c = u.copy(); c.setflags(write=True); c
         np.reshape(A, (n, m)), T.reshape(2, m * n), np.ravel(A), T.ravel(), A.flatten()
         A.reshape(4, -1)
         np.expand_dims(A, (0, 2)), np.squeeze(A[None], 0), x[:, None].squeeze(1)
@@ -79,6 +81,7 @@ SECTIONS = {
         np.dtype(int).num, np.iinfo(np.int16).max, np.finfo(np.float32).bits
         np.issubdtype(k.dtype, np.integer), np.isscalar(t), np.iterable(x)
         np.errstate(all="ignore") is None
+        np.seterr(all="ignore"); t
     """,
     "Joining and splitting": """
         np.concatenate((x, u, k))
@@ -300,6 +303,7 @@ SECTIONS = {
         np.select([x < -1, b], [y, x * x], t)
         np.piecewise(x, [x < -1, b], [np.exp, t, lambda c: c - c.sum()])
         np.piecewise(t, [t < 0, t >= 0], [lambda c: -c, np.sqrt])
+        f = np.vectorize(lambda c: c if c > 0 else t * c); f(u)
         np.apply_along_axis(lambda row, s: row @ row + s, 0, A, t)
         np.apply_along_axis(lambda row: row[::-1] * 2, 1, T)
     """,
@@ -572,6 +576,22 @@ SECTIONS = {
         special.eval_hermite(n, u)
         special.eval_laguerre(n, u)
     """,
+    "More of SciPy": """
+        stats.norm.pdf(x, t, 2), stats.norm.logpdf(x), stats.norm.cdf(x, scale=2), stats.norm.sf(x)
+        stats.norm.logcdf(u), stats.norm.ppf(u / 9 + 0.5, t), stats.norm.isf(u / 9 + 0.5)
+        stats.norm.cdf(u, 0, v)
+        stats.moment(np.r_[x, u], 3), stats.skew(np.r_[x, u]), stats.kurtosis(np.r_[x, u])
+        stats.skew(np.r_[y, u], bias=False), stats.kurtosis(np.r_[y, u], fisher=False, bias=False)
+        stats.zscore(np.r_[x, u]), stats.sem(np.r_[x, u]), stats.gmean(np.r_[x, u] ** 2)
+        stats.iqr(np.r_[x, u]), stats.median_abs_deviation(np.r_[x, u])
+        stats.entropy(np.r_[x, u] ** 2, base=2)
+        stats.entropy(u**2 + 1, v**2 + 1)
+        stats.rankdata(np.r_[x, u])
+        scipy.integrate.trapezoid(A, x), scipy.integrate.cumulative_trapezoid(y, x, initial=0)
+        scipy.signal.lfilter(v, [2, t], np.r_[k, u])
+        distance.cdist(A, S), distance.pdist(A, "cityblock")
+        distance.cdist([u], [v, u + 1], "cosine"), distance.pdist([u, v], "minkowski", p=3)
+    """,
     "lanewise's operators": """
         lw.detach(x)  # flat
         lw.add(x, A)
@@ -611,7 +631,7 @@ DIFFERENCES = {
         "Views that NumPy makes read-only, such as `np.diagonal` and `np.broadcast_to`, can be "
         "written.",
     ],
-    "Types": ["`np.errstate` changes nothing, and cannot ask for an error."],
+    "Types": ["`np.errstate` and `np.seterr` change nothing, and cannot ask for an error."],
     "Joining and splitting": [
         "`np.r_` and `np.c_` take arrays, numbers and slices, but no strings or complex steps.",
         "An array splits into at most 16 parts, and their number must be known while compiling.",
@@ -660,6 +680,12 @@ DIFFERENCES = {
         "`ValueError` for a parameter past 1e10. They lose a digit for each factor of 10 past 1e3.",
         "The `eval_` polynomials take an integer degree. With `exact=True`, a result past 64 bits "
         "raises `OverflowError`.",
+    ],
+    "More of SciPy": [
+        "`stats` is `scipy.stats`, and `distance` is `scipy.spatial.distance`.",
+        "The statistics take no `nan_policy` or `keepdims`, and `rankdata` no other method.",
+        "The distances are `euclidean`, `sqeuclidean`, `cityblock`, `chebyshev`, `minkowski` and "
+        "`cosine`, or a function of two rows.",
     ],
     "lanewise's operators": ["They take neither `out=` nor the keywords for named axes."],
 }

@@ -12,7 +12,7 @@ from numpy_library.table import DIFFERENCES, SECTIONS
 from lanewise._compiler import pipeline
 
 # These modules have their own tests and pages.
-ELSEWHERE = (".linalg.", ".complex", ".random", ".foreign", ".tools")
+ELSEWHERE = (".linalg.", ".complex", ".random")
 # A longer kernel takes more than its share of time to compile.
 PER_KERNEL = 14
 
@@ -43,7 +43,7 @@ def test_every_function_has_a_case():
         name
         for name, found in listing.REGISTERED.items()
         if name.startswith(("numpy.", "scipy.", "ndarray.", "ufunc.", "lanewise."))
-        and not name.startswith("lanewise._")
+        and not name.startswith(("lanewise._", "ndarray.<"))
         and not any(
             p in getattr(found.function, "func", found.function).__module__ for p in ELSEWHERE
         )
