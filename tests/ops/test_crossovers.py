@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from forcing import forcing
 
 import lanewise as lw
 
@@ -23,7 +24,7 @@ def test_matmul_of_every_proportion(n):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("n", [4, 8, 16, 41])
+@pytest.mark.parametrize("n", [4, 8, 16, 27, 41])
 def test_stacks_of_square_matrices(n, dtype):
     a, b = whole(1001, n, n, dtype=dtype), whole(2, 1001, n, n, dtype=dtype)[1]
     for _ in range(2):
@@ -54,6 +55,30 @@ def test_many_vectors_through_one_matrix_and_back(n):
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(x, vectors, seed) for x in (found, expected)))
     torch.testing.assert_close(lw.transform(matrix, found), vectors)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_short_rows_touch_nothing_past_their_ends(dtype):
+    for n in (10, 15, 23, 31):
+        x, row, padded = whole(9, n, dtype=dtype), whole(n, dtype=dtype), np.ones((9, 40), dtype)
+        lw.subtract(x, row, out=padded[:, :n])
+        lw.add(padded[:, :n], x[:, :1], out=padded[:, :n])
+        np.testing.assert_array_equal(padded[:, :n], x - row + x[:, :1])
+        assert (padded[:, n:] == 1).all()
+
+
+def test_a_stack_for_lapack_is_shared_among_threads(monkeypatch):
+    rng, solve, counts = np.random.default_rng(0), np.linalg.solve, []
+    a, b = rng.standard_normal((2, 9, 70, 70)), rng.standard_normal((2, 9, 70, 2))
+    expected = solve(a, b)
+    monkeypatch.setattr(np.linalg, "solve", lambda a, b: counts.append(len(a)) or solve(a, b))
+    with forcing(threads=3):
+        np.testing.assert_array_equal(lw.solve(a, b), expected)
+        assert len(counts) > 2
+        a[1, 7] = 0
+        with pytest.raises(lw.SingularMatrixError) as caught:
+            lw.solve(a, b)
+    assert caught.value.indices == [(1, 7)]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])

@@ -23,6 +23,8 @@ TILED_SIDES = range(4, 161)
 _LONG_LOOP = 32
 MIN_TILE_WIDTH = 8
 _SHORT_SUM = 16
+# From here, rows that fill their last vector in part still beat a matrix in each lane.
+_MIN_MASKED_WIDTH = 13
 
 _known: WeakKeyDictionary[Specializer, list[tuple[Liftable, Specializer]]] = WeakKeyDictionary()
 
@@ -88,8 +90,10 @@ def choose_lift(
 
 
 def _fills_lanes(count: int, type_: str, is_baked: bool, is_whole: bool) -> bool:
-    """Loops of baked length are fast as they stand, so they give way only to nearly full lanes."""
+    """Short loops of baked length are fast as they stand, and give way only to full lanes."""
     lanes = host_target().vector_bytes // ITEMSIZE[type_]
+    if count >= _MIN_MASKED_WIDTH:
+        return True
     if count < lanes or count <= MIN_TILE_WIDTH:
         return is_whole and (count == NARROWEST_VECTOR or not count % lanes)
     return not is_baked or 5 * (-count % lanes) <= count

@@ -146,8 +146,10 @@ class NumpyHost(Host):
         return _quiet_matmul(a, b, out)
 
     def solve(self, a: Any, b: Any) -> Any:
+        from lanewise._hosts.stacks import solve_in_slices
+
         try:
-            return np.linalg.solve(a, b)
+            return solve_in_slices(a, b)
         except np.linalg.LinAlgError:
             return None
 

@@ -22,7 +22,7 @@ from lanewise._ops.solve.lapack import IS_SINGULAR, by_lapack, fallback, pick_op
 # many right-hand sides.
 _LAPACK_SIZE = 64
 _LAPACK_SIZE_ALONE = 24
-_LAPACK_ROW_BYTES = 1024
+_LAPACK_ROW_BYTES, _MOST_ROW_LIMITS = 1024, 4
 # On a GPU each thread takes a system, and keeps it in registers.
 _GPU_LIBRARY_SIZE = 16
 _FEW_MATRICES = 8
@@ -57,6 +57,8 @@ def _choose(columns: bool, call: Call, abstract: AbstractCall) -> Route | None:
     limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
     if matrices == 1 and sides >= 2 * n:
         limit = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
+        # Lanes substitute faster than LAPACK, so more sides repay the factoring of more rows.
+        limit = min(limit * sides // max(2 * n, 1), _MOST_ROW_LIMITS * limit)
     is_large = n > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):

@@ -9,13 +9,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, i64, vector
-from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
+from lanewise._devices.cpu.codegen.memory import Memory, RowMemory, dense_strides, product
 from lanewise._devices.cpu.codegen.shared_sums import add_lanes, widened
 from lanewise._devices.cpu.scheduling.config import Access
 
 # A buffer this small is only ever indexed by constants here, so that it can live in registers.
 _MAX_UNROLLED_CELLS = 96
 _FEW_CELLS = 16
+# AVX2 has no masked moves for narrower elements.
+_MIN_MASKED_BYTES = 4
 
 
 @contextmanager
@@ -73,7 +75,9 @@ class StagingBuffer:
             self._by_cells(outside, remaining, inward)
             return
         for slow in f.either(is_slow, rare=True):
-            if slow:
+            if slow and fast == self._by_columns and size >= _MIN_MASKED_BYTES:
+                self._by_short_columns(outside, remaining, inward)
+            elif slow:
                 self._by_items(outside, remaining, inward)
             else:
                 fast(outside, tile, inward)
@@ -141,6 +145,23 @@ class StagingBuffer:
             return
         for at in itertools.product(*map(range, self.small)):
             target.store(list(map(i64, at)), source.load(list(map(i64, at))))
+
+    def _by_short_columns(self, outside: Memory, remaining: Operand, inward: bool) -> None:
+        """The same under a mask, since a row shorter than the lanes has no group that is full."""
+        f, lanes = self.f, self.lanes
+        is_real = f.compare("slt", vector("i32", range(lanes)), f.cast("trunc", remaining, "i32"))
+        near = RowMemory(f, outside.base, outside.strides, outside.storage, lanes)
+        last, _ = self._lane(outside, f.sub(remaining, 1), i64(0))
+        if not inward:
+            self._copy_spill(inward)
+        with every_cell(f, self.shape) as cell:
+            if inward:
+                repeated = f.spread(last.load(cell), lanes)
+                self.spill.store(cell, f.select(is_real, near.load(cell, is_real), repeated))
+            else:
+                near.store(cell, self.spill.load(cell), is_real)
+        if inward:
+            self._copy_spill(inward)
 
     def _flat(self) -> Memory:
         return replace(self.inside, strides=[i64(self.cell_bytes)])

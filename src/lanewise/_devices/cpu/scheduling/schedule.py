@@ -28,6 +28,7 @@ _MIN_ROW_FOR_TWO_VECTORS, _MIN_ROW_FOR_FOUR_VECTORS = 32, 8192
 _FEW_CELLS, _MAX_STEPS_FOUR_TIMES = 16, 120
 _MAX_STEPS_WITH_A_DRAW = 2 * _MAX_STEPS_FOUR_TIMES
 _MAX_CARRIED_TWICE = 6
+_MIN_MASKED_ROW = 8
 # LLVM unrolls a shorter loop of known length before its vectoriser sees it.
 _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
 # Sums along a row, and the lightest of stores, do well from here.
@@ -128,6 +129,8 @@ def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: in
     if not _computes_on_data(nodes) or _scratch_cells(nodes, known) > _MAX_LANE_SCRATCH_CELLS:
         return False
     if not any(array.shape for array in program.arrays):
+        if _is_short_and_ragged(program, row, lanes):
+            return True
         # With nothing to branch on, LLVM vectorises the loop over items by itself.
         return _calls_math(nodes) or not all(
             isinstance(node, ir.Compute | ir.Load | ir.Store) for node in nodes
@@ -141,6 +144,19 @@ def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: in
     searches = [node for node in statements if isinstance(node, Loop) and easy.get(node) == least]
     short = Cost(searches)(known) - _steps_in(easy, searches, known)
     return 2 * _steps_in(easy, statements, known) < total or _MINOR_SHARE * short > total
+
+
+def _is_short_and_ragged(program: Program, row: Axis, lanes: int) -> bool:
+    """LLVM would leave much of such a row to a scalar loop. Masks are cheap only in AVX-512."""
+    steps = zip(program.arrays, row.strides, strict=True)
+    return (
+        _MIN_MASKED_ROW <= row.length < _MIN_ROW_FOR_TWO_VECTORS
+        and row.length % 8 > 1
+        and all(
+            step == ITEMSIZE[array.dtype] >= 64 // lanes or (not step and array.role == "input")
+            for array, step in steps
+        )
+    )
 
 
 def _prefers_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
