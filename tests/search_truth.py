@@ -97,6 +97,6 @@ KINDS = [
 def a_threshold(x, y, metric, share=0.02):
     """One that some pair scores exactly, and that about this share of the pairs reach."""
     with np.errstate(all="ignore"):
-        scores = all_scores(x, x if y is None else y, metric)[0].astype(x.dtype)
+        scores = all_scores(x[-20:], x[:-20] if y is None else y, metric)[0].astype(x.dtype)
     scores = np.sort(scores[np.isfinite(scores)])
     return float(scores[int(len(scores) * (share if metric == "euclidean" else 1 - share))])

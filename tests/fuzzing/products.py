@@ -52,7 +52,16 @@ def write_products(seed, differentiable=False):
     body = _body(chooser)
     names, written = mentioned("abxw", body), mentioned(["out", "sums"], body)
     returned = mentioned(["last"], body)
-    sizes = chooser.any((3, 17, 33), (17, 5, 40), (35, 3, 19), (18, 17, 6), (2, 34, 16), (9, 9, 64))
+    sizes = chooser.any(
+        (3, 17, 33),
+        (17, 5, 40),
+        (35, 3, 19),
+        (18, 17, 6),
+        (2, 34, 16),
+        (9, 9, 64),
+        (5, 9, 27),
+        (7, 4, 14),
+    )
     sizes = dict(zip("mkn", sizes, strict=True))
     batch = chooser.any(1, 1, 2, 3)
     dtype = np.float64 if differentiable else chooser.any(np.dtype("f4"), np.dtype("f8"))

@@ -50,7 +50,7 @@ def nest(loops, start, term, stores):
 def is_lifted(kernel, *inputs):
     """The plan's job then has one more batch axis than the call."""
     kernel(*inputs)
-    plan = [*kernel._callee.current().plans.values()][-1]
+    plan = [own for own in kernel._callee.current().plans.values() if hasattr(own, "job")][-1]
     return len(plan.job([*inputs, *plan.allocate()]).batch) > len(plan.batch)
 
 

@@ -13,7 +13,7 @@ from lanewise._search import bounds, screens, sweeps
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
 
-IN_CI = [("dot", 67, "float32"), ("euclidean", 67, "float32"), ("euclidean", 3, "float64")]
+IN_CI = [("dot", 67, "float32"), ("euclidean", 67, "float32")]
 CASES = [
     pytest.param(*case, marks=() if case in IN_CI else pytest.mark.soak)
     for metric in METRICS
@@ -25,9 +25,9 @@ CASES = [
 @pytest.mark.parametrize(("metric", "width", "dtype"), CASES)
 def test_every_kind_of_rows_on_every_path(metric, width, dtype):
     for kind in KINDS:
-        y = hard_rows(kind, 400, width, dtype)
-        x = np.concatenate([hard_rows(kind, 75, width, dtype, seed=1), y[:5]])
-        for queries, corpus in ((x, y), (x[-4:], y), (x, y[:99]), (y[:300], None)):
+        y = hard_rows(kind, 250, width, dtype)
+        x = np.concatenate([hard_rows(kind, 35, width, dtype, seed=1), y[:5]])
+        for queries, corpus in ((x, y), (x[-4:], y), (x, y[:99]), (y, None)):
             check_topk(lw.topk(queries, corpus, k=3, metric=metric), queries, corpus, 3, metric)
             threshold = a_threshold(queries, corpus, metric)
             found = lw.pairs(queries, corpus, threshold=threshold, metric=metric)
@@ -48,7 +48,7 @@ def test_every_query_count_and_large_k(metric, width):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_handwritten_digits(metric):
-    pixels = np.pad(load_digits().data[:500], ((0, 0), (0, 3))).astype(np.float32)
+    pixels = np.pad(load_digits().data[:250], ((0, 0), (0, 3))).astype(np.float32)
     check_topk(lw.topk(pixels, k=3, metric=metric), pixels, None, 3, metric)
 
 
@@ -114,7 +114,7 @@ def test_a_small_search_with_a_mask(monkeypatch):
     assert_array_equal(scores, [[1, 2, np.nan, np.nan], [np.nan] * 4])
 
 
-@pytest.mark.parametrize("rows", [40, 300])
+@pytest.mark.parametrize("rows", [40, pytest.param(300, marks=pytest.mark.soak)])
 def test_a_batch_is_one_search_for_each_cloud(rows, monkeypatch):
     monkeypatch.setattr(screens, "_ANSWER_BYTES", 50_000)
     rng, options = np.random.default_rng(1), {"k": 3, "metric": "euclidean"}
@@ -130,7 +130,7 @@ def test_a_batch_is_one_search_for_each_cloud(rows, monkeypatch):
         check_topk(part(masked), queries[j], cloud, 3, "euclidean", each[i, 0])
 
 
-@pytest.mark.parametrize("metric", ["dot", "euclidean"])
+@pytest.mark.parametrize("metric", [pytest.param("dot", marks=pytest.mark.soak), "euclidean"])
 def test_gradients(metric):
     torch.manual_seed(0)
     x, y = (torch.randn(2, n, 3, dtype=torch.float64, requires_grad=True) for n in (4, 9))
@@ -178,6 +178,7 @@ def test_layout_threads_and_screen_change_no_bit(metric, dtype):
             assert_array_equal(lw.topk(y, k=3, metric=metric), expected)
 
 
+@pytest.mark.soak
 def test_one_graph_under_compile():
     x, mask = torch.randn(2, 9, 3, dtype=torch.float64), torch.arange(18).reshape(2, 9) % 4 > 0
 

@@ -76,3 +76,16 @@ def test_searches():
         assert_same(
             jax.grad(lambda q, f=search: f(q).sum())(queries), pullback(np.ones_like(found))
         )
+
+
+def test_a_masked_batch_of_searches_under_jit():
+    clouds = np.random.default_rng(0).random((2, 6, 3), np.float32)
+    mask = np.arange(6) < np.array([[2], [6]])
+
+    def search(x):
+        return lw.topk(x, k=2, metric="euclidean", mask=mask)
+
+    scores, indices = search(clouds)
+    assert_same(jax.jit(search)(clouds), (scores, indices.astype(np.int32)))
+    total = jax.jit(lambda x: jax.numpy.nansum(search(x).scores))
+    check_grads(total, (clouds,), order=1, eps=1e-3, modes=["rev"])
