@@ -76,7 +76,7 @@ MODERN_ROBOTICS = Sample(
         F("so3ToVec", "(3,3)->(3)", [skew]),
         F("MassMatrix", f"(n),{LINKS}->(n,n)", [JOINTS, *ARM]),
         F("VelQuadraticForces", f"(n),(n),{LINKS}->(n)", [JOINTS, JOINTS, *ARM]),
-        F("DistanceToSO3", "(3,3)->()", [NEAR_ROTATION], needs="decompositions"),
+        F("DistanceToSO3", "(3,3)->()", [NEAR_ROTATION]),
         F(
             "JointTrajectory",
             "(n),(n),()->(6,n)",
@@ -84,7 +84,7 @@ MODERN_ROBOTICS = Sample(
             bound_by_name={"N": 6, "method": 3},
         ),
         F("GravityForces", f"(n),(3),{LINKS}->(n)", [JOINTS, normal(3), *ARM]),
-        F("TestIfSO3", "(3,3)->()", [NEAR_ROTATION], needs="decompositions"),
+        F("TestIfSO3", "(3,3)->()", [NEAR_ROTATION]),
         F(
             "CartesianTrajectory",
             "(4,4),(4,4),()->(4,4,4)",
@@ -249,7 +249,7 @@ NUMPY_FINANCIAL = Sample(
     [
         F("nper", numbers(3), [RATE, PAYMENT, LOAN]),
         F("pv", numbers(3), [RATE, TERM, PAYMENT]),
-        F("irr", "(n)->()", [FLOWS], needs="decompositions"),
+        F("irr", "(n)->()", [FLOWS]),
         F("npv", "(),(n)->()", [RATE, FLOWS]),
         F("mirr", "(n),(),()->()", [FLOWS, RATE, RATE]),
         F("rate", numbers(4), [whole(70, 120), PAYMENT, LOAN, between(-100, 0)]),

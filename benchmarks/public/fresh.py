@@ -160,10 +160,10 @@ TSFEL = Sample(
     [
         F("get_templates", "(n)->(n-2,3)", [SIGNAL]),
         F("mse", "(n)->()", [changed(normal(200), np.cumsum)]),
-        F("spectral_roll_off", "(n),()->()", [SIGNAL, SAMPLING], needs="complex numbers"),
-        F("filterbank", "(n),()->(40)", [SIGNAL, SAMPLING], needs="complex numbers"),
+        F("spectral_roll_off", "(n),()->()", [SIGNAL, SAMPLING]),
+        F("filterbank", "(n),()->(40)", [SIGNAL, SAMPLING]),
         F("calc_var", "(n)->()", [SIGNAL]),
-        F("kde", "(n)->(n)", [SIGNAL], needs="decompositions"),
+        F("kde", "(n)->(n)", [SIGNAL]),
     ],
 )
 
@@ -171,7 +171,7 @@ AHRS = Sample(
     "attitude",
     ["ahrs.common.orientation"],
     [
-        F("itzhack", "(3,3)->(4)", [rotation], needs="decompositions"),
+        F("itzhack", "(3,3)->(4)", [rotation]),
         F("slerp", "(4),(4),(n)->(n,4)", [unit(4), unit(4), between(0, 1, 5)]),
         F("q2rpy", "(4)->(3)", [unit(4)]),
         F("acc2q", "(3)->(4)", [normal(3)]),
@@ -206,7 +206,7 @@ BRUGES = Sample(
             [between(1500, 1900), between(3500, 4500), between(2e3, 2400)],
         ),
         F("hilterman", numbers(7), LAYERS),
-        F("akirichards_alt", numbers(7), LAYERS, needs="complex numbers"),
+        F("akirichards_alt", numbers(7), LAYERS),
         F("acoustic_reflectivity", "(n),(n)->(n)", [between(2e3, 4e3, 20), between(2e3, 2700, 20)]),
         F("voigt_bound", "(n),(n)->()", [shares(4), between(2, 80, 4)]),
     ],
@@ -226,7 +226,6 @@ QUANTECON = Sample(
             "solve_discrete_riccati",
             "(n,n),(n,k),(n,n),(k,k)->(n,n)",
             [STABLE, normal(3, 2), positive_definite(3), positive_definite(2)],
-            needs="decompositions",
         ),
     ],
 )

@@ -18,10 +18,7 @@ from benchmarks.public.inputs import Draw
 
 @dataclass
 class Function:
-    """`options` go to the call by keyword. `bound` and `bound_by_name` go to `functools.partial`.
-
-    `needs` sets it aside: "decompositions", "complex numbers" or "random numbers".
-    """
+    """`options` go to the call by keyword, `bound` and `bound_by_name` to `functools.partial`."""
 
     name: str
     signature: str
@@ -29,7 +26,6 @@ class Function:
     options: dict[str, Any] = field(default_factory=dict)
     bound: tuple[Any, ...] = ()
     bound_by_name: dict[str, Any] = field(default_factory=dict)
-    needs: str = ""
 
 
 @dataclass

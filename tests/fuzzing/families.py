@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fuzzing.complex_numbers import write_complex
+from fuzzing.containers import write_containers
 from fuzzing.decompositions import write_decompositions
 from fuzzing.differences import check_by_differences
 from fuzzing.draws import write_draws
@@ -67,6 +68,12 @@ FAMILIES = {
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
+    "containers": Family(
+        write_containers,
+        2,
+        (VALUES, *_FIRST_ORDER),
+        partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
+    ),
     "complex": Family(write_complex, 1, _FIRST_ORDER, check_by_differences),
     "draws": Family(write_draws, 1, (VALUES, *_FIRST_ORDER), check_by_differences),
     "decompositions": Family(
@@ -96,9 +103,10 @@ class Trial(NamedTuple):
                 return True
             return FAMILIES[self.family].check_derivative(self.program, self.mode, self.schedule)
         except lw.KernelError as error:
-            # The one thing written here that the language refuses: a store to an array that
-            # shares its memory with another on some paths only.
-            if "may or may not share" not in str(error).splitlines()[0]:
+            # The language refuses a store to an array that shares its memory with another on some
+            # paths only. A family may list more.
+            allowed = getattr(self.program, "refusals", ("may or may not share",))
+            if not any(reason in str(error).splitlines()[0] for reason in allowed):
                 raise
             return False
 

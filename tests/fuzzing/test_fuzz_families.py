@@ -17,6 +17,7 @@ COUNTS = {
     "weights": 15,
     "long sums": 20,
     "arrays": 80,
+    "containers": 10,
     "complex": 5,
     "draws": 10,
     "types": 50,

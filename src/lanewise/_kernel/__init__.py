@@ -12,7 +12,8 @@ import numpy as np
 
 from lanewise import _storage
 from lanewise._compiler.frontend.forms import count_inputs, parameters_of
-from lanewise._compiler.source import Called, Refused, Source, Watch, is_compilable, snapshot
+from lanewise._compiler.snapshots import is_compilable, snapshot
+from lanewise._compiler.source import Called, Refused, Source, Watch
 from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE, PARTS

@@ -9,14 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise._bounded import remember
-from lanewise._compiler.source import (
-    MAX_HELPER_DEPTH,
-    Called,
-    Refused,
-    Source,
-    Watch,
-    snapshot,
-)
+from lanewise._compiler.snapshots import snapshot
+from lanewise._compiler.source import MAX_HELPER_DEPTH, Called, Refused, Source, Watch
 from lanewise._hosts.lookup import digest
 from lanewise._operator import Call, Operator, Routes, Rules, Typing, registry
 from lanewise._signature import Signature

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.source import snapshot
+from lanewise._compiler.snapshots import snapshot
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.numpy import NUMPY

@@ -210,11 +210,11 @@ BODIES = {
         grid[k][3 - k] = w
         return grid[1][2] + grid[k][3 - k]""",
     "holes that take arrays": """
-        rows = [None] * len(x)
+        rows = [[None]] * len(x)
         for i in range(len(x)):
             rows[i] = x[:3] * i
         rows[0], rows[k] = rows[k], rows[0]
-        return np.array(rows)[:2].sum(0) @ x[:3] + rows[k][1]""",
+        return np.array(rows)[:2].sum(0) @ x[:3] + np.array(rows[k]).T[1]""",
     "holes that are tested": """
         memo = [None] * 4
         memo[k] = w
@@ -351,7 +351,7 @@ BODIES = {
         for a, b in itertools.combinations((w, x[0], x[1]), 2):
             s += a * b
         s += sum([b * a for a, b in itertools.pairwise(x)]) + sum(filter(lambda v: v > 0, x))
-        return s + next((v for v in x if v > w), 9)""",
+        return s + next((v for v in x if v > w), 9) + next(iter(RATES))""",
     "imports": """
         import os.path
         from math import tanh as squash
@@ -490,6 +490,7 @@ def test_it_is_stored_with_its_classes(name):
             "may or may not have been",
         ),
         ("SQUARE.size = w\nreturn 1", lw.KernelError, "read-only"),
+        ("i = iter(x)\nreturn next(i) + next(i)", lw.KernelError, "iter cannot be called"),
         ("RATES[0] = w\nreturn 1", lw.KernelError, "read-only"),
         ("d = {}\nif w > 0:\n    d[1] = w\nreturn len(d)", lw.KernelError, "other keys"),
         (

@@ -21,7 +21,7 @@ from lanewise._compiler.elementary import (
 from lanewise._compiler.frontend.translate import Types, translate
 from lanewise._compiler.ir import F32, F64, INT, Program
 from lanewise._compiler.operations import OPERATIONS
-from lanewise._compiler.source import snapshot
+from lanewise._compiler.snapshots import snapshot
 from lanewise._signature import parse
 
 _MODULES = floats, exponential, logarithm, powers, trigonometric, special

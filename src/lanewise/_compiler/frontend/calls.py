@@ -59,6 +59,7 @@ from lanewise._compiler.frontend.values import (
     plain,
 )
 from lanewise._compiler.objects import Object
+from lanewise._compiler.snapshots import snapshot
 from lanewise._compiler.source import (
     MAX_HELPER_DEPTH,
     OWN_CLASS,
@@ -66,7 +67,6 @@ from lanewise._compiler.source import (
     Source,
     Vectorized,
     is_absent,
-    snapshot,
 )
 from lanewise._compiler.text import as_function
 from lanewise._signature import MAX_SIZE
@@ -90,6 +90,9 @@ class Calls(Expressions):
         """Translate the body of the innermost frame."""
 
     def on_Call(self, node: ast.Call) -> Item:
+        is_next = self.is_named(node.func, next)
+        if is_next and node.args and (elements := self.new_iterator(node.args[0])):
+            return containers.first_of(self, *self.spread([elements, *node.args[1:]]))
         callee, args = self.evaluate(node.func), self.spread(node.args)
         keywords: dict[str, Item] = {}
         for keyword in node.keywords:
@@ -98,9 +101,19 @@ class Calls(Expressions):
             if not keywords.keys().isdisjoint(more):
                 self.refuse("a keyword argument is given twice", TypeError)
             keywords |= more
-        if constants.python_of(callee) is next and node.args and _is_new_iterator(node.args[0]):
-            return containers.first_of(self, *args)
         return self.call(callee, *args, **keywords)
+
+    def is_named(self, node: ast.expr, *builtins: Any) -> bool:
+        source = self.frames[-1].source
+        return any(source.names.get(source.path_of(node) or "") is own for own in builtins)
+
+    def new_iterator(self, node: ast.expr) -> ast.expr | None:
+        """Its elements, if it is an iterator that no name holds. Ours do not get used up."""
+        if not isinstance(node, ast.Call):
+            return node if isinstance(node, ast.GeneratorExp) else None
+        if self.is_named(node.func, iter) and len(node.args) == 1:
+            return node.args[0]
+        return node if self.is_named(node.func, filter, reversed, zip) else None
 
     def call(self, callee: Item, /, *args: Item, **keywords: Item) -> Item:
         if isinstance(callee, Closure):
@@ -367,11 +380,6 @@ class Calls(Expressions):
 
         memory.each_cell(self, (count,), fill, in_order=True)
         return rows
-
-
-def _is_new_iterator(node: ast.expr) -> bool:
-    named = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
-    return isinstance(node, ast.GeneratorExp) or named in ("iter", "filter", "reversed", "zip")
 
 
 @lru_cache(maxsize=1024)

@@ -54,9 +54,9 @@ def editable(context: Context, thing: Fields) -> dict[Any, Item]:
     """The parts of a dict or an object, which are about to change."""
     noun = describe(thing)  # type: ignore[arg-type]
     if thing.region is None:
-        context.refuse(f"{noun} from outside the kernel is read-only; change a copy of it")
+        context.refuse_change(f"{noun} from outside the kernel is read-only; change a copy of it")
     if thing.is_copied or thing.region is not _region(context):
-        context.refuse(
+        context.refuse_change(
             f"{noun} cannot change here, since it may have another name, or this is a "
             "comprehension or lw.grid; make a new one, or write a for loop"
         )

@@ -14,6 +14,7 @@ from lanewise._compiler.frontend.values import (
     Partial,
     Record,
     Slice,
+    Static,
     StoredList,
 )
 
@@ -39,7 +40,9 @@ def taken_apart(item: Item) -> tuple[Form, Sequence[Item]] | None:
             return (Mapping, tuple(item.parts)), list(item.parts.values())
         case Partial():
             own_parts = [item.function, item.args, *item.keywords.values()]
-            return (Partial, tuple(item.keywords)), own_parts
+            # Different methods stay apart, so that each keeps its own instance.
+            function = id(item.function.value) if isinstance(item.function, Static) else 0
+            return (Partial, tuple(item.keywords), function), own_parts
         case Slice():
             return (Slice,), [item.start, item.stop, item.step]
         case Method():

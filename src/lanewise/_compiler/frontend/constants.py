@@ -85,13 +85,17 @@ def python_of(item: Item) -> Any:
 
 
 def table_of(item: Item) -> np.ndarray[Any, Any] | None:
-    """The cells of a constant array that is seen whole."""
+    """The cells of a constant array that is seen whole, read-only."""
     own = item.storages[0] if isinstance(item, View) and len(item.storages) == 1 else None
     if not isinstance(item, View) or not isinstance(own, Buffer) or own.array.data is None:
         return None
     mine, whole = views.slots(item), views.slots(View.of(own))
     is_whole = len(mine) == len(whole) and all(map(sizes.same, mine, whole))
-    return own.array.data.copy() if is_whole else None
+    return (
+        np.broadcast_to(own.array.data, own.array.data.shape)
+        if is_whole and not own.type.is_complex
+        else None
+    )
 
 
 def dtype_of(type_: Type) -> np.dtype[Any]:

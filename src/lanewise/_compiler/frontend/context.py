@@ -36,6 +36,10 @@ class Refusal(Exception):
     """Ends the translation of one statement. The others go on, so that all are reported."""
 
 
+class ReadOnly(Refusal):
+    """A change that Python would make, and that a kernel cannot."""
+
+
 class Unreachable(Exception):
     """Ends the translation of code that follows a certain `raise`."""
 
@@ -241,6 +245,10 @@ class Context(ABC):
         if problem:
             self.object_to(problem)
         raise Refusal
+
+    def refuse_change(self, problem: str) -> NoReturn:
+        self.object_to(problem)
+        raise ReadOnly
 
     def require(
         self, condition: Value, kind: type[Exception], message: str, *payload: Value

@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise._compiler import ir
 from lanewise._compiler.frontend import changes, memory, merges
-from lanewise._compiler.frontend.context import Context, Refusal, Unreachable
+from lanewise._compiler.frontend.context import Context, ReadOnly, Refusal, Unreachable
 from lanewise._compiler.frontend.merges import Merge
 from lanewise._compiler.frontend.pairs import split
 from lanewise._compiler.frontend.values import (
@@ -16,7 +16,6 @@ from lanewise._compiler.frontend.values import (
     UNBOUND,
     UNREACHED,
     Buffer,
-    Changing,
     Either,
     Fields,
     Item,
@@ -159,9 +158,8 @@ class Control(Context):
             try:
                 own = (either.options[k] if item is either else item for item in items)
                 return self.each_way(function, *own)
-            except Refusal:
-                # For a list or a dict it is more likely our own limit than Python's error.
-                if isinstance(either.options[k], Changing) or len(self.refusals) == count:
+            except Refusal as error:
+                if isinstance(error, ReadOnly) or len(self.refusals) == count:
                     raise
                 refused.append(found := self.withdraw(count))
             del block.statements[start:]

@@ -151,10 +151,12 @@ def _resizable(context: Context, own: FixedList | StoredList) -> StoredList | No
 def must_store(context: Context, own: FixedList | StoredList) -> None:
     hints = context.hints
     if own.region is None:
-        context.refuse("a global or closure list is read-only; change a copy of it, from list()")
+        context.refuse_change(
+            "a global or closure list is read-only; change a copy of it, from list()"
+        )
     sites = (getattr(own, "sources", None) or {own.site}) - hints.stored
     if not sites and not hints.stale:
-        context.refuse(
+        context.refuse_change(
             "this list is read-only, since it came out of a branch or a loop, or is in another "
             "list; change a copy of it, from list()"
         )

@@ -52,7 +52,6 @@ handles("builtins.zip")(iteration.zip_)
 handles("builtins.reversed")(iteration.reversed_)
 handles("builtins.map")(iteration.map_)
 handles("builtins.str builtins.repr")(lambda context, x: messages.shown(x))
-handles("builtins.iter")(lambda c, x: x if iteration.are_fixed(x) else iteration.iterable_of(c, x))
 handles("typing.cast")(lambda context, typ, val: val)
 
 
