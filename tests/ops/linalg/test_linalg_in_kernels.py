@@ -19,7 +19,11 @@ GROUPS = [
     ["abs(la.svd(t).U)", "la.svd(t.T, False).S", "la.svd(a, compute_uv=False, hermitian=True)"],
     ["la.qr(t).Q", "la.qr(t.T, 'r')", "la.qr(t, mode='complete')[1]", "lw.polar(t).p"],
     ["la.pinv(t)", "la.pinv(a, 0.9, True)", "lw.pinv(t.T, rtol=0.01)", "lw.solve_lstsq(t, y)"],
-    ["la.lstsq(t, y)[0]", "la.lstsq(t, y)[1].sum() + la.lstsq(a, a)[1].size", "la.lstsq(t, t)[2]"],
+    [
+        "la.lstsq(t, y)[0]",
+        "la.lstsq(t, y)[1].sum() + la.lstsq(a, a)[1].size",
+        "int(la.lstsq(t, t)[2])",
+    ],
     [
         "la.inv(np.stack((a, a.T)))",
         "la.det(np.stack((a, -a)))",
