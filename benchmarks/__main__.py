@@ -31,6 +31,7 @@ CASES = {
     "random": ["monte_carlo"],
     "jax": ["under_jit"],
     "complex": ["complex_numbers"],
+    **{group: ["linalg"] for group in ("linalg", "linalg-double", "linalg-large")},
 }
 COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
 # These groups have many cases, and print a table in place of a line for each.

@@ -35,6 +35,9 @@ GOALS = {
     "pairs": [("the fastest peer", "peer", 2, 1)],
     "random": [("Numba", "peer", 3, 1)],
     "complex": [("Numba", "peer", 3, 1)],
+    "linalg": [("the fastest peer", "peer", 10, 1.5)],
+    "linalg-double": [("the fastest peer", "peer", 10, 1.5)],
+    "linalg-large": [("the fastest peer", "peer", None, None)],
 }
 CHARTED = {
     "arrays": "NumPy-style functions",
