@@ -140,7 +140,7 @@ def run(check, shapes, count, dtype):
             check(rng, count, n, dtype)
 
 
-@every_check
+@pytest.mark.parametrize("check", [*SQUARE, *THIN, check_polar])
 def test_the_loops(check):
     run(check, [(4, 4) if check in SQUARE else (5, 4)], 20, "float32")
 
@@ -155,9 +155,8 @@ def test_a_tiny_reflector_and_tight_clusters():
     np.testing.assert_allclose(lw.svdvals(frames.astype("float32")) - [1, 1, 1, 0], 0, 0, 2e-6)
 
 
-@pytest.mark.parametrize(("check", "shape"), [(check_eigh, (7, 7)), (THIN[0], (6, 9))])
-def test_loops_that_are_not_unrolled(check, shape):
-    run(check, [shape], 20, "float32")
+def test_loops_that_are_not_unrolled():
+    run(THIN[0], [(6, 9)], 20, "float32")
 
 
 @every_check

@@ -52,6 +52,7 @@ def test_the_gradient_of_a_determinant_of_zero():
     assert pullback(np.array(1.0))[0].tolist() == [[3, -1], [-6, 2]]
 
 
+@soak
 def test_half_types_are_computed_with_the_limits_of_float32():
     a = np.array([[[60000, 20], [20, 0.01]], [[1, 2**-12], [2**-12, 1]]], np.float16)
     w, v = lw.eigh(a)
@@ -126,7 +127,7 @@ def test_a_scaled_matrix_gives_the_plain_answer_scaled(name, scale, paths):
 def test_tensors_and_dask_arrays_give_the_same(row):
     inputs = sample(row)
     expected = row(*inputs)
-    for put in (torch.as_tensor, lambda x: da.from_array(x, (40, 2, -1))):
+    for put in (torch.as_tensor, lambda x: da.from_array(x, (34, 2, -1))):
         found = row(*map(put, inputs))
         assert type(found) is type(expected) or isinstance(found, type(put(inputs[0])))
         assert_alike(found, expected, 1e-6)

@@ -238,9 +238,9 @@ def polar(a: Array) -> PolarResult:
     """`a = u @ p`, where u has orthonormal columns or rows, and p is positive semidefinite.
 
     >>> import lanewise as lw
-    >>> u, p = lw.polar([[0, -2], [3, 0]])
+    >>> u, p = lw.polar([[0, -2], [4, 0]])
     >>> u.tolist(), p.tolist()
-    ([[0.0, -1.0], [1.0, 0.0]], [[3.0, 0.0], [0.0, 2.0]])
+    ([[0.0, -1.0], [1.0, 0.0]], [[4.0, 0.0], [0.0, 2.0]])
     """
     return PolarResult(*apply(operators.POLAR, (_matrices("polar", a),), None, {}))
 
