@@ -70,29 +70,34 @@ def _stirling_rest(x: Any) -> Any:
 def _log_beta(a: Any, b: Any) -> Any:
     small, large = pick(a < b, a, b), pick(a < b, b, a)
     if large == math.inf and math.isfinite(small):
-        return pick(small > 0, -math.inf, math.inf)
-    if not (small > 0 and large > _LARGE):
-        return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    rests = _stirling_rest(large) - _stirling_rest(a + b)
-    shared = rests - (large - 0.5) * math.log1p(small / large)
-    return math.lgamma(small) + small * (1 - math.log(a + b)) + shared
+        rest = pick(small > 0, -math.inf, math.inf)
+    elif small > 0 and large > _LARGE:
+        rest = _stirling_rest(large) - _stirling_rest(a + b)
+        rest += small * (1 - math.log(a + b)) - (large - 0.5) * math.log1p(small / large)
+    else:
+        rest = math.lgamma(large) - math.lgamma(a + b)
+    return math.lgamma(small) + rest
+
+
+def _sign_and_log_beta(a: Any, b: Any) -> Any:
+    sign = _sign(a) * _sign(b) * _sign(a + b)
+    if _is_pole(a) | _is_pole(b):
+        # It is finite only where a pole of gamma(a + b) cancels that one.
+        pole, other = pick(_is_pole(a), a, b), pick(_is_pole(a), b, a)
+        if other != np.floor(other) or other <= 0 or pole + other > 0:
+            return 1.0, math.inf
+        sign, a, b = _sign(0.5 - other), 1 - pole - other, other
+    return sign, _log_beta(a, b)
 
 
 def _beta(a: Any, b: Any) -> Any:
-    if _is_pole(a) | _is_pole(b):
-        pole, other = pick(_is_pole(a), a, b), pick(_is_pole(a), b, a)
-        if other != np.floor(other) or other <= 0 or pole + other > 0:
-            return math.inf
-        return _sign(0.5 - other) * math.exp(_log_beta(1 - pole - other, other))
-    return _sign(a) * _sign(b) * _sign(a + b) * math.exp(_log_beta(a, b))
+    sign, logarithm = _sign_and_log_beta(a, b)
+    return sign * math.exp(logarithm)
 
 
 @implements("scipy.special.betaln", elementwise=True)
 def betaln(a: Any, b: Any) -> Any:
-    def of(p: Any, q: Any) -> Any:
-        return math.log(abs(_beta(p, q))) if _is_pole(p) | _is_pole(q) else _log_beta(p, q)
-
-    return in_float64(of, a, b)
+    return in_float64(lambda p, q: _sign_and_log_beta(p, q)[1], a, b)
 
 
 @implements("scipy.special.beta", elementwise=True)
