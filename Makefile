@@ -20,7 +20,8 @@ test: .venv-test/ready
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -q -n auto --dist worksteal
 
-# PyPI has only a CUDA build of the oldest PyTorch that we support.
+# PyPI has only a CUDA build of the oldest PyTorch that we support. The soak leaves out two tests
+# there: it cannot keep a call out of CUDA graphs, nor open the files that newer versions export.
 .venv-oldest-torch/ready: pyproject.toml
 	micromamba create --quiet --yes --prefix ./$(@D) --channel conda-forge python=3.11 pytorch-cpu=2.6.0 pip
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable . pytest hypothesis scipy
@@ -29,7 +30,7 @@ test: .venv-test/ready
 # Results are kept in build/soak, and a run that was stopped goes on from there.
 soak: .venv-soak/ready .venv-oldest-torch/ready
 	.venv-soak/bin/pytest -q -n auto --dist worksteal -m soak
-	.venv-oldest-torch/bin/python -m pytest -q tests/hosts/torch -m "not gpu" -k "not cuda_graphs"
+	.venv-oldest-torch/bin/python -m pytest -q tests/hosts/torch -m "not gpu" -k "not cuda_graphs and not 0_1_0"
 	.venv-soak/bin/python -m soak.programs
 	.venv-soak/bin/python -m soak.planted
 	.venv-soak/bin/python -m soak.mutants

@@ -1,6 +1,7 @@
 """The built wheel, in an empty environment outside the checkout, with no C compiler in reach."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,8 +63,15 @@ def test_the_wheel_works_with_only_numpy_and_llvmlite(wheel, tmp_path):
 
 def test_type_checkers_see_real_signatures(tmp_path):
     script = tmp_path / "use.py"
-    script.write_text("import lanewise as lw\nlw.solve(1, 2, singular='no')\nlw.cosine_topk(1)\n")
+    calls = [
+        "lw.solve(1, 2, singular='no')",
+        "lw.cosine_topk(1)",
+        "lw.cosine_topk(1, k=1, dim='d')",
+    ]
+    script.write_text(
+        "\n".join(["import lanewise as lw", *calls, "lw.solve(1, 2, singular='nan')"])
+    )
     command = [sys.executable, "-m", "mypy", str(script)]
     found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    assert 'Argument "singular" to "solve" has incompatible type' in found
-    assert 'Missing named argument "k"' in found
+    assert re.findall(r"use\.py:(\d): error", found) == ["2", "3"]
+    assert "singular: Literal['raise', 'nan', 'zero']" in found

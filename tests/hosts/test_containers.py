@@ -162,6 +162,35 @@ def test_frames_keep_their_values(kind):
             plus(make({"p": [BIG, 1], "q": other}), 0)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        pl.Series,
+        pa.array,
+        pd.Series,
+        lambda rows: pd.Series([np.array(row) for row in rows]),
+        lambda rows: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(rows))),
+    ],
+)
+def test_a_column_of_lists_is_an_array_of_rows(make):
+    assert_array_equal(plus(make([[BIG, 1], [2, 3]]), 0), np.array([[BIG, 1], [2, 3]]), strict=True)
+    with pytest.raises(ValueError, match="expected a to be rectangular"):
+        plus(make([[1, 2], [3]]), 0)
+
+
+def test_rows_with_missing_values():
+    frame = pd.DataFrame({"p": pd.array([3, None]), "q": pd.array([4.0, 1.5])})
+    assert_array_equal(lw.length([row for _, row in frame.iterrows()]), [5, np.nan])
+    assert_array_equal(lw.length(pa.array([[3, 4], [None, 1]])), [5, np.nan])
+    for rounded in pa.array([[BIG, None]]), [pd.Series([BIG, pd.NA])]:
+        with pytest.raises(ValueError, match=f"got {BIG}"):
+            plus(rounded, 0)
+    with pytest.raises(ValueError, match="got None in row 1"):
+        lw.length(pa.array([[3, 4], None]))
+    with pytest.raises(TypeError, match=r"x\.collect\(\)"):
+        lw.length(pl.LazyFrame({"p": [1]}))
+
+
 def warning_of(function, *inputs, **options):
     with pytest.warns(UserWarning) as caught:
         result = function(*inputs, **options)

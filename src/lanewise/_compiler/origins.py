@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
+from typing import Any
 
 # These only add checks, so a kernel is compiled from the function as it was written.
 _TYPE_CHECKERS = ("beartype", "jaxtyping", "typeguard")
@@ -19,7 +20,7 @@ def listings(code: CodeType, file: str) -> Iterator[list[str]]:
     """The lines of each file or cell that may hold the function, likeliest first."""
     linecache.checkcache(file)
     # From Python 3.13 the prompt keeps what was typed, which `inspect` finds only for a function.
-    typed = getattr(linecache, "_getlines_from_code", lambda _: [])
+    typed: Any = getattr(linecache, "_getlines_from_code", lambda _: [])
     lines = linecache.getlines(file) or typed(code)
     if not lines:
         # Asking inspect is slow, since it looks through every module, but it knows more loaders.
@@ -46,14 +47,14 @@ def _bodies_of_magics() -> Iterator[list[str]]:
                     case ast.Call(ast.Attribute(attr=name), [*_, ast.Constant(str(body))]) if (
                         name in _MAGICS
                     ):
-                        yield TransformerManager().transform_cell(body).splitlines(keepends=True)  # type: ignore[no-untyped-call]
+                        yield TransformerManager().transform_cell(body).splitlines(keepends=True)
 
 
 def as_checkers_load(code: CodeType, lines: list[str]) -> Iterator[CodeType]:
     """The function's code as a type checker's import hook would make it from these lines."""
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", {})
-        loader = names.get("__loader__")
+        loader: Any = names.get("__loader__")
         if names.get("__file__") != code.co_filename or not _is_checker(type(loader).__module__):
             continue
         with suppress(SyntaxError):

@@ -72,7 +72,7 @@ def _unwrapped(function: str, name: str, operand: Any) -> Any:
         return operand
     if isinstance(operand, SEQUENCES):
         is_plain = set(map(type, arrays_in(operand))) <= {np.ndarray}
-        return operand if is_plain else [_unwrapped(function, name, x) for x in operand]
+        return operand if is_plain else [_row(function, name, x) for x in operand]
     packages = packages_of(operand)
     if "xarray" in packages and hasattr(operand, "variable"):
         return _unwrapped(function, name, operand.data)
@@ -88,12 +88,30 @@ def _unwrapped(function: str, name: str, operand: Any) -> Any:
                 f"convert it with {name}.{method}()"
             )
     if not packages.isdisjoint(_COLUMNAR):
+        if hasattr(type(operand), "collect"):
+            raise TypeError(
+                f"{function}: expected {name} to hold values, got a lazy frame; "
+                f"convert it with {name}.collect()"
+            )
         is_frame = hasattr(type(operand), "columns")
         return _frame(function, name, operand) if is_frame else _column(function, name, operand)
     _warn_of_units(function, name, operand)
     if "pint" in packages and hasattr(operand, "magnitude"):
         return _unwrapped(function, name, operand.magnitude)
     return operand
+
+
+def _row(function: str, name: str, row: Any) -> Any:
+    """pandas gives a row of nullable columns as objects."""
+    found = _unwrapped(function, name, row)
+    if found is row or getattr(found, "dtype", None) != np.dtype(object) or found.ndim != 1:
+        return found
+    values = [np.nan if type(x).__name__ in ("NAType", "NoneType") else x for x in found]
+    if not all(isinstance(x, int | float | np.number | np.bool_) for x in values):
+        return found
+    if _is_beyond_exact(array := np.array(values)):
+        _check_exact(function, name, values, "another value needs floats")
+    return array
 
 
 def _warn_of_units(function: str, name: str, operand: Any) -> None:
@@ -127,9 +145,9 @@ def _column(function: str, name: str, column: Any) -> Any:
     """A missing value becomes NaN."""
     kind = getattr(column, "dtype", getattr(column, "type", None))
     if isinstance(kind, np.dtype | None):
-        return np.asarray(column)
+        return _stacked(function, name, np.asarray(column))
     _warn_of_units(function, name, kind)
-    array, label = np.asarray(column), str(kind).lower()
+    array, label = _stacked(function, name, np.asarray(column)), str(kind).lower()
     if array.dtype == object and label.startswith("bool"):
         flags = [x if isinstance(x, bool | np.bool_) else np.nan for x in array]
         return np.array(flags, None if flags else bool)
@@ -137,6 +155,23 @@ def _column(function: str, name: str, column: Any) -> Any:
         values = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
         _check_exact(function, name, np.array(values, object).flat, "a missing value needs NaN")
     return array
+
+
+def _stacked(function: str, name: str, cells: Any) -> Any:
+    """A column whose cells are lists or arrays, as embeddings are kept, has one more axis."""
+    if cells.dtype != object or cells.ndim != 1:
+        return cells
+    is_row = [isinstance(x, list | tuple | np.ndarray) for x in cells]
+    if not any(is_row):
+        return cells
+    if not all(is_row):
+        place = is_row.index(False)
+        raise ValueError(
+            f"{function}: expected a list in every row of {name}, got {cells[place]!r} in row "
+            f"{place}; fill or drop it"
+        )
+    rows = [_stacked(function, name, x) if type(x) is np.ndarray else x for x in cells]
+    return as_numpy(function, name, rows)
 
 
 def _is_beyond_exact(array: Any) -> bool:

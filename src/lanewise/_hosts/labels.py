@@ -73,6 +73,8 @@ def _axes(operand: Any) -> list[_Axis]:
     if "pandas" in packages:
         return [_Axis(None, index) for index in getattr(operand, "axes", ())]
     if not packages.isdisjoint(("polars", "pyarrow")) and hasattr(type(operand), "columns"):
+        if hasattr(type(operand), "collect"):
+            return []
         columns = operand.column_names if "pyarrow" in packages else operand.columns
         return [_Axis(None, None), _Axis(None, columns)]
     return []

@@ -34,9 +34,9 @@ def hook(api: Any) -> None:
         parts = path.relative_to(package.parent).with_suffix("").parts
         if "pyinstaller" not in parts:
             api.add_imports(".".join(parts).removesuffix(".__init__"))
-    for name, parts in _OPTIONAL.items():
+    for name, needed in _OPTIONAL.items():
         if graph.find_node(name) is not None:
-            api.add_imports(*parts)
+            api.add_imports(*needed)
     for node in _modules_with_kernels(graph):
         getLogger(__name__).info("lanewise: including the source of %s", node.filename)
         if type(node).__name__ == "Script":
