@@ -113,7 +113,7 @@ def load(context: Context, owner: Item, name: str) -> Item:
     is_modelled = known is None or isinstance(known, str) or type(owner) in _FAMILIES
     is_absent = is_modelled and not hasattr(kind, name) and not isinstance(owner, Record)
     context.refuse(
-        f".{name} is not supported on {describe(owner)}; docs/kernels.md lists what is",
+        f".{name} is not supported on {describe(owner)}; docs/numpy.md lists what is",
         AttributeError if is_absent else None,
     )
 

@@ -177,7 +177,7 @@ class Calls(Expressions):
         self.refuse(
             f"{text} cannot be compiled; to debug with it, call kernel.reference(...)"
             if function is breakpoint
-            else f"{text} cannot be called in a kernel; docs/kernels.md lists the functions that "
+            else f"{text} cannot be called in a kernel; docs/numpy.md lists the functions that "
             "can, and anything else can be written as a plain Python helper"
         )
 

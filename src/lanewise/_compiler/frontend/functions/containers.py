@@ -228,7 +228,8 @@ handles("dict.items")(
 
 @handles("builtins.filter")
 def _filter(context: Context, function: Item, iterable: Item) -> Item:
-    kept: Any = lists.make(context, [])
+    kept = lists.make(context, [])
+    assert isinstance(kept, FixedList | StoredList)
 
     def visit(item: Item) -> None:
         holds = operators.truth(

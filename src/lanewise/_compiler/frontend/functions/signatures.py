@@ -31,12 +31,13 @@ def _signature_of(context: Context, function: Item, follows_wrapped: bool) -> Si
     if not isinstance(source, Source) or source.bound:
         context.refuse(f"inspect takes a plain helper in a kernel, got {describe(function)}")
     spec = source.tree.args
-    groups = (spec.posonlyargs, spec.args, [spec.vararg], spec.kwonlyargs, [spec.kwarg])
+    kinds: Any = type(Parameter.KEYWORD_ONLY)
+    groups: Any = (spec.posonlyargs, spec.args, [spec.vararg], spec.kwonlyargs, [spec.kwarg])
     defaults = {name: own for name, own in source.defaults.items() if not is_absent(own)}
     return Signature(
         [
             Parameter(arg.arg, kind, default=defaults.get(arg.arg, Parameter.empty))
-            for kind, group in zip(type(Parameter.KEYWORD_ONLY), groups, strict=True)
+            for kind, group in zip(kinds, groups, strict=True)
             for arg in filter(None, group)
         ],
         __validate_parameters__=False,
@@ -83,8 +84,8 @@ def _as_in_python(context: Context, own: Any) -> inspect.BoundArguments:
     )
     for name, item in given.items():
         if signature.parameters[name].kind is Parameter.VAR_KEYWORD and isinstance(item, Mapping):
-            given[name] = dicts.certain(context, item)  # type: ignore[assignment]
-    return inspect.BoundArguments(signature, given)  # type: ignore[arg-type]
+            given[name] = dicts.certain(context, item)
+    return inspect.BoundArguments(signature, given)
 
 
 @handles(f"{__name__}._args")
