@@ -24,6 +24,8 @@ def _truth(x, y, metric, dtype):
     """Keys, larger for better, as the least and the most that a right score can be."""
     scores, scale = all_scores(x, x if y is None else y, metric)
     keys, slack = -scores if metric == "euclidean" else scores, scale * 2e-15
+    # In float64 each term may underflow.
+    slack = slack + (scale > 0) * x.shape[1] * np.longdouble(5e-324)
     with np.errstate(all="ignore"):
         return (keys - slack).astype(dtype), (keys + slack).astype(dtype)
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import lanewise as lw
 from lanewise._hosts.numpy import NUMPY
-from lanewise._search import bounds, screens, sweeps
+from lanewise._search import bounds, rescoring, screens, sweeps
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
 
@@ -94,6 +94,30 @@ def test_the_screens_leave_few_rows_to_score(kind, monkeypatch):
     monkeypatch.setattr(sweeps.Search, "_run", spy)
     lw.topk(x, y, k=3, metric="euclidean")
     assert 3 * len(x) <= sum(offers) < 0.03 * len(x) * len(y)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_float64_scores_have_the_same_bits_in_any_layout(metric):
+    x, rows = hard_rows("plain", 40, 67, "float64"), np.arange(40)
+
+    def scores(x):
+        return NUMPY.run(rescoring.WIDE_PAIR, [x, x, rows, rows[::-1]], None, {"metric": metric})
+
+    assert_array_equal(scores(np.asfortranarray(x)), scores(x))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("width", [300, 3000])
+@pytest.mark.parametrize("metric", METRICS)
+def test_float64_rows_are_ranked_by_the_scores_that_come_back(metric, width):
+    rng = np.random.default_rng(0)
+    # Every row has the same terms in another order, so that only rounding tells them apart.
+    x, y = np.ones((40, width)), rng.permuted(np.tile(rng.standard_normal(width), (250, 1)), axis=1)
+    scores, indices = lw.topk(x[0], y, k=250, metric=metric)
+    assert len(set(scores)) > 1
+    assert (np.diff(-scores if metric == "euclidean" else scores) <= 0).all()
+    for count, k in ((1, 40), (40, 3)):
+        assert_array_equal(lw.topk(x[:count], y, k=k, metric=metric).indices[0], indices[:k])
 
 
 def test_masks():

@@ -31,7 +31,7 @@ from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._operator import Hints, Operator, Routes, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import builtin
-from lanewise._search.heap import is_open
+from lanewise._search.heap import is_open, is_zero
 
 # This is below the largest int16 by more than a unit row's own error.
 SCALE = 32700.0
@@ -72,27 +72,11 @@ def _level(key: Any, tag: Any, ceiling: Any, least: Any, first: Any, *, metric: 
     return max(least, level_to_enter(key, tag, ceiling, first, metric))
 
 
-def _is_zero(x: Any) -> Any:
-    total = np.float32(0)
-    for i in range(len(x)):
-        total += np.float32(x[i] != 0)
-    return total == 0
-
-
-def _ceiling(x: Any, *, metric: str) -> Any:
-    """The best key that a query can reach."""
-    zeros = 0.0
-    for i in range(len(x)):
-        zeros += x[i] - x[i]
-    best = 0.0 if metric == "euclidean" or _is_zero(x) else 1.0 if metric == "cosine" else math.inf
-    return np.float32(best if zeros == 0 else -math.inf)
-
-
 def _length(x: Any, squares: Any, metric: str) -> Any:
     """What to divide `x` by for a row of length at most 1, or NaN for a scale out of reach."""
     is_in_reach = squares < _MOST_SQUARES
     if metric == "cosine" and squares < _LEAST_SQUARES:
-        is_in_reach = _is_zero(x)
+        is_in_reach = is_zero(x)
     return math.sqrt(max(squares, _LEAST_SQUARES) if is_in_reach else math.nan)
 
 
@@ -251,7 +235,6 @@ def _operator(
 _WORDS = f"(d),(c),(q,h),(q),(q),(q),()->((q+{WORD_BITS - 1})//{WORD_BITS})"
 
 LEVEL = _operator("(),(),(),(),()->()", _level, "float32", (1, 2, 3, 4))
-CEILING = _operator("(d)->()", _ceiling, "float32")
 MIDDLE = _operator("(n)->()", _middle, "wide")
 PLAIN = _operator("(d)->(d),()", _plain, "wide wide")
 DIRECT = _operator("(d),(q,d),(q)->(q)", _direct, "float32", (), "within")

@@ -62,6 +62,22 @@ def offer(query: Any, row: Any, index: Any, keys: Any, tags: Any, metric: str) -
     _enter_score(keys, tags, exact_score(query, row, metric), index, metric)
 
 
+def is_zero(x: Any) -> Any:
+    total = np.float32(0)
+    for i in range(len(x)):
+        total += np.float32(x[i] != 0)
+    return total == 0
+
+
+def _ceiling(x: Any, *, metric: str) -> Any:
+    """The best key that a query can reach."""
+    zeros = 0.0
+    for i in range(len(x)):
+        zeros += x[i] - x[i]
+    best = 0.0 if metric == "euclidean" or is_zero(x) else 1.0 if metric == "cosine" else math.inf
+    return np.float32(best if zeros == 0 else -math.inf)
+
+
 def is_open(key: Any, tag: Any, ceiling: Any, index: Any) -> Any:
     """Whether row `index` could displace this entry. `ceiling` is the query's best possible key."""
     return _is_worse(key, tag, ceiling, index + _NAN_TAG if ceiling == -math.inf else index)
@@ -126,8 +142,11 @@ def _search(
 ) -> None:
     for i in grid(len(queries)):
         keys, tags = np.full(out.shape[1], -math.inf), np.full(out.shape[1], EMPTY, np.int64)
+        ceiling = _ceiling(queries[i], metric=metric)
         for j in range(len(corpus) if len(keys) else 0):
-            if not (itself and i == j) and (not masked or mask[min(i, len(mask) - 1), j]):
+            is_allowed = not (itself and i == j) and (not masked or mask[min(i, len(mask) - 1), j])
+            # The branch also keeps rows from being summed in step, which is another order.
+            if is_allowed and is_open(keys[0], tags[0], ceiling, j):
                 offer(queries[i], corpus[j], j, keys, tags, metric)
         _sort(keys, tags)
         for j in range(len(keys)):
@@ -153,6 +172,7 @@ def heap_operator(signature: str, loop: Any, indices: tuple[int, ...], *more: st
     return scoring("topk", signature, loop, indices, "wide", "int64", *more)
 
 
+CEILING = scoring("topk", "(d)->()", _ceiling, (), "float32")
 RANKED = scoring("topk", "(k),(k)->(k)", _ranked, (1,), "int64")
 JOINED = heap_operator("(h,k),(h,k)->(k),(k)", _joined, (1,))
 MERGED = heap_operator("(c),(c)->(k),(k)", _merged, (1,))

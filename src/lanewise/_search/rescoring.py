@@ -1,6 +1,8 @@
 """The one routine whose scores the searches rank by and return.
 
-Types narrower than float64 are summed in float64, so the order of summing hardly ever shows.
+Types narrower than float64 are summed in float64, so the order of summing hardly ever shows. In
+float64 itself each loop keeps two sums or more. That is enough work to run in vectors even on
+strided rows, so that its order, and every bit, is the same in any layout, up to 2,048 terms.
 """
 
 import math
@@ -29,12 +31,14 @@ def _cosine(a: Any, b: Any) -> Any:
 
 
 def _dot(a: Any, b: Any) -> Any:
-    total = np.float64(0)
+    total = magnitude = np.float64(0)
     for i in range(len(a)):
-        total += np.float64(a[i]) * np.float64(b[i])
+        x, y = np.float64(a[i]), np.float64(b[i])
+        total += x * y
+        magnitude += abs(x) * abs(y)
     if significand_bits(0.0) == 24:
         return np.float32(total if math.isfinite(total) else math.nan)
-    if math.isfinite(total):
+    if magnitude < math.inf:
         return total
     a_unit, b_unit = norms.unit_of(a), norms.unit_of(b)
     return norms.scaled_dot(a, a_unit, b, b_unit) * min(a_unit, b_unit) * max(a_unit, b_unit)
@@ -42,11 +46,14 @@ def _dot(a: Any, b: Any) -> Any:
 
 def _distance(a: Any, b: Any) -> Any:
     """From the differences, so rows far from the origin lose nothing. At 0 the gradient is 0."""
-    squares = np.float64(0)
+    squares = gaps = np.float64(0)
     for i in range(len(a)):
         gap = np.float64(a[i]) - np.float64(b[i])
         squares += gap * gap
+        gaps += abs(gap)
     if significand_bits(0.0) == 53:
+        if gaps == 0:
+            return 0.0
         return math.sqrt(squares) if norms.is_moderate(squares) else _extreme_distance(a, b)
     if squares == 0:
         return np.float32(0)

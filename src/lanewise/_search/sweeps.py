@@ -148,7 +148,7 @@ class Search:
 
     def _by_bounds(self, block: slice) -> tuple[Any, Any, Any]:
         queries, own = self.queries[..., block, :], self._own_rows(block)
-        heaps, ceilings = self._no_rows(queries.shape[:-1]), self._run(bounds.CEILING, queries)
+        heaps, ceilings = self._no_rows(queries.shape[:-1]), self._run(heap.CEILING, queries)
         for first, *tile in self._tiles(block):
             places = own, self._number(first)
             heaps = self._run(selection.FROM_BOUNDS, queries, *tile, *heaps, ceilings, *places)
@@ -232,7 +232,7 @@ class Search:
         )
         strands = min(1 << max(strands, 1).bit_length() - 1, _FAN_IN**2)
         heaps, level = self._no_rows((*shape, strands)), self._full(shape, -math.inf, "float32")
-        ceilings, each = self._run(bounds.CEILING, queries)[..., None], queries[..., None, :]
+        ceilings, each = self._run(heap.CEILING, queries)[..., None], queries[..., None, :]
         dealt = self._range(strands), self._number(strands)
         for first, *arrays in self._tiles(block):
             (tile, found, allowed), own = arrays, own_rows[..., None] - first

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lanewise._compiler import elementary, pipeline
+from lanewise._compiler import elementary, ir, pipeline
 from lanewise._compiler.ir import Program
+from lanewise._compiler.passes.accumulators import accumulators
 from lanewise._compiler.passes.outer_products import (
     OuterProduct,
     Ports,
@@ -34,11 +35,24 @@ _VECTOR_SUM_BLOCK = 512
 _PARAMETERS = ["ptr", "ptr", "i64", "i64", "ptr"]
 
 
+def _has_strided_sum(program: Program, config: CodeConfig) -> bool:
+    """An array that no sum touches, such as a mask, must not change any sum's bits."""
+    pairs = zip(program.arrays, config.accesses, strict=True)
+    strided = {array for array, access in pairs if access.core == "any"}
+    return bool(strided) and any(
+        isinstance(node, ir.Load | ir.Store) and node.array in strided
+        for loop in ir.walk(*program.body.statements)
+        if isinstance(loop, ir.Loop) and accumulators(loop)
+        for node in ir.walk(loop)
+    )
+
+
 def lower(program: Program, config: CodeConfig) -> Module:
     """`program` is settled."""
     # LLVM leaves a strided sum as one chain, as it is in a lane, so its blocks are shorter too.
-    is_strided = any(access.core == "any" for access in config.accesses)
-    block = _LANE_SUM_BLOCK if config.lanes or is_strided else _VECTOR_SUM_BLOCK
+    block = (
+        _LANE_SUM_BLOCK if config.lanes or _has_strided_sum(program, config) else _VECTOR_SUM_BLOCK
+    )
     avx512 = config.target.has("avx512f")
     math = partial(elementary.definition, fuses=config.target.fuses, avx512=avx512)
     pairs = zip(program.arrays, config.accesses, strict=True)
