@@ -164,13 +164,13 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
 @implements("numpy.tril")
 def tril(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(tri(m.shape[-2:][0], m.shape[-1], k, bool), m, m.dtype.type(0))
 
 
 @implements("numpy.triu")
 def triu(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(tri(m.shape[-2:][0], m.shape[-1], k - 1, bool), m.dtype.type(0), m)
 
 
 @implements("numpy.diag")

@@ -48,7 +48,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 @implements("lanewise.vecdot")
 def vecdot(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    return np.vecdot(a, b, axis=axis)
+    return np.linalg.vecdot(a, b, axis=axis)
 
 
 @implements("lanewise.cross")
@@ -123,7 +123,7 @@ def _clipped(scores: Any) -> Any:
 
 @implements("lanewise.paired_cosine")
 def paired_cosine(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    return _clipped(np.vecdot(normalize(a, axis=axis), normalize(b, axis=axis), axis=axis))
+    return _clipped(np.linalg.vecdot(normalize(a, axis=axis), normalize(b, axis=axis), axis=axis))
 
 
 @implements("lanewise.cosine_similarity")

@@ -84,12 +84,12 @@ def _laguerre(k: Any, x: Any) -> Any:
 
 @implements("numpy.polynomial.chebyshev.chebval")
 def chebval(x: Any, c: Any, tensor: Any = True) -> Any:
-    return _series(lambda *given: _clenshaw(*given, recurrence=_chebyshev), x, c, tensor)
+    return _series(lambda row, point, own: _clenshaw(row, point, own, _chebyshev), x, c, tensor)
 
 
 @implements("numpy.polynomial.legendre.legval")
 def legval(x: Any, c: Any, tensor: Any = True) -> Any:
-    return _series(lambda *given: _clenshaw(*given, recurrence=_legendre), x, c, tensor)
+    return _series(lambda row, point, own: _clenshaw(row, point, own, _legendre), x, c, tensor)
 
 
 def _of_degree(n: Any, x: Any, recurrence: Any) -> Any:

@@ -97,7 +97,7 @@ def outer(a: Any, b: Any) -> Any:
 @implements("numpy.tensordot numpy.linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = np.asarray(a), np.asarray(b)
-    if np.isscalar(axes):
+    if not isinstance(axes, tuple | list):
         axes = tuple(range(-axes, 0)), tuple(range(axes))
     first, second = axes_of(axes[0], a.ndim), axes_of(axes[1], b.ndim)
     if [a.shape[axis] for axis in first] != [b.shape[axis] for axis in second]:
