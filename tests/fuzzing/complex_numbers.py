@@ -108,6 +108,8 @@ def write_complex(seed, differentiable=False):
     # At its full size, what a loop carries could grow a rounding error without bound.
     writer.numbers += ["(s / 8)"]
     body += [line for _ in range(chooser.randint(2, 4)) for line in writer.statement(2)]
+    part, sign = writer.any("t.real", "t.imag", "out.imag"), writer.any("=", "+=")
+    body += [f"{part}[{writer.any(':', '::2', 0)}] {sign} s.real"] * writer.chance(0.7)
     body += ["return s + total / len(z) + t.sum() / len(z), abs(s + 0.5)"]
     names, n = mentioned(_CORES, body), chooser.choice([1, 3, 17, 40])
     dtype = np.complex128 if differentiable or chooser.random() < 0.5 else np.complex64
