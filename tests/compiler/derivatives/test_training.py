@@ -255,3 +255,38 @@ def test_a_length_that_keeps_changing_stops_being_compiled_for():
     specializer = leaky._callee.current().specializer(("float64",), "float64", {})
     assert list(specializer.program({"t": 20, "d": 2}, 5).sizes) == ["t"]
     assert not specializer.program({"t": 20, "d": 2}, 10**6).sizes
+
+
+@lw.kernel("(n),(),(m,4)->()")
+def near_misses(x, row, table):
+    """Each part looks like a case for a shortcut, and is not."""
+    n, best, total = len(x), 1e3, table[row, 0] * table[row, 2]
+    for j in range(len(table)):
+        other = np.sin(table[j, 1] * x[1])
+        best = np.minimum(best, np.cos((table[j, 0] - x[0]) * x[2]) * x[3])
+        total += other
+    twice, doubled, shifted = np.empty(n), np.zeros(n), np.zeros(n)
+    for k in range(n):
+        twice[k // 2] = x[k] * x[k]
+    for k in range(n - 1):
+        doubled[k] = 2 * x[k]
+    for k in range(n - 1):
+        shifted[k] = doubled[k + 1] * doubled[k]
+    state = 0.5
+    for k in range(n // 2):
+        state = np.cos(shifted[k]) * state - x[k]
+        total += state * np.tanh(twice[k])
+    return total + best
+
+
+def test_near_misses_get_the_gradient_of_finite_differences():
+    x, rows, table = RANDOM.normal(size=(9, 40)), np.arange(9), RANDOM.normal(size=(35, 4))
+    ways = RANDOM.normal(size=x.shape), RANDOM.normal(size=table.shape)
+    with forcing(schedule="across"):
+        by_x, _, by_table = lw.vjp(near_misses, x, rows, table)[1](np.ones(9))
+    above, below = (
+        near_misses.reference(x + step * ways[0], rows, table + step * ways[1]).sum()
+        for step in (1e-6, -1e-6)
+    )
+    slope = (by_x * ways[0]).sum() + (by_table * ways[1]).sum()
+    assert slope == pytest.approx((above - below) / 2e-6, rel=1e-6)
