@@ -25,6 +25,7 @@ CASES = {
     "math": ["functions"],
     "arrays": ["arrays.cases"],
     "own": ["own_loops"],
+    "training": ["training.cases"],
     "clouds": ["search"],
     "groups": ["ragged"],
     "pairs": ["ragged"],
@@ -33,7 +34,7 @@ CASES = {
     "complex": ["complex_numbers"],
     **{group: ["linalg"] for group in ("linalg", "linalg-double", "linalg-large")},
 }
-COSTS = {"compile": "arrays.first_calls", "cost": "costs"}
+COSTS = {"compile": "arrays.first_calls", "cost": "costs", "backward": "training.costs"}
 # These groups have many cases, and print a table in place of a line for each.
 TABLES = {"search": search_table, "sweep": report.sweep_table} | dict.fromkeys(STEPS, steps_table)
 GROUPS = [*CASES, *COSTS, *TABLES]

@@ -30,6 +30,7 @@ GOALS = {
     "math": [("the fastest peer", "peer", 1.1, 0.6)],
     "arrays": [("Numba", "peer", 8, 1), ("the scalar loop", "kernel", 0.9, 0.7)],
     "clouds": [("the fastest peer", "peer", None, None)],
+    "training": [("the fastest peer", "peer", 3, 0.8)],
     "own": [("the built-in", "peer", None, 1 / 1.1)],
     "groups": [("the fastest peer", "peer", 3, 1)],
     "pairs": [("the fastest peer", "peer", 2, 1)],
@@ -277,6 +278,7 @@ def tables() -> dict[str, str]:
         "search": search_table(rows),
         **{group: peers_table(rows, group) for group in GOALS},
         "compile": cost_table(rows, "compile"),
+        "backward": cost_table(rows, "backward"),
     }
 
 

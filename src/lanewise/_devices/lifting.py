@@ -54,7 +54,9 @@ def choose_lift(
         from lanewise._compiler.passes.lift import find_liftable
 
         found = find_liftable(program)
-        _known[specializer] = [(f, Specializer(pipeline.lifted(program, f))) for f in found]
+        _known[specializer] = [
+            (f, Specializer(pipeline.lifted(program, f), adapts=specializer.adapts)) for f in found
+        ]
     known, best, chosen = program.known(sizes), 0, None
 
     def size(value: ir.Value | None) -> int:
