@@ -10,7 +10,7 @@ from benchmarks.measure import Case, Run, Trial, options
 
 SIZES = (2, 3, 4, 5, 6, 8, 12, 16)
 # Each side of where the array library takes over, for a stack and for one matrix.
-LARGE = [(32, 32), (32, 48), (32, 64), (16, 96), (1, 16), (1, 24), (1, 32), (1, 200)]
+LARGE = [(32, 32), (32, 33), (16, 64), (16, 96), (16, 128), (1, 16), (1, 48), (1, 64), (1, 300)]
 # The entries in a stack. The peers take far longer over each where they iterate.
 CELLS = {
     **dict.fromkeys(("inv", "det", "cholesky"), 400_000),

@@ -27,7 +27,7 @@ def choose_route(call: Call, abstract: AbstractCall) -> Route:
     return operator.routes.external or _loop
 
 
-def by_function(function: Callable[..., None]) -> Route:
+def by_function(function: Callable[..., Sequence[Any] | None]) -> Route:
     """The route on which `function(call, *outputs)` computes the whole batch, as by BLAS."""
 
     def prepare(abstract: AbstractCall, _: Sequence[Any]) -> Runner:

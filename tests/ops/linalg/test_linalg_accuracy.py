@@ -172,7 +172,7 @@ def test_the_array_library(check):
 def test_every_size_as_users_get_it(check, dtype):
     run(check, SHAPES[:4], 2000, dtype)
     run(check, SHAPES[4:], 50, dtype)
-    run(check, [(n, n) for n in (24, 25, 33, 48, 49, 64, 65)] + [(90, 70), (40, 70)], 1, dtype)
+    run(check, [(n, n) for n in (24, 33, 64, 65, 96, 97)] + [(130, 100), (40, 70)], 1, dtype)
 
 
 @pytest.mark.soak

@@ -7,13 +7,11 @@ pullback is the gradient, and it is then told that it is `transposed`.
 from typing import Any
 
 from lanewise._compiler.frontend.library.linalg import elimination, functions, orthogonal, rules
-from lanewise._compiler.frontend.library.linalg.matrices import (
-    mirrored,
-    shift_into_band,
-    survey,
-    survey_all,
-)
+from lanewise._compiler.frontend.library.linalg.matrices import shift_into_band
 from lanewise._compiler.frontend.library.primitives import derivative_order, power_of_two
+
+# Keeps the sum of a row from overflowing.
+_HEADROOM = 2.0**-20
 
 
 def _depth(transposed: bool) -> int:
@@ -133,10 +131,16 @@ def expm(a: Any) -> Any:
 
 def safe_factors(a: Any, factors: Any, *, by_rows: bool, symmetric: bool) -> None:
     """For each row, 1, or a power of two for a huge or tiny one, or NaN if the item has one."""
-    largest, spoiled = survey_all(mirrored(a, False) if symmetric else a)
+    zero = largest = spoiled = a.dtype.type(0)
     for i in range(len(a)):
-        own = survey(a[i], a.dtype.type(0), spoiled)[0] if by_rows else largest
-        factors[i] = (power_of_two(shift_into_band(own)) if own > 0 else 1) + spoiled
+        # A plain sum runs on vectors, and is near enough to the largest entry.
+        total = zero
+        for j in range(i + 1 if symmetric else a.shape[1]):
+            total += abs(a[i, j]) * _HEADROOM
+        factors[i], largest, spoiled = total, max(largest, total), spoiled + total * 0
+    for i in range(len(a)):
+        size = (factors[i] if by_rows else largest) / _HEADROOM
+        factors[i] = (power_of_two(shift_into_band(size)) if size > 0 else 1) + spoiled
 
 
 def oriented(u: Any, vh: Any) -> Any:

@@ -27,8 +27,8 @@ class Crossover(NamedTuple):
     alone: int
 
 
-_ELIMINATION = Crossover(48, 24)
-_ORTHOGONAL = Crossover(64, 24)
+_ELIMINATION = Crossover(64, 48)
+_ORTHOGONAL = Crossover(96, 48)
 _PRODUCTS = Crossover(32, 24)
 # On a GPU each thread takes a matrix.
 _GPU_SIZE = 16
@@ -56,10 +56,16 @@ def _by_library(name: str, function: ByLibrary, call: Call) -> Sequence[Any]:
         return function(call, *promoted(call))
 
 
-def _fill(name: str, function: ByLibrary, call: Call, *outputs: Any) -> None:
+def _fill(name: str, function: ByLibrary, call: Call, *outputs: Any) -> Sequence[Any]:
+    """A result that is laid out as its output is takes the output's place, to save the copy."""
     wide = call._replace(dtype="float64" if call.dtype == "float64" else "float32")
-    for out, result in zip(outputs, _by_library(name, function, wide), strict=True):
-        call.host.assign(out, result)
+    host, results = call.host, list(_by_library(name, function, wide))
+    for k, (out, own) in enumerate(zip(outputs, results, strict=True)):
+        is_alike = type(own) is type(out) and (own.dtype, own.shape) == (out.dtype, out.shape)
+        if not is_alike or host.strides(own) != host.strides(out):
+            host.assign(out, own)
+            results[k] = out
+    return results
 
 
 def _fallback(name: str, function: ByLibrary, call: Call) -> Any:

@@ -40,6 +40,7 @@ _MIN_SELECTION_VECTORS, _MINOR_SHARE = 10, 16
 # Lanes would push larger items out of the cache.
 _MAX_PREFERRED_CELLS = 4096
 _MAX_LANE_SCRATCH_CELLS = 2**19
+_DECOMPOSED_SIDES = range(12, 97)
 
 
 def choose_vectors(
@@ -53,11 +54,22 @@ def choose_vectors(
     """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
     if has_outer_products and schedule in (None, "across") and 2 * row.length >= lanes:
         return _vectors_for_products(row.length, lanes)
+    if schedule is None and 2 * row.length >= lanes and _decomposes(program, known):
+        return 1
     if schedule is None and row.length >= NARROWEST_VECTOR:
         schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
     if schedule == "across":
         return _vectors(program, row, lanes)
     return 2 if schedule == "wide" else 0
+
+
+def _decomposes(program: Program, known: dict[Value, int]) -> bool:
+    """Whether it factors a matrix whose rows are too short for vectors, and too many for two."""
+    return program.orders is not None and any(
+        [evaluate(size, known) in _DECOMPOSED_SIDES for size in node.array.shape] == [True, True]
+        for node in ir.walk(*program.body.statements)
+        if isinstance(node, ir.Alloc)
+    )
 
 
 def _vectors(program: Program, row: Axis, lanes: int) -> int:
