@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 Options = Mapping[str, Any]
 # For each output, the batch axes that it is summed over, counted from the last as -1.
 Summed = tuple[tuple[int, ...], ...]
-# Takes the arrays (inputs, then outputs) and the floating options, and fills the outputs, or returns
-# others in their place. A fallback is given none, since the array library decides their types.
+# Takes the arrays (inputs, then outputs) and the floating options, and fills the outputs or
+# returns others in their place. A fallback is given none, as the library decides their types.
 Runner = Callable[[Sequence[Any], Sequence[float]], Sequence[Any] | None]
 
 
