@@ -11,11 +11,12 @@ from scipy.spatial import KDTree
 
 import lanewise as lw
 from benchmarks.data import against, normal
-from benchmarks.measure import OURS, Case, Row, Trial, options, settle
+from benchmarks.measure import LIMIT, OURS, Case, Row, Trial, options, race, settle, threaded_copy
 
 ROWS, WIDTH, K = 120_000, 320, 10
 COUNTS = (*range(1, 65), 500)
 _QUERIES_AT_ONCE = 128
+_BUFFER_BYTES = 2**20
 _ROUNDS, _IN_THE_RUNNING = 3, 1.5
 
 
@@ -97,7 +98,10 @@ def every_count(is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
         counts = [count for count in COUNTS if is_wanted(f"search {metric} n={count};")]
         if counts:
             corpus = Corpus(metric)
-            yield [row for count in counts for row in _top_ten(corpus, count)]
+            rows = [row for count in counts for row in _top_ten(corpus, count)]
+            # The whole corpus is read, into a buffer that stays in the cache.
+            read = race({LIMIT: threaded_copy(2 * corpus.rows.nbytes, _BUFFER_BYTES)})[LIMIT]
+            yield [*rows, Row("search", f"{metric}|{LIMIT}", LIMIT, "limit", read)]
 
 
 def clouds(count: int, points: int, k: int) -> Trial:

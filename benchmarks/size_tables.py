@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 
 from benchmarks.markdown import table
-from benchmarks.measure import Row
+from benchmarks.measure import LIMIT, Row
 
 # A step in the time for a unit of work that is more than this, up or down, is a cliff.
 CLIFF = 1.5
@@ -15,7 +15,7 @@ STEPS = {
     "steps-avx2": ("float32", True),
     "steps-avx2-double": ("float64", True),
 }
-_SEARCH_MEAN, _SEARCH_LEAST = 2.5, 1.5
+_SEARCH_MEAN, _SEARCH_LEAST, _NEAR_COPY = 2.5, 1.5, 1.25
 
 
 def _by_family(rows: list[Row], groups) -> dict[tuple[str, str], dict[str, list[Row]]]:
@@ -44,6 +44,7 @@ def steps_table(rows: list[Row]) -> str:
 def search_table(rows: list[Row]) -> str:
     lines = []
     for (_, metric), points in _by_family(rows, ["search"]).items():
+        (copy,) = points.pop(LIMIT)
         times = {n: ours.seconds for n, (ours, *_) in points.items()}
         ratios = {
             n: min(peer.seconds for peer in peers) / ours.seconds
@@ -57,12 +58,14 @@ def search_table(rows: list[Row]) -> str:
             lines.append([metric, shown, "", ""])
             continue
         mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
-        under = ", ".join(n for n, ratio in ratios.items() if ratio < _SEARCH_LEAST)
+        under = [n for n, ratio in ratios.items() if ratio < _SEARCH_LEAST]
+        missed = ", ".join(n for n in under if times[n] > _NEAR_COPY * copy.seconds)
+        verdict = f"**missed** at {missed}" if missed else "at the copy limit" if under else "met"
         lines.append([
             metric,
             shown,
             f"{mean:.2f}x: {'met' if mean >= _SEARCH_MEAN else '**missed**'}",
-            f"{ratios[worst]:.2f}x at {worst}: {f'**missed** at {under}' if under else 'met'}",
+            f"{ratios[worst]:.2f}x at {worst}: {verdict}",
         ])  # fmt: skip
     if not lines:
         return "`python -m benchmarks --groups search` measures this table."

@@ -56,7 +56,7 @@ def rounding_margin(width: int) -> float:
 
 def level_of(key: Any, metric: str) -> Any:
     """A pair whose bound is under this has a lower key."""
-    level = np.float64(key)
+    level: Any = np.float64(key)
     if metric == "euclidean":
         level = -math.inf if level < -(2.0**50) else level * abs(level)
     level = level * (1 - _SLACK if level > 0 else 1 + _SLACK) - _TINY

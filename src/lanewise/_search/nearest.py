@@ -35,6 +35,7 @@ class Best(NamedTuple):
 
 
 def _by_tiles(function: str, call: Call, out: Any) -> None:
+    from lanewise._search.strands import GpuSearch
     from lanewise._search.sweeps import Search, searches_at_once
 
     host, (queries, corpus, *given), options = call.host, call.inputs, call.options
@@ -43,11 +44,12 @@ def _by_tiles(function: str, call: Call, out: Any) -> None:
     rows, broadcast = corpus.shape[-2], host.xp.broadcast_to
     mask = broadcast(mask, (*batch, mask.shape[-2] if given else 1, rows))
     queries, corpus = (broadcast(x, (*batch, *x.shape[-2:])) for x in (queries, corpus))
+    search = GpuSearch if host.on_gpu(corpus) else Search
     pairs = math.prod(batch) * count * rows
     with progress_bar(function, options["progress"], pairs) as advance:
         setting = value_type(call.dtype), options["metric"], k, options["itself"], bool(given)
         for part in _parts(batch, searches_at_once(host, queries, rows, k)):
-            Search(host, queries[part], corpus[part], mask[part], *setting, advance).run(out[part])
+            search(host, queries[part], corpus[part], mask[part], *setting, advance).run(out[part])
 
 
 def _parts(batch: list[int], size: int) -> Iterator[tuple[Any, ...]]:

@@ -69,7 +69,7 @@ class BoundScreen(Screen):
         rows = queries if is_exact else padded(host, queries, step)
         self.units, self.lengths = self._run(bounds.PLAIN, rows)
         if are_few(queries):
-            units, self.units = self.units, self._lined_up(*rows.shape[-2:], dtype)
+            units, self.units = self.units, self._lined_up(rows.shape[-2], self.width, dtype)
             self.units[...] = units
 
     def bounds(self, tile: Any) -> Any:

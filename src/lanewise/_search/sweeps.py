@@ -19,10 +19,6 @@ _MIN_TILE_ROWS = 8192
 _SYMMETRY_ROWS_PER_PLACE = 1024
 _MAX_SYMMETRY_K = 32
 
-# On a GPU: the workers wanted for a launch, and the most heaps that one worker joins.
-_WORKERS, _FAN_IN = 2**17, 32
-_MAX_STRAND_PLACES = 2**19
-_MIN_CLASSES, _USUAL_CLASSES, _MAX_CLASSES = 64, 4096, 2**15
 # The own row of a query that has none.
 _NO_ROW = -(2**60)
 
@@ -72,12 +68,7 @@ class Search:
     spacing: int = 1
 
     def run(self, out: Any) -> None:
-        (count, width), rows, k = self.queries.shape[-2:], self.corpus.shape[-2], self.k
-        blocks = list(_cuts(0, count, screens.queries_at_once(width, k), WORD_BITS))
-        if self.host.on_gpu(self.corpus):
-            for block in blocks:
-                self._rank(*self._by_strands(block), out[..., block, :])
-            return
+        count, rows, k = self.queries.shape[-2], self.corpus.shape[-2], self.k
         spacing = rows // max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_PLACE * k)
         if (
             out.ndim > 2
@@ -90,9 +81,13 @@ class Search:
         symmetric = self.itself and not self.masked and k <= _MAX_SYMMETRY_K
         symmetric &= rows >= _SYMMETRY_ROWS_PER_PLACE * k
         every = self._sampled(slice(0, count), spacing, out) if symmetric else None
-        for block in blocks:
+        for block in self._blocks():
             heaps = every.of(block) if every else self._sampled(block, spacing, out[block])
             self._rank(*self._by_words(block, heaps, spacing, every), out[block])
+
+    def _blocks(self) -> Iterator[slice]:
+        count, width = self.queries.shape[-2:]
+        return _cuts(0, count, screens.queries_at_once(width, self.k), WORD_BITS)
 
     def _run(self, operator: Operator, *inputs: Any) -> Any:
         options = {"metric": self.metric} if operator.option_names else {}
@@ -221,40 +216,3 @@ class Search:
     def _offer_back(self, block: slice, tile: Any, words: Any, heaps: Heaps) -> None:
         answers = self.queries[block], words.T, *heaps[:3], self._number(block.start)
         heaps.keys[...], heaps.tags[...] = self._run(selection.FROM_COLUMN, tile, *answers)
-
-    def _by_strands(self, block: slice) -> tuple[Any, Any]:
-        """For a GPU: many workers share each query's bounds, and it has several heaps."""
-        queries, own_rows, k = self.queries[..., block, :], self._own_rows(block), self.k
-        shape = tuple(queries.shape[:-1])
-        share = _WORKERS // math.prod(shape)
-        strands = min(
-            share // 8, self.corpus.shape[-2] // k, _MAX_STRAND_PLACES * share // _WORKERS // k
-        )
-        strands = min(1 << max(strands, 1).bit_length() - 1, _FAN_IN**2)
-        heaps, level = self._no_rows((*shape, strands)), self._full(shape, -math.inf, "float32")
-        ceilings, each = self._run(heap.CEILING, queries)[..., None], queries[..., None, :]
-        dealt = self._range(strands), self._number(strands)
-        for first, *arrays in self._tiles(block):
-            (tile, found, allowed), own = arrays, own_rows[..., None] - first
-            tile, found, allowed = tile[..., None, :, :], found[..., None, :], allowed[..., None, :]
-            count = min(max(min(share, _USUAL_CLASSES), _MIN_CLASSES, 3 * k), found.shape[-1])
-            classes = self._range(count), self._number(count)
-            tops, winners = self._floats(selection.TOP_OF_CLASS, found, *classes, own)
-            if k <= count <= _MAX_CLASSES:
-                ranks = self._floats(selection.RANK, tops[..., None, :], classes[0])
-                leading = each, tile, winners, ranks, self._number(k)
-                level = self._floats(
-                    selection.RAISED, self._run(selection.LEADING_LEVEL, *leading), level
-                )
-            heaps = self._run(
-                selection.FROM_CLASSES, each, tile, found, allowed, tops[..., None, :], *heaps,
-                ceilings, level[..., None], own, self._number(first), *dealt,
-            )  # fmt: skip
-        while strands > 1:
-            joined = min(strands, _FAN_IN)
-            strands //= joined
-            heaps = self._run(heap.JOINED, *(x.reshape(*shape, strands, joined, k) for x in heaps))
-        return heaps[0][..., 0, :], heaps[1][..., 0, :]
-
-    def _floats(self, operator: Operator, *inputs: Any) -> Any:
-        return self.host.run(operator, inputs, None, {}, "float32")
