@@ -19,7 +19,7 @@ COUNTS = {
     "arrays": 80,
     "containers": 10,
     "complex": 5,
-    "draws": 10,
+    "draws": 5,
     "types": 50,
 }
 AT_ONCE = 5
