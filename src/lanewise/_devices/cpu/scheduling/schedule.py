@@ -90,7 +90,7 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     ]
     own = [array for array, step in zip(program.arrays, row.strides, strict=True) if step]
     if sum(array.fixed_size() or math.inf for array in own) > _FEW_CELLS:
-        return 2 if waiting else 1
+        return 2 if waiting and not _tapes_and_scatters(nodes, loops) else 1
     # The more lanes there are, the longer the slowest keeps the others waiting.
     is_busy = has_math or any(loop.alive is None for loop in waiting)
     is_small = len(nodes) <= _MAX_STEPS_FOUR_TIMES and not any(
@@ -108,6 +108,16 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
 def _vectors_for_products(length: int, lanes: int) -> int:
     """Each shared number serves twice, unless the second vector would mostly be idle."""
     return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
+
+
+def _tapes_and_scatters(nodes: Sequence[ir.Statement], loops: Sequence[Loop]) -> bool:
+    """Moving cells lane by lane leaves no wait to hide, and a second vector doubles the tape."""
+    return any(isinstance(node, ir.Push) for node in nodes) and any(
+        isinstance(index, ir.Pop)
+        for node in ir.walk(*loops)
+        if isinstance(node, ir.Store)
+        for index in node.indices
+    )
 
 
 def _calls_math(nodes: Sequence[ir.Statement]) -> bool:
@@ -257,4 +267,5 @@ def _reads_back(induction: Induction) -> bool:
     return any(
         len({access.indices[-1:] for access in induction.accesses[array]}) > 1
         for array in induction.changed
+        if not array.summed
     )
