@@ -35,6 +35,7 @@ GOALS = {
     "groups": [("the fastest peer", "peer", 3, 1)],
     "pairs": [("the fastest peer", "peer", 2, 1)],
     "random": [("Numba", "peer", 3, 1)],
+    "jax": [("NumPy arrays", "peer", None, 0.9)],
     "complex": [("Numba", "peer", 3, 1)],
     "linalg": [("the fastest peer", "peer", 10, 1.5)],
     "linalg-double": [("the fastest peer", "peer", 10, 1.5)],

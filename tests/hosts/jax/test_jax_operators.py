@@ -48,7 +48,7 @@ def test_complex_numbers(row, x64):
     check_grads(function, inputs, order=1, eps=1e-6)
 
 
-@rows(LINALG, {"slogdet"})
+@rows(LINALG, ())
 def test_complex_decompositions(row, x64):
     inputs = row.make(np.random.default_rng(0), 2, 3, "complex128")
     function = compiled(row)
