@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.frontend.library import products
 from lanewise._compiler.frontend.library.primitives import (
     axis_of,
     float_type,
@@ -48,7 +49,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 @implements("lanewise.vecdot")
 def vecdot(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    return np.linalg.vecdot(a, b, axis=axis)
+    return products.vecdot(a, b, axis=axis)
 
 
 @implements("lanewise.cross")
@@ -123,7 +124,7 @@ def _clipped(scores: Any) -> Any:
 
 @implements("lanewise.paired_cosine")
 def paired_cosine(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    return _clipped(np.linalg.vecdot(normalize(a, axis=axis), normalize(b, axis=axis), axis=axis))
+    return _clipped(products.vecdot(normalize(a, axis=axis), normalize(b, axis=axis), axis=axis))
 
 
 @implements("lanewise.cosine_similarity")
