@@ -25,6 +25,8 @@ from lanewise._compiler.frontend.library.primitives import add_product, power_of
 # What a matrix that is singular, or not positive definite, leads to.
 RAISE, NAN, ZERO = range(3)
 MODES = {"raise": RAISE, "nan": NAN, "zero": ZERO}
+# Up to this size, scaling would take as long as the rest of a determinant.
+MAX_PLAIN_SIZE = 4
 
 
 def _balanced(a: Any, together: bool) -> Any:
@@ -127,6 +129,23 @@ def solution(a: Any, b: Any, rtol: Any, on_singular: int) -> Any:
             for j in range(b.shape[1]):
                 x[i, j] = filled(x[i, j], failed, on_singular)
     return x, failed
+
+
+def plain_determinant(a: Any) -> Any:
+    """Of at most `MAX_PLAIN_SIZE` rows, with no scaling, and whether its sizes made that safe."""
+    lu, total = copied(a), a.dtype.type(0)
+    least = limit = power_of_two(a.dtype.type(limits_of(a).maxexp // MAX_PLAIN_SIZE - 4))
+    for row in lu:
+        for x in row:
+            total += abs(x)
+    if len(a) == 2:
+        value = lu[0, 0] * lu[1, 1] - lu[0, 1] * lu[1, 0]
+        least = abs(value) * limit
+    else:
+        value = _eliminate(lu, None)
+        for i in range(len(a)):
+            value, least = value * lu[i, i], min(least, abs(lu[i, i]))
+    return value, (total < limit) & (least > 1 / limit)
 
 
 def determinant(a: Any) -> Any:

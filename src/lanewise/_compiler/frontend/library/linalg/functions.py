@@ -44,7 +44,12 @@ def solve(a: Any, b: Any, rtol: Any, on_singular: int) -> Any:
 
 
 def _determinant(a: Any) -> Any:
-    return (times_power(*elimination.determinant(a)),)
+    value, is_safe = a.dtype.type(0), False
+    if len(a) <= elimination.MAX_PLAIN_SIZE:
+        value, is_safe = elimination.plain_determinant(a)
+    if not is_safe:
+        value = times_power(*elimination.determinant(a))
+    return (value,)
 
 
 def det(a: Any) -> Any:
