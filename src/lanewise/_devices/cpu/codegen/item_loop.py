@@ -26,6 +26,9 @@ from lanewise._devices.cpu.codegen.vector_loops import VectorBody
 from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
 
 _MIN_PREFETCH_LEAD = 4096
+# LLVM sorts items of up to this many cells into vectors by shuffles.
+_MAX_SHUFFLED_CELLS = 8
+_EMPTY_ASSEMBLY = Operand("ptr", 0, 'asm sideeffect "", ""')
 
 
 class ItemLoop:
@@ -134,6 +137,16 @@ class ItemLoop:
                         here = self.f.cast("ptrtoint", group[array].base, "i64")
                         self.body.next_item[array] = self.f.add(here, self.steps[array])
             self.body.block(self.program.body)
+            if self.only_copies_cells():
+                # LLVM would take many items at once by gathers and scatters, at a third the speed.
+                self.f.call(_EMPTY_ASSEMBLY, "void", [])
+
+    def only_copies_cells(self) -> bool:
+        cells = max(array.fixed_size() or 0 for array in self.program.arrays)
+        statements = self.program.body.statements
+        return cells > _MAX_SHUFFLED_CELLS and all(
+            isinstance(node, ir.Load | ir.Store) for node in statements
+        )
 
     def across_items(self, shared: set[Array]) -> None:
         f, body, lanes = self.f, self.body, self.lanes
