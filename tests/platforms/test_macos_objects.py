@@ -66,7 +66,7 @@ def link(text, target, vectorize, names=("entry",)):
     for name in names:
         builder.export_symbol(f"_{name}")
     linked = builder.link(engine(), f"macos{next(_numbers)}")
-    loaded = jit.LoadedCode(linked)
+    loaded = jit.LoadedCode(linked, "")
     loaded.address = lambda name: linked[f"_{name}"]
     return loaded
 
@@ -106,6 +106,7 @@ def test_they_run(monkeypatch):
         return link(text, target, vectorize, names)
 
     monkeypatch.setattr(jit, "load", load)
+    monkeypatch.setattr("lanewise._devices.records.enabled", False)
     with forcing(target=target):
         probes.test_math_functions(np.float32)
         probes.test_scratch_on_the_stack_and_the_heap(3000)

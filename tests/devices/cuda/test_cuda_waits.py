@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from sampling import one_in
-from table import TABLE
+from table import LINALG, TABLE
 
 import lanewise as lw
 from lanewise._hosts.torch.tensors import Tensors
@@ -95,3 +95,16 @@ def test_a_tape_that_may_grow_is_refused(capture):
     result = kernels.halvings(torch.ones(3, requires_grad=True), 1.0)
     with pytest.raises(RuntimeError, match=r"halvings: .*CUDA graph.*depends on the data"):
         result.backward(torch.ones(3))
+
+
+@pytest.mark.parametrize("row", one_in(6, LINALG), ids=str)
+def test_a_small_decomposition_waits_only_to_raise(capture, row):
+    inputs = row.make(np.random.default_rng(0), 9, 2, np.float32)
+    tensors = [*map(torch.tensor, inputs)]
+    if row.function not in (lw.det, lw.slogdet, lw.qr, lw.expm):
+        with pytest.raises(RuntimeError, match=r"(?s)whether to raise.*outside the graph"):
+            row(*tensors)
+    if row.function in (lw.inv, lw.cholesky):
+        row(*tensors, singular="nan")
+    elif row.function in (lw.det, lw.slogdet, lw.qr, lw.expm):
+        row(*tensors)

@@ -100,8 +100,7 @@ def stream(gpus, monkeypatch):
         finally:
             gpus.device = before
 
-    real, now = torch.Tensor.data_ptr, SimpleNamespace(handle=0)
-    now.__cuda_stream__ = lambda: (0, now.handle)
+    real, now = torch.Tensor.data_ptr, SimpleNamespace(cuda_stream=0)
     view = SimpleNamespace(addresses=lambda tensors: map(real, tensors), strides=TENSORS.strides)
     monkeypatch.setattr(gpus, "spans", dict(gpus.spans))
     monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
@@ -111,17 +110,17 @@ def stream(gpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", on_device)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: now)
     monkeypatch.setattr(
-        torch.cuda, "is_current_stream_capturing", lambda: now.handle in gpus.capturing
+        torch.cuda, "is_current_stream_capturing", lambda: now.cuda_stream in gpus.capturing
     )
     return now
 
 
 def test_tensors_run_on_the_stream_that_is_current_at_each_call(gpus, stream):
     x = torch.tensor([4.0, 9.0])
-    for stream.handle in (0, 77, 78):
+    for stream.cuda_stream in (0, 77, 78):
         gpus.launches.clear()
         assert kernels.root(x).tolist() == [2, 3]
-        assert places(gpus) == {(1, stream.handle)}
+        assert places(gpus) == {(1, stream.cuda_stream)}
     with pytest.raises(ValueError, match="item 1"):
         kernels.root(torch.tensor([1.0, -1.0]))
 
@@ -137,7 +136,7 @@ def test_no_call_makes_a_device_current_that_it_does_not_use(gpus, stream):
 def test_both_libraries_see_a_capture(gpus, stream):
     array, tensor = cupy.asarray([4.0]), torch.tensor([4.0])
     with cupy.cuda.Stream() as side:
-        stream.handle = side.ptr
+        stream.cuda_stream = side.ptr
         assert not (CUPY.is_capturing(array) or torch_cuda.is_capturing(tensor))
         gpus.capturing.add(side.ptr)
         assert CUPY.is_capturing(array)
