@@ -61,7 +61,7 @@ class NumpyHost(Host):
         """For a call that is nothing but one short run of machine code into new arrays."""
         plan = operator.plans.get(self.plan_key(inputs, options))
         runner = plan and plan.runners.get(True)
-        if not isinstance(runner, _OnCpu) or plan.piece or any(plan.summed):
+        if plan is None or not isinstance(runner, _OnCpu) or plan.piece or any(plan.summed):
             return None
         with no_fork:
             from lanewise._hosts.shortcut import Shortcut

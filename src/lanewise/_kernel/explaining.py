@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lanewise._compiler import ir
 from lanewise._devices.cpu.advice import find_slow_lines, scratch_bytes
 from lanewise._devices.cpu.compiling import JobDispatch
+from lanewise._devices.cpu.dispatch import Dispatch
 from lanewise._devices.cpu.launch import Launch
 from lanewise._devices.cpu.parallel import threads
 from lanewise._devices.cpu.ragged import Ragged
@@ -69,7 +70,8 @@ def _on_cpu(launch: Launch, made: int) -> Iterator[str]:
 
 
 def _main_dispatch(launch: Launch) -> tuple[JobDispatch, str]:
-    how, dispatches = "", list(launch.dispatches)
+    how = ""
+    dispatches: Sequence[Dispatch] = launch.dispatches
     if isinstance(launch.uneven, Ragged):
         how, dispatches = "; unusually long groups are set aside", [launch.uneven.tries[0][0]]
     elif launch.uneven:

@@ -67,9 +67,8 @@ def cut_into_parts(program: Program, long: Collection[Loop], parts: int) -> Part
     stages: list[Stage] = []
     previous = None
     for loop in [*cuts, None]:
-        for writer in _Between(cuts, previous, loop), loop and _InParts(cuts, loop, parts):
-            if writer is None:
-                continue
+        writers: list[_Replayer] = [_Between(cuts, previous, loop)]
+        for writer in [*writers, _InParts(cuts, loop, parts)] if loop else writers:
             made = remove_dead_code(writer.rewrite(whole))
             if any(writer.is_costly_or_stale(n, long) for n in ir.walk(*made.body.statements)):
                 return None
