@@ -29,20 +29,17 @@ need micromamba micromamba
 # Settings for this machine's BLAS would stop another's from loading.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 export PYTHONPATH=src LANEWISE_CACHE_DIR=build/platforms/$platform/cache
-tests=(tests/platforms/test_numpy_alone.py)
 
 case $platform in
 aarch64)
     need qemu-aarch64 "Debian's qemu-user"
-    # Here the objects for Apple Silicon can run.
-    tests+=(tests/platforms/test_macos_objects.py)
     create() {
         CONDA_OVERRIDE_GLIBC=2.28 conda --platform linux-aarch64 python=3.12 sysroot_linux-aarch64=2.28
         foreign_wheels "$home/lib/python3.12/site-packages" \
             --platform=manylinux{_2_28,_2_27,2014}_aarch64
     }
     python() {
-        qemu-aarch64 -cpu neoverse-n1 -L "$home/aarch64-conda-linux-gnu/sysroot" \
+        qemu-aarch64 -cpu "${cpu:-neoverse-n1}" -L "$home/aarch64-conda-linux-gnu/sysroot" \
             -E LD_LIBRARY_PATH="$home/lib" "$home/bin/python3.12" "$@"
     }
     ;;
@@ -84,5 +81,10 @@ echo "== $platform"
 python -m lanewise info
 status=0
 python -m lanewise verify || status=1
-python -m pytest -q --noconftest -p no:cacheprovider "${tests[@]}" || status=1
+pytest=(-m pytest -q --noconftest -p no:cacheprovider)
+python "${pytest[@]}" tests/platforms/test_numpy_alone.py || status=1
+if [ "$platform" = aarch64 ]; then
+    # Here the objects for Apple Silicon can run, on a processor with their newer instructions.
+    cpu=max,pauth=off,sve=off python "${pytest[@]}" tests/platforms/test_macos_objects.py || status=1
+fi
 exit $status
