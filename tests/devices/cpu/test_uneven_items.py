@@ -122,3 +122,30 @@ def test_long_rows_keep_the_order_of_their_stores(cut):
     totals, expected[:, 0] = expected.sum(1, keepdims=True), 7
     np.testing.assert_allclose(softmax(rows), expected / totals, 2e-6)
     assert cut
+
+
+def test_parts_count_the_first_values_once_and_keep_the_order_of_ties(cut):
+    @lw.kernel("(n),()")
+    def scan(x, start):
+        total, bits, top, place = start, 5, 0.0, -1
+        for i in range(len(x)):
+            total += x[i]
+            bits ^= i
+            if x[i] > top:
+                top, place = x[i], i
+        return total, bits, place
+
+    @lw.kernel("(n)")
+    def last_largest(x):
+        top, place = 0.0, -1
+        for i in range(len(x)):
+            if x[i] >= top:
+                top, place = x[i], i
+        return place
+
+    x = np.full(600_000, -1.0)
+    x[[7, 300_000]] = 0
+    assert last_largest(x) == 300_000
+    x[[9, 400_000]] = 2
+    assert scan(x, 10.0) == (10 + x.sum(), 5, 9)
+    assert cut
