@@ -61,7 +61,7 @@ def test_results_and_out_are_numpys(kernel, inputs, keywords):
         (vecdot, {"axes": [(0, 1), 0]}),
         (vecdot, {"keepdims": 1}),
         (vecdot, {"axes": [0, 2]}),
-        (vecdot, {"axis": 0, "keepdims": True, "out": np.empty((3, 3, 2))}),
+        (vecdot, {"axis": 0, "keepdims": True, "out": np.zeros((3, 3, 2))}),
         (matvec, {"axis": 0}),
         (matvec, {"keepdims": True}),
         (matvec, {"axes": [(2, 0), 0]}),
