@@ -20,6 +20,9 @@ _MAX_ANSWERS = 2**19
 def is_stored(operand: Any) -> bool:
     """A vector is read whole."""
     kind = type(operand)
+    # `torch.compile` cannot read the module of a `Parameter`.
+    if hasattr(kind, "__torch_dispatch__"):
+        return False
     if not kind.__module__.startswith(("h5py.", "zarr.")) or not hasattr(kind, "shape"):
         return False
     return len(operand.shape or ()) > 1
