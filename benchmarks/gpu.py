@@ -19,9 +19,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.gpu_cases import PARTS, inputs_of, pack_triangle
-
 ROOT = Path(__file__).resolve().parent.parent
+# So that it also runs as a script.
+sys.path.append(str(ROOT))
+
+from benchmarks.gpu_cases import PARTS, inputs_of, pack_triangle  # noqa: E402
+
 PART_SECONDS = 300
 ELEMENTS = 2**26
 ROUND_SECONDS = 0.05
