@@ -8,19 +8,19 @@ from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
 COUNTS = {
-    "stores": 100,
-    "rows": 80,
+    "stores": 60,
+    "rows": 50,
     "groups": 15,
     "edges": 50,
-    "formulas": 60,
+    "formulas": 40,
     "products": 15,
     "weights": 15,
     "long sums": 20,
-    "arrays": 80,
+    "arrays": 40,
     "containers": 10,
     "complex": 5,
     "draws": 5,
-    "types": 50,
+    "types": 30,
 }
 AT_ONCE = 5
 

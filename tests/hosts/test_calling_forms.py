@@ -191,7 +191,7 @@ def test_fresh_functions_with_one_source_compile_once(monkeypatch):
     kernel = lw.kernel("(n)")(shaped)
     kernel(X, f=scaler(2))
     monkeypatch.setattr("lanewise._compiler.frontend.translate.translate", None)
-    monkeypatch.setattr("lanewise._operator.infer_outputs", None)
+    monkeypatch.setattr("lanewise._compiler.frontend.translate.infer_outputs", None)
     for _ in range(70):
         assert_close(kernel(X, f=scaler(2)), [2 * X])
 

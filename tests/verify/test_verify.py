@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from forcing import forget_plans
 from table import BY_NAME
 
 import lanewise as lw
@@ -32,6 +33,8 @@ def spoil(monkeypatch):
             return results
 
         monkeypatch.setattr(Plan, "run", spoiled)
+        # A call that has been made before may go round its plan.
+        forget_plans()
 
     return install
 

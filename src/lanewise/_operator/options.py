@@ -27,9 +27,11 @@ def is_source(value: Any) -> bool:
     """Whether it is a function, a dtype, a named tuple, an Enum or a dataclass, or holds one."""
     if type(value) is tuple:
         return any([is_source(item) for item in value])  # noqa: C419 (torch.compile traces this)
+    if callable(value):
+        return True
     is_member = isinstance(value, enum.Enum) and not isinstance(value, int)
     is_record = isinstance(value, (tuple, np.dtype)) or hasattr(type(value), "__dataclass_fields__")
-    return callable(value) or is_record or is_member
+    return is_record or is_member
 
 
 def as_plain(function: str, name: str, value: Any, is_size: bool) -> Any:

@@ -75,7 +75,9 @@ def test_code_from_another_llvm_pipeline_or_processor_is_not_served(folder, comp
     monkeypatch.setattr(jit, "_PIPELINE", "other")
     assert compiles()
     load, other = jit.load, replace(host_target(), cpu="generic")
-    monkeypatch.setattr(jit, "load", lambda text, _, vectorize: load(text, other, vectorize))
+    monkeypatch.setattr(
+        jit, "load", lambda text, _, *rest, **more: load(text, other, *rest, **more)
+    )
     assert compiles()
 
 
@@ -115,7 +117,8 @@ def test_a_full_disk_leaves_no_partial_entry(folder, compiles, monkeypatch):
 def test_two_processes_fill_one_cache(folder):
     with ThreadPoolExecutor(2) as pool:
         counts = list(pool.map(scenes.play, [scenes.fill_cache] * 2))
-    assert sum(map(int, counts)) >= 3 and len(list(folder.iterdir())) == 3
+    # Each of the three calls leaves its code and two records.
+    assert sum(map(int, counts)) >= 3 and len(list(folder.iterdir())) == 9
     assert scenes.play(scenes.fill_cache) == "0\n"
 
 

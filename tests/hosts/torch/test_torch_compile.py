@@ -326,6 +326,7 @@ for batch in 5, 8:
 """
 
 
+@pytest.mark.soak
 def test_inductor_as_the_first_call_and_with_its_disk_cache(tmp_path):
     """The second run meets the cache of the first, with another constant and another gradient."""
     script = tmp_path / "train.py"

@@ -46,7 +46,7 @@ _NUMPY_ONLY = "log exp2 expm1 log2 log1p sign absolute"
 # One implementation of each of these serves every type. The tests hold them to NumPy's results.
 _AS_FOR_REALS = {
     "builtins": """all any bool callable complex enumerate getattr hasattr isinstance len list map
-        pow reversed sum tuple type zip dict filter iter setattr""",
+        pow reversed sum tuple type zip dict filter setattr""",
     "typing": "cast",
     "math": "prod",
     "numpy": """add subtract multiply divide power square negative positive reciprocal equal
