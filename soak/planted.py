@@ -33,9 +33,9 @@ FAULTS = {
         "if False:",
     ),
     "the slope of 0.0 ** b at b = 0 is infinite": (
-        "_compiler/derivatives/partials.py",
-        'op("le", 0, b)',
-        'op("lt", 0, b)',
+        "_compiler/operations.py",
+        "b.like(0).le(b)",
+        "b.like(0).lt(b)",
     ),
 }
 

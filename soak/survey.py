@@ -18,6 +18,7 @@ TESTS = (
     "tests/devices",
     "tests/fuzzing",
     "tests/hosts/torch/test_torch_kernels.py",
+    "tests/numpy_library",
     "tests/ops",
 )
 OPTIONS = (

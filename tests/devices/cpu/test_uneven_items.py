@@ -51,6 +51,15 @@ def test_a_huge_group_runs_in_parts(cut):
     assert len(cut) == 2
 
 
+def test_a_huge_group_after_calls_that_had_none(cut):
+    starts = np.minimum(OFFSETS[:-1], 5000)
+    for _ in range(3):
+        statistics(VALUES, starts, starts + 2)
+    assert not cut
+    mean, _, _ = statistics(VALUES, OFFSETS[:-1].copy(), OFFSETS[1:].copy())
+    assert mean[3000] == pytest.approx(VALUES[OFFSETS[3000] : OFFSETS[3001]].mean()) and cut
+
+
 def test_groups_that_overlap_are_not_cut(cut):
     starts = np.arange(40)
     mean, _, place = statistics(VALUES, starts, starts + 300_000)

@@ -25,6 +25,8 @@ from lanewise._devices.job import Layout
 
 # Ctrl-C can wait this long.
 _SHORT_SECONDS = 0.2
+# Where the work follows the data, the next call may be far longer before a loop looks for Ctrl-C.
+_SHORT_UNSTEADY_SECONDS = 0.02
 _WORTH_A_MEMBER = 12e-6
 # A call that takes this many times its best, and is not tiny, has met costlier data.
 _SURPRISE, _NOTICED_SECONDS = 16, 2e-3
@@ -161,7 +163,8 @@ class Dispatch:
     def _share(self, arguments: list[bytes]) -> Any:
         """`arguments` are those of each slice, or the same for all."""
         seconds = self.slices * self.pace.seconds
-        if not self.pace.is_steady or seconds > _SHORT_SECONDS or self.slices == 1:
+        limit = _SHORT_SECONDS if self.pace.is_steady else _SHORT_UNSTEADY_SECONDS
+        if seconds > limit or self.slices == 1:
             return self._share_in_python(arguments)
         worthy = int(seconds / _WORTH_A_MEMBER) or 1
         members = min(threads.allowed(), self.slices, worthy, MAX_MEMBERS)

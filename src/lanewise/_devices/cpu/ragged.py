@@ -84,6 +84,7 @@ class Ragged:
         in_parts: Callable[[], InParts] | None,
     ) -> None:
         self.job, self.plan, self.make_parts = job, plan, in_parts
+        self.ran_through: Dispatch | None = None
         limit = max(MIN_FOR_THREADS, cells // _SHARE_OF_ALL) if in_parts else ir.INT_MAX
         self.one_at_a_time = self._planned(limit, "within")
         # More stops than this show that the groups overlap, so that none stands out.
@@ -108,6 +109,10 @@ class Ragged:
 
     def attempt(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
         """Gives something true if an item failed."""
+        # With no stop, the threads need no Python between their slices.
+        if (last := self.ran_through) and not last.attempt(addresses, floats):
+            return None
+        self.ran_through = None
         for dispatch, most_stops in self.tries:
             run = _Run(dispatch, self.one_at_a_time, most_stops, dispatch.pack(*addresses, *floats))
             polls = dispatch.compiled.module.polls
@@ -115,6 +120,8 @@ class Ragged:
             if failed and failed[runtime.OUTCOME] == runtime.INTERRUPTED:
                 return failed
             if len(run.stops) <= most_stops:
+                is_first = dispatch is self.tries[0][0]
+                self.ran_through = dispatch if is_first and not (failed or run.stops) else None
                 items = (self._addresses_of(item, addresses) for item in sorted(run.put_off))
                 return failed or any(self.in_parts.attempt(item, floats) for item in items)
         return self.unlimited.attempt(addresses, floats)
