@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from forcing import forcing
 from kernel_text import kernel_from
+from scipy.special import logsumexp
 
 import lanewise as lw
 
@@ -14,7 +15,7 @@ SLOW = {
     "gather": ("return x[k] * x[k + 1]", "(n),()", (ITEMS[0], PLACES), "x[k]", "one by one"),
     "division": ("return x // k", "(),()", (PLACES, PLACES), "x // k", "lane by lane"),
     "uneven": (
-        "while x < k:\n        x = x * 1.5\n    return x",
+        "n = 0\n    while x < k:\n        x = x * 1.5\n        n += x\n    return n",
         "(),()",
         (ITEMS[:, 0], PLACES),
         "while x < k",
@@ -61,3 +62,12 @@ def test_it_says_how_a_call_runs():
     assert small.endswith("no line stands out") and long.endswith("no line stands out")
     assert "threads: 1, since the call is short" in norm.explain([1.0, 2])
     assert norm.explain(np.ones((0, 3))) == "norm: 0 items of float64, n = 3"
+
+
+def test_a_log_sum_over_a_cloud_runs_in_lanes_with_no_scratch():
+    text = "def loop(p, cloud):\n    return logsumexp(-((cloud - p) ** 2).sum(axis=1))\n"
+    kernel, cloud = kernel_from(text, "(d),(m,d)", logsumexp=logsumexp), ITEMS[:, :3].cumsum(0) / 99
+    said = kernel.explain(cloud, cloud)
+    assert "an item in each lane" in said and "no scratch" in said
+    expected = logsumexp(-((cloud[:70, None] - cloud.astype(float)) ** 2).sum(-1), axis=1)
+    np.testing.assert_allclose(kernel(cloud[:70], cloud), expected, 1e-6)

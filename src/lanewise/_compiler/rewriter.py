@@ -117,6 +117,7 @@ class Rewriter:
         self, old: ir.Loop, inits: Sequence[Value], body: LoopBody, count: Value | None = None
     ) -> list[Value]:
         """A loop with the count and manner of `old`, whose carried values come first."""
+        self.current[:] = (old,)
         if count is None and old.index.count is not None:
             count = self.value(old.index.count)
         return self.builder.loop(

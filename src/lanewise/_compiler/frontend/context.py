@@ -147,6 +147,8 @@ class Context(ABC):
         # The cell that an assignment to a whole array is about to write.
         self.overwriting: tuple[Any, ...] | None = None
         self.last_write = 0
+        # Whether lazy arrays of modest cost are being read with no wish to store them.
+        self.is_previewing = False
         self.has_shared = False
         # How many derivatives will be taken, and whether a derivative rule has asked for that.
         self.order, self.reads_order = 0, False

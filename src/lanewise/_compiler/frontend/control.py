@@ -200,7 +200,7 @@ class Control(Context):
         if count is not None and count.high <= 0:
             return
         frame, builder = self.frames[-1], self.builder
-        before, site = frame.names, (self.site, len(self.loops))
+        before, site, location = frame.names, (self.site, len(self.loops)), self.location
         merge, kinds = Merge(self, count or ONE, self.spreading), {}
         for name in names:
             known = self.hints.types.get((site, name))
@@ -242,6 +242,7 @@ class Control(Context):
                 results = builder.loop(count, inits, body, alive=0 if ALIVE in kinds else None)
                 loop = attempt.statements[-1]
             assert isinstance(loop, ir.Loop)
+            loop.index.location = location
             if not self.reachable:
                 break
             slots.add(left := lefts.pop())

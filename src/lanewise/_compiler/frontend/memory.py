@@ -37,7 +37,7 @@ from lanewise._compiler.ir import INT, Block, Const, Value
 from lanewise._signature import MAX_SIZE
 
 # A cell that takes more steps than this is stored rather than computed twice.
-_MAX_REPEATED_COST = 3
+_MAX_REPEATED_COST, _MAX_PREVIEWED_COST = 3, 160
 
 
 def allocate(
@@ -241,7 +241,8 @@ def _compute(context: Context, lazy: Lazy, place: Shape) -> Number:
         if loop.started > lazy.created and loop not in charged and not _follows(place, loop.counter)
     ]
     # A few single cells, such as the first before a search for the largest, are no second pass.
-    lazy.reads += 0.25 if all(isinstance(index, Const) for index in place) else 1
+    if not context.is_previewing or lazy.cost > _MAX_PREVIEWED_COST:
+        lazy.reads += 0.25 if all(isinstance(index, Const) for index in place) else 1
     if lazy.cost > _MAX_REPEATED_COST and (repeats or lazy.reads > 1.5):
         hints.learn(hints.stored, lazy.site)
         if lazy.reads > 1.5:

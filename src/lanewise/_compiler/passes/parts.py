@@ -131,7 +131,6 @@ class _Replayer(Rewriter):
 
     def statement(self, statement: Statement) -> None:
         if statement is self.last and not self.has_ended:
-            self.current[:] = (statement,)
             self.reach(statement)
             self.has_ended = True
         if self.has_ended:

@@ -109,6 +109,15 @@ def frozen(function: Item) -> Item:
     )
 
 
+@handles(f"{_PRIMITIVES}.preview")
+def _preview(context: Context, function: Item, array: Item) -> Item:
+    outer, context.is_previewing = context.is_previewing, True
+    try:
+        return context.number_of(context.call(function, array))
+    finally:
+        context.is_previewing = outer
+
+
 @handles(f"{_PRIMITIVES}.tabulate")
 def _tabulate(context: Context, shape: Item, function: Item) -> Item:
     own = frozen(function)

@@ -11,6 +11,7 @@ from lanewise._compiler.frontend.library.primitives import (
     each,
     float_type,
     pick,
+    preview,
     reduce_axes,
 )
 from lanewise._compiler.frontend.library.reductions import fold
@@ -53,7 +54,7 @@ def _shift(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 def _log_of_sum(a: Any) -> Any:
     """The largest terms are kept apart, so that the others are not rounded away beside them."""
-    shift = _shift(a)
+    shift = preview(_shift, a)
 
     def step(so_far: Any, x: Any) -> Any:
         term = np.exp(x - shift)

@@ -21,6 +21,11 @@ def reduce_axes(function: Callable[[Any], Any], a: Any, axis: Any, keepdims: boo
     return (np.expand_dims(found, axes) if keepdims else found)[()]
 
 
+def preview(function: Callable[[Any], Any], a: Any) -> Any:
+    """`function(a)`, a number. A lazy `a` that is read again is computed again, and not stored."""
+    return function(a)
+
+
 def unset(shape: Any, dtype: Any) -> Any:
     """Unlike `np.empty`, it is not zeroed, and it keeps the exact type of an array's `.dtype`."""
     return np.empty(shape, dtype)
