@@ -8,7 +8,7 @@ import pytest
 import torch
 from arrays import against_protected_page
 from forcing import forcing
-from kernel_text import kernel_from
+from kernel_text import function_from, kernel_from
 
 import lanewise as lw
 from lanewise._devices.cpu.target import Target, host_target
@@ -176,3 +176,22 @@ def test_gradients_through_a_search(kernel, expected, shapes, schedule):
         return slopes, torch.autograd.grad(sum(slope.square().sum() for slope in slopes), inputs)
 
     torch.testing.assert_close(derivatives(kernel), derivatives(expected))
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_columns_of_short_rows_stay_within_the_array(width):
+    text = """
+    def loop(points, out):
+        total = 0.0
+        for i in range(FIRST, len(points)):
+            out[i] = points[i, 0] * 3 + points[i, -1] / (1 + points[i, 1] ** 2)
+            total += points[i, 1] * points[i, 0] * points[i, 1] + (points[i, 0] if i % 3 else 1)
+        return total
+    """
+    function = function_from(text, FIRST=width % 2)
+    kernel = lw.kernel("(n,d)->(n),()")(function)
+    for rows, side in (33, "end"), (131, "end"), (200, "start"):
+        points = against_protected_page(np.arange(rows * width).reshape(rows, width) % 7.0, side)
+        out = np.zeros(rows)
+        total = function(points, out)
+        np.testing.assert_equal(kernel(points), (out, total))

@@ -32,6 +32,7 @@ _MIN_PASSES = 8
 # Cells that do not lie side by side are moved one by one, which needs this much work to pay.
 _STEPS_PER_GATHER = 6
 _MAX_LANE_SCRATCH_CELLS = 256
+_MAX_ROW_WIDTH = 4
 # Enough running totals to hide the wait for a multiply-add.
 _CHAINS = 8
 # A longer pass has no registers for four vectors at a time, or for two.
@@ -136,6 +137,31 @@ class VectorBody(Body):
         row = RowMemory(self.f, memory.base, memory.strides, memory.storage, self.lanes)
         row.is_reversed, row.may_load_all = step < 0, is_safe
         return row, [self.first(index) for index in access.indices]
+
+    def on_Load(self, node: ir.Load) -> None:
+        width = self.row_width(node)
+        if not width:
+            super().on_Load(node)
+            return
+        memory, column = self.memory[node.array], node.indices[-1]
+        assert isinstance(column, ir.Const)
+        rows = RowMemory(self.f, memory.base, memory.strides, memory.storage, width * self.lanes)
+        cells = rows.load([*map(self.first, node.indices[:-1]), i64(0)])
+        self.values[node] = self.f.shuffle(cells, cells, range(column.value, cells.lanes, width))
+
+    def row_width(self, node: ir.Load) -> int:
+        """For a column of short rows that lie end to end: they load whole, which beats a gather."""
+        memory, induction = self.memory[node.array], self.induction
+        if not induction or self.mask is not self.repeats or memory.lanes or len(node.indices) < 2:
+            return 0
+        *outer, row, column = node.indices
+        width = node.array.shape[-1]
+        if not (isinstance(width, ir.Const) and isinstance(column, ir.Const)):
+            return 0
+        is_packed = memory.strides[-2].text == str(width.value * memory.storage.size)
+        moves = induction.step(row) == 1 and not any(i in self.varying for i in outer)
+        suits = 0 <= column.value < width.value <= _MAX_ROW_WIDTH
+        return width.value if suits and moves and is_packed and memory.is_dense(-1) else 0
 
     def first(self, value: Value) -> Operand:
         return self.firsts.get(value) or self.f.extract(self.get(value), 0)
