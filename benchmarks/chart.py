@@ -13,7 +13,7 @@ def draw(groups: dict[str, list], setting: str, path: Path) -> None:
     figure = Figure(figsize=(10, 0.46 * len(groups) + 1.1), layout="constrained")
     axes = figure.subplots()
     for y, (title, outcomes) in enumerate(groups.items()):
-        ratios = [outcome.ratio() for outcome in outcomes]
+        ratios = [ratio for outcome in outcomes if (ratio := outcome.ratio())]
         colours = [WIN if ratio > 1.05 else LOSS if ratio < 0.95 else LEVEL for ratio in ratios]
         axes.scatter(ratios, [y] * len(ratios), 34, colours, alpha=0.6, linewidths=0)
         mean = statistics.geometric_mean(ratios)

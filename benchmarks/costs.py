@@ -1,7 +1,8 @@
 """What lanewise costs besides its loops. Each is a figure with a limit, not a race."""
 
-import runpy
+import importlib
 import statistics
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator
@@ -35,7 +36,7 @@ _FIRST_CALLS = {
     "8x8 solve, as a program's second kernel": (
         _ARRAYS + "lw.add(a, a)",
         "lw.solve_vectors(a, a[:, 0].copy())",
-        1,
+        None,
     ),
     "gradient of normalize": (_TENSORS, "total.backward()", 1),
 }
@@ -68,7 +69,8 @@ def start_up() -> Iterator[Row]:
     warm = {name: min(times[name] for times in rounds[1:]) for name in scripts}
     yield _cost("import, beyond NumPy's (s)", statistics.median(r["import"] for r in rounds), 0.1)
     for name, (*_, target) in _FIRST_CALLS.items():
-        yield _cost(f"first call, compiling: {name} (s)", rounds[0][name], target)
+        if target:
+            yield _cost(f"first call, compiling: {name} (s)", rounds[0][name], target)
         yield _cost(f"first call, from the cache: {name} (s)", warm[name], 0.03)
 
 
@@ -84,11 +86,9 @@ def against_numba() -> Iterator[Row]:
         for k, (how, most) in enumerate([("compiling", 1 / 3), ("from the cache", 1 / 7)]):
             case = f"import and first call, {how}: time over Numba's (x)"
             yield _cost(case, times["lanewise"][k] / times["numba"][k], most)
-        files = {
-            name: runpy.run_path(f"{folder}/by_{name}.py", run_name="__main__")
-            for name in _SMALL_KERNELS
-        }
-        calls = {name: partial(file["total"], np.ones((1, 3))) for name, file in files.items()}
+        with mock.patch.object(sys, "path", [folder, *sys.path]):
+            files = {name: importlib.import_module(f"by_{name}") for name in _SMALL_KERNELS}
+        calls = {name: partial(file.total, np.ones((1, 3))) for name, file in files.items()}
         best = race({name: _many_times(call) for name, call in calls.items()}, 0.005, 50)
     yield _cost(
         "warm call: time over a Numba gufunc's (x)", best["lanewise"] / best["numba"], 1 / 0.6

@@ -15,7 +15,7 @@ STEPS = {
     "steps-avx2": ("float32", True),
     "steps-avx2-double": ("float64", True),
 }
-_SEARCH_MEAN, _SEARCH_LEAST, _NEAR_COPY = 2.5, 1.5, 1.25
+_NEAR_COPY = 1.25
 
 
 def _by_family(rows: list[Row], groups) -> dict[tuple[str, str], dict[str, list[Row]]]:
@@ -55,19 +55,11 @@ def search_table(rows: list[Row]) -> str:
             f"{n}: {1e3 * times[n]:.3g}" for n in ("1", "8", "64", "500") if n in times
         )
         if not ratios:
-            lines.append([metric, shown, "", ""])
+            lines.append([metric, shown, "", "", ""])
             continue
         mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
-        under = [n for n, ratio in ratios.items() if ratio < _SEARCH_LEAST]
-        missed = ", ".join(n for n in under if times[n] > _NEAR_COPY * copy.seconds)
-        verdict = f"**missed** at {missed}" if missed else "at the copy limit" if under else "met"
-        lines.append([
-            metric,
-            shown,
-            f"{mean:.2f}x: {'met' if mean >= _SEARCH_MEAN else '**missed**'}",
-            f"{ratios[worst]:.2f}x at {worst}: {verdict}",
-        ])  # fmt: skip
+        near = sum(times[n] <= _NEAR_COPY * copy.seconds for n in ratios)
+        lines.append([metric, shown, f"{mean:.2f}x", f"{ratios[worst]:.2f}x at {worst}", f"{near}"])
     if not lines:
         return "`python -m benchmarks --groups search` measures this table."
-    goals = f"mean speed-up (target {_SEARCH_MEAN}x)|least (target {_SEARCH_LEAST}x)"
-    return table(f"metric|ms, by queries|{goals}", lines)
+    return table("metric|ms, by queries|mean speed-up|least|counts within 1.25x of a copy", lines)

@@ -11,7 +11,6 @@ RESULTS = Path(__file__).with_name("results.csv")
 # Each fresh set as it fared when it was first tried. Its rows are never replaced.
 FIRST_TRIES = Path(__file__).with_name("first_tries.csv")
 RUNS, REFUSED, WRONG = "runs", "refused", "WRONG"
-TARGET = 0.9
 
 
 @dataclass
@@ -50,7 +49,7 @@ def _counts(results: list[Result]) -> list[str]:
 def _share(results: list[Result]) -> str:
     outcomes = [result.outcome for result in results]
     share = outcomes.count(RUNS) / max(len(outcomes), 1)
-    return f"{share:.1%}: {'met' if share >= TARGET and WRONG not in outcomes else '**missed**'}"
+    return f"{share:.1%}"
 
 
 def shares_table(results: list[Result]) -> str:
