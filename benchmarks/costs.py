@@ -111,6 +111,8 @@ def overhead() -> Iterator[Row]:
         "pack_triangle": partial(lw.pack_triangle, m),
         "a user's kernel": partial(moving_average, v),
     }
+    for call in calls.values():
+        call()
     for name, best in race(calls, budget=0.005, rounds=100).items():
         yield _cost(f"warm NumPy call: {name} (us)", 1e6 * best, 10)
 
