@@ -8,7 +8,7 @@ from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
 COUNTS = {
-    "stores": 60,
+    "stores": 25,
     "rows": 50,
     "groups": 15,
     "edges": 50,

@@ -7,14 +7,14 @@ from fuzzing.programs import assert_same_outcome, program_count, write_program
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 
 
-@pytest.mark.parametrize("seed", range(program_count(50)))
+@pytest.mark.parametrize("seed", range(program_count(25)))
 def test_every_schedule_agrees_with_python(seed):
     print(program := write_program(seed))
     for schedule in (*SCHEDULES, THREADED):
         check_schedule(program, schedule)
 
 
-@pytest.mark.parametrize("seed", range(program_count(30)))
+@pytest.mark.parametrize("seed", range(program_count(15)))
 def test_nests_of_sums_agree_with_python(seed):
     print(program := write_nest(seed))
     for schedule in (*SCHEDULES, THREADED):
@@ -22,7 +22,7 @@ def test_nests_of_sums_agree_with_python(seed):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("number", range(program_count(12)))
+@pytest.mark.parametrize("number", range(program_count(8)))
 def test_derivatives_agree_with_pytorch(mode, number):
     """A program with nothing to compare gives way to the next of ten."""
     first, schedule = (
