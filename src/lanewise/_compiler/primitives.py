@@ -23,13 +23,13 @@ def grid(*sizes: int) -> Iterable[Any]:
 
 
 def detach(x: Any) -> Any:
-    """In a kernel, `x`, which derivatives treat as a constant. It may be a number or an array.
+    """In a kernel, a copy of the number or array `x`, which derivatives treat as a constant.
 
     >>> import lanewise as lw
     >>> lw.detach(2.0)
     2.0
     """
-    return x
+    return x.copy() if isinstance(x, np.ndarray) else x
 
 
 def significand_bits(x: Any) -> int:
