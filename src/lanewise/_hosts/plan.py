@@ -38,7 +38,7 @@ class Plan(AbstractCall):
         # There is one runner for new results and one for `out`, whose layout may differ.
         self.runners: dict[bool, Runner] = {}
         self.overlaps: outs.Overlap | None = None
-        self.piece = 0
+        self.piece, self.converts = 0, False
         if not self.compiles:
             return
         if targets and all(
@@ -50,6 +50,13 @@ class Plan(AbstractCall):
             self.overlaps = outs.Overlap(host, call.inputs, targets, in_place)
         if on_cpu and not any(self.summed):
             self._plan_pieces(call.inputs, targets)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether `run` only has its runner fill new arrays. A library may return its own."""
+        routes = self.operator.routes
+        needs_more = self.piece or self.route.converts or routes.explain or routes.external
+        return self.compiles and not needs_more
 
     def _plan_pieces(self, inputs: Sequence[Any], targets: Sequence[Any] | None) -> None:
         host, operator = self.host, self.operator

@@ -64,7 +64,8 @@ class Rules(NamedTuple):
 class Route(NamedTuple):
     """One way to compute a call. `prepare` sees the arrays of the first call of each layout.
 
-    A route that `converts` copies whole inputs into the promoted type.
+    A route that `converts` is the array library's. It copies whole inputs into the promoted type,
+    and only its runner may return results in place of the outputs.
     """
 
     prepare: Callable[[AbstractCall, Sequence[Any]], Runner]

@@ -66,3 +66,11 @@ def test_a_later_call_still_warns_and_raises():
         assert torch.autograd.grad(checked(3 * x).sum(), x)[0].tolist() == [18, 36]
     with pytest.raises(AssertionError, match="negative"):
         checked(-x)
+
+
+@pytest.mark.parametrize("name", ["det", "slogdet", "eigvalsh", "svdvals"])
+def test_a_repeated_call_keeps_the_results_that_lapack_returns(name):
+    for scale in (1.0, 1.01, 0.99):
+        a = scale * torch.eye(100) + 1e-3
+        found, expected = getattr(lw, name)(a), getattr(torch.linalg, name)(a)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -70,13 +70,12 @@ class _Planned:
                 floats: Any = names and [options.get(name, plan.options[name]) for name in names]
                 plan.runners[True]((*tensors, *results), floats)
                 return results
-            results, is_usual = plan.run(tensors, None, options), plan.compiles and not plan.piece
+            results = plan.run(tensors, None, options)
         except Warned as error:
             warned = error
         else:
-            results, routes = self._viewed(results), plan.operator.routes
-            is_small = sum(result.numel() for result in results) <= _MAX_MODEL_CELLS
-            if is_usual and is_small and not (routes.explain or routes.external):
+            results = self._viewed(results)
+            if plan.is_bare and sum(result.numel() for result in results) <= _MAX_MODEL_CELLS:
                 self.models = list(map(torch.empty_like, results))
             return results
         quieter, bound = after_warning(plan.operator, warned), self.with_options(options)
