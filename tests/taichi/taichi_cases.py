@@ -179,6 +179,19 @@ def test_integer_inputs():
         wrapped(x, torch.tensor(1.5))
 
 
+def test_an_integer_that_the_declared_type_cannot_hold():
+    with pytest.raises(OverflowError, match="expected place to fit in int32"):
+        lw.from_taichi(pick, "(n),()->()")(np.ones((2, 3), "f"), np.array([1, 2**32]))
+
+
+def test_vjp_on_numpy_arrays_uses_the_reference():
+    x = np.ones((2, 2), "f")
+    _, pullback = lw.vjp(lw.from_taichi(flatten, TRIANGLE, reference=upper), x)
+    assert pullback([1, 2, 3])[0].tolist() == [[1, 2], [0, 3]]
+    with pytest.raises(NotImplementedError, match="only for tensors; give from_taichi a reference"):
+        lw.vjp(lw.from_taichi(flatten, TRIANGLE), x)[1]([1, 2, 3])
+
+
 def test_declared_types_and_untouched_inputs():
     x = np.arange(3, dtype=np.float32)
     assert lw.from_taichi(spoil, "()->()")(x).tolist() == [0, 2, 4]

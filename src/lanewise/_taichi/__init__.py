@@ -122,5 +122,7 @@ class _TaichiKernel(Kernel):
             )
         return wrapped.reference.reference(*inputs, **options)
 
-    def source(self, target: str, /, *inputs: Any, **options: Any) -> str:
+    def source(self, /, *inputs: Any, **options: Any) -> str:
         raise NotImplementedError(f"{self.__name__}: its code is made by Taichi, not by lanewise")
+
+    explain = source

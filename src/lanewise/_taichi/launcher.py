@@ -62,6 +62,12 @@ class Launcher:
             )
         rows = host.empty(shape, declared or ("uint8" if own == "bool" else usual), array)
         host.assign(rows, array if filled else 0)
+        is_narrowed = filled and "int" in str(declared) and rows.itemsize < array.itemsize
+        if is_narrowed and (host.astype(rows, own) != array).any():
+            raise OverflowError(
+                f"{self.name}: expected {self.names[position]} to fit in {declared}, as the Taichi "
+                f"kernel declares, got {own} values that do not"
+            )
         return rows.reshape(math.prod(call.batch), *shape[len(call.batch) :])
 
     def launch(self, function: Callable[..., None], rows: Sequence[Any]) -> None:

@@ -41,18 +41,17 @@ class Wrapped:
         count = len(call.operator.signature.inputs)
         derivative, *further = call.operator.derivatives
         operands, targets = arrays[:count], arrays[count:]
-        fault = "Taichi gives only first derivatives, in reverse mode"
-        results: Sequence[Any] = ()
-        if not further and derivative.backward:
-            try:
-                results = self._by_taichi(call, derivative, operands, targets)
-                fault = ""
-            except UnusableError as error:
-                fault = str(error)
-        if fault:
-            results = self._by_reference(call, operands, targets, fault)
+        results: Sequence[Any]
+        try:
+            if further or not derivative.backward:
+                raise UnusableError("Taichi gives only first derivatives, in reverse mode")
+            if call.host.label != "PyTorch":
+                raise UnusableError("Taichi gives gradients only for tensors")
+            results = self._by_taichi(call, derivative, operands, targets)
+        except UnusableError as error:
+            results = self._by_reference(call, operands, targets, str(error))
         for target, result in zip(targets, results, strict=True):
-            target.copy_(result)
+            call.host.assign(target, result)
 
     def _by_reference(
         self, call: AbstractCall, operands: Sequence[Any], targets: Sequence[Any], fault: str
@@ -61,7 +60,7 @@ class Wrapped:
             raise NotImplementedError(
                 f"{self.name}: {fault}; give from_taichi a reference= made by lw.kernel, "
                 "or supply the gradient with register_backward"
-            )
+            ) from None
         operator = self.reference._callee.current()
         if operator.rules.backward is not None:
             raise NotImplementedError(
