@@ -104,6 +104,25 @@ def test_later_changes_to_inputs_and_outputs_do_not_reach_the_pullback():
         assert_array_equal(got, expected)
 
 
+def test_later_changes_to_an_index_do_not_reach_the_pullback():
+    places = np.array([0, 0])
+    _, pullback = lw.vjp(lambda x, places: x[places], np.ones(3), places)
+    places[:] = 2
+    assert pullback(np.ones(2))[0].tolist() == [2, 0, 0]
+
+
+def test_big_endian_inputs_have_derivatives():
+    x = np.array([3, 4], ">f8")
+    assert_allclose(lw.vjp(lw.length, x)[1](10.0)[0], [6, 8])
+    assert lw.jvp(lw.length, (x,), (x,))[1] == pytest.approx(5)
+
+
+def test_detach_stops_a_gradient_outside_a_kernel_too():
+    x = np.array([1.0, 2])
+    assert lw.vjp(lambda x: x * lw.detach(x), x)[1](np.ones(2))[0].tolist() == [1, 2]
+    assert torch.func.grad(lambda x: (x * lw.detach(x)).sum())(torch.tensor(x)).tolist() == [1, 2]
+
+
 def test_a_kernels_own_backward_is_used():
     twice = lw.kernel(lambda x: 2 * x)
     twice.register_backward(lambda inputs, outputs, gradients: (7 * gradients[0],))
@@ -120,6 +139,9 @@ X = np.ones(3)
     [
         (lambda: lw.vjp(lambda x: np.sum(x), X), TypeError, "Tracked|derivative is unknown"),
         (lambda: lw.vjp(lambda x: lw.length([x, x]), X), TypeError, "derivative is unknown"),
+        (lambda: lw.vjp(lambda x: x * (x == 1), X), TypeError, "derivative is unknown"),
+        (lambda: lw.vjp(lambda x: x * (x != X), X), TypeError, "derivative is unknown"),
+        (lambda: lw.vjp(lambda x: x.sum(), X), AttributeError, "put that work in a kernel"),
         (lambda: lw.vjp(lw.length, torch.ones(3)), TypeError, "expected NumPy or CuPy arrays"),
         (lambda: lw.vjp(lw.normalize, X, out=X.copy()), TypeError, "expected no out="),
         (lambda: lw.vjp(lw.normalize, X)[1](1.0), ValueError, r"shape \(3,\), got shape \(\)"),

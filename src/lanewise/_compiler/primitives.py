@@ -1,6 +1,7 @@
 """Functions that mean something special in a kernel, and most of which also run as Python."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,13 +24,18 @@ def grid(*sizes: int) -> Iterable[Any]:
 
 
 def detach(x: Any) -> Any:
-    """In a kernel, a copy of the number or array `x`, which derivatives treat as a constant.
+    """A copy of the number or array `x`, which derivatives treat as a constant.
 
     >>> import lanewise as lw
     >>> lw.detach(2.0)
     2.0
     """
-    return x.copy() if isinstance(x, np.ndarray) else x
+    if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
+        return jax.lax.stop_gradient(x)
+    x = x.detach() if hasattr(x, "detach") else x
+    if hasattr(x, "clone"):
+        return x.clone()
+    return x.copy() if getattr(x, "ndim", 0) or isinstance(x, np.ndarray) else x
 
 
 def significand_bits(x: Any) -> int:

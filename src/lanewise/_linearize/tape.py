@@ -6,6 +6,7 @@ has to pass through all of that.
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -21,6 +22,10 @@ from lanewise._ops.elementwise import add, divide, multiply, subtract
 from lanewise._ops.matmul import matmul
 
 _UNTRACKED = -1
+_ONLY_CALLS = (
+    "expected op to pass its inputs only to kernels and lanewise's operators, got another use, "
+    "whose derivative is unknown; put that work in a kernel"
+)
 
 
 class Step(NamedTuple):
@@ -33,8 +38,8 @@ class Step(NamedTuple):
 
 
 def is_inexact(x: Any) -> bool:
-    dtype = getattr(x, "dtype", type(x))
-    return "float" in str(dtype) or "complex" in str(dtype)
+    name = x.dtype.name if hasattr(x, "dtype") else type(x).__name__
+    return "float" in name or "complex" in name
 
 
 class Tracked:
@@ -48,12 +53,17 @@ class Tracked:
         self.ndim, self.dtype = len(self.shape), np.dtype(getattr(value, "dtype", type(value)))
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(
-            f"{self.host.function}: expected op to pass its inputs only to kernels and lanewise's "
-            "operators, got another use, whose derivative is unknown; put that work in a kernel"
-        )
+        raise TypeError(f"{self.host.function}: {_ONLY_CALLS}")
 
-    __bool__ = __float__ = __array__
+    # Left to Python, `==` would compare identities and silently be False.
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __array__
+    __bool__ = __float__ = __abs__ = __pow__ = __rpow__ = __setitem__ = __array__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f".{name} under vjp or jvp: {_ONLY_CALLS}")
+
+    def detach(self) -> Any:
+        return self.host.plain(self)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -69,6 +79,8 @@ class Tracked:
         xp, shape = self.host.inner.xp, self.shape
         parts = index if isinstance(index, tuple) else (index,)
         is_view = all(p is None or p is ... or isinstance(p, int | slice) for p in parts)
+        if self.host.copies and not is_view:
+            index = copy.deepcopy(index)
 
         def transpose(gradient: Any) -> Any:
             whole = xp.zeros(shape, gradient.dtype)

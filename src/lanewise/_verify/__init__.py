@@ -132,14 +132,11 @@ class _Trial:
 
     def precisions(self, output: Any) -> list[str]:
         """The types that round this output: its own, and the one that arithmetic runs in."""
-        own = self._dtype_of(output)
-        floats = [self._dtype_of(x) for x in self.inputs if hasattr(x, "dtype")]
+        own = _dtype_of(output)
+        floats = [_dtype_of(x) for x in self.inputs if hasattr(x, "dtype")]
         floats = [PARTS.get(dtype, dtype) for dtype in floats if dtype in INEXACT]
         is_single = floats and "float64" not in floats and own in INEXACT
         return [own, "float32"] if is_single else [own]
-
-    def _dtype_of(self, array: Any) -> str:
-        return str(getattr(array, "dtype", type(array).__name__)).removeprefix("torch.")
 
     def expected(
         self, arrays: Sequence[Any], limit: int = MAX_ITEMS, seed: int = 0
@@ -159,6 +156,11 @@ class _Trial:
         is_numpy = self.host.xp is np or self.host.is_lazy
         like = next((x for x in self.inputs if isinstance(x, self.host.array_type)), original)
         return array.copy() if is_numpy else self.host.from_numpy(array.copy(), like)
+
+
+def _dtype_of(array: Any) -> str:
+    dtype = getattr(array, "dtype", type(array).__name__)
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
 def _plain(host: Host, operand: Any) -> Any:

@@ -228,3 +228,7 @@ def test_an_old_jax_is_refused_by_name():
         "jax.jit(lw.length)([1.0])"
     )
     assert "expected JAX 0.10 or later under its transforms, got 0.4.30" in done.stderr
+
+
+def test_detach_stops_a_gradient_outside_a_kernel_too():
+    assert jax.grad(lambda x: x * lw.detach(x))(3.0) == 3
