@@ -82,6 +82,13 @@ class RowWriter(Chooser):
         c = self.variable("c", "0")
         return [f"if x[i] {self.any('>', '<', '>=')} x[{c}]:", f"    {c} = i"]
 
+    def latest(self):
+        return [f"{self.variable('e', 'w')} = {self.term()}"]
+
+    def both_sides(self):
+        then, orelse = (self.any(self.latest, self.latest, self.total, self.extreme) for _ in "ab")
+        return [f"if {self.condition()}:", *indent(then), "else:", *indent(orelse)]
+
     def store(self):
         kept = [name for name in self.starts if name[0] in "se"]
         cell = self.usually("out[i]", "out[i]", "out[n - 1 - i]", "out[i - 1]", "out[i // 2]")
@@ -100,6 +107,7 @@ class RowWriter(Chooser):
             self.count,
             self.flag,
             self.place,
+            self.both_sides,
         )
         if self.chance(0.3 * self.oddness):
             return [f"if {self.condition()}:", *indent(lines)]

@@ -98,6 +98,25 @@ def checked_total(x, places):
     return total
 
 
+@lw.kernel("(n)->(),()")
+def last_of_each_sign(x):
+    positive = negative = 0.0
+    for i in range(len(x)):
+        if x[i] > 0:
+            positive = 2 * x[i]
+        else:
+            negative = 3 * x[i]
+    return positive, negative
+
+
+def test_each_side_of_a_branch_keeps_its_own_last_pass():
+    x = np.random.default_rng(0).normal(size=(3, 301))
+    found, pullback = lw.vjp(last_of_each_sign, x)
+    np.testing.assert_array_equal(found, last_of_each_sign.reference(x))
+    expected = 2 * (2 * x == found[0][:, None]) + 3 * (3 * x == found[1][:, None])
+    np.testing.assert_array_equal(pullback((np.ones(3), np.ones(3)))[0], expected)
+
+
 def test_the_first_pass_to_fail_is_the_one_reported():
     x, places = np.ones(100), np.arange(100)
     with forcing(schedule="within"):

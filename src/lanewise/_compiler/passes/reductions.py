@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 
     It is an `If` or a select, which takes where its condition is `side`, or a minimum or maximum.
     It takes in the `cases` that the new value of the member `key` may stand in to the old. With no
-    key, the choice does not depend on earlier passes.
+    key, the choice does not depend on earlier passes. Each side of an `If` may make a selection.
     """
 
     members: tuple[int, ...]

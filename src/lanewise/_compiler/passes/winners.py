@@ -49,18 +49,19 @@ class _Isolator(Rewriter):
     def __init__(self, searches: dict[Loop, list[Selection]]) -> None:
         super().__init__()
         self.searches = searches
-        self.notes: dict[ir.Statement, tuple[Selection, Array, Value]] = {}
+        # For each search under way, the cell that keeps its winning pass, and the loop's counter.
+        self.notes: dict[Selection, tuple[Array, Value]] = {}
         self.dropped: set[Array] = set()
 
     def statement(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Store) and statement.array in self.dropped:
             return
         super().statement(statement)
-        if statement in self.notes:
-            selection, winner, index = self.notes[statement]
-            takes = self.value(condition_of(selection.decision))
-            takes = takes if selection.side else self.builder.op("not", takes)
-            self.builder.branch(takes, lambda: self.builder.store(winner, [], index))
+        for search, (winner, index) in self.notes.items():
+            if statement is search.decision:
+                takes = self.value(condition_of(search.decision))
+                takes = takes if search.side else self.builder.op("not", takes)
+                self.builder.branch(takes, partial(self.builder.store, winner, [], index))
 
     def loop(self, old: Loop) -> None:
         if old not in self.searches:
@@ -77,12 +78,12 @@ class _Isolator(Rewriter):
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
             self.bind([old.index, *old.carried], [index, *carried])
-            self.notes.update({s.decision: (s, winner, index) for s, winner in winners.items()})
+            self.notes.update({search: (winner, index) for search, winner in winners.items()})
             return detached(self.block(old.body))
 
         ends = self.loop_like(old, detached(inits), body)
         for search in winners:
-            del self.notes[search.decision]
+            del self.notes[search]
         for search, winner in winners.items():
             index, members = builder.load(winner, []), [k for k in search.members if k in kept]
             repeat = partial(self.repeat, old, index, inits, members)

@@ -6,8 +6,7 @@ sides of a branch. It is left the loops that only copy.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
@@ -72,8 +71,8 @@ class VectorBody(Body):
         self.induction: Induction | None = None
         # For an integer that moves in a line, its value in the first lane.
         self.firsts: dict[Value, Operand] = {}
-        # For a selection's decision, the pass in which it last took in each lane.
-        self.winners: dict[ir.Statement, tuple[Callable[[], Operand], Variable]] = {}
+        # Each selection of the loop, with the pass in which it last took in each lane.
+        self.winners: list[tuple[Loop, Selection, Variable]] = []
         self.passes = constant("i32", 0)
         # A mask whose idle lanes repeat earlier passes, and so may load.
         self.repeats: Operand | None = None
@@ -182,10 +181,10 @@ class VectorBody(Body):
         self.note_winner(node)
 
     def note_winner(self, node: ir.If | Compute) -> None:
-        if node not in self.winners:
-            return
-        f, (takes, winner) = self.f, self.winners[node]
-        winner.set(f.select(self.masked(takes()), self.passes, winner.get()))
+        for loop, selection, winner in self.winners:
+            if node is selection.decision:
+                takes = self.masked(self.takes(loop, selection))
+                winner.set(self.f.select(takes, self.passes, winner.get()))
 
     def vector_loop(self, loop: Loop, reductions: Reductions) -> None:
         f, count = self.f, loop.index.count
@@ -246,12 +245,12 @@ class VectorBody(Body):
         for selection, winner in zip(reductions.selections, state[len(parts) :], strict=True):
             first = f.cast("trunc", start, winner.element)
             self.passes = f.add(vector(winner.element, range(self.lanes)), first)
-            self.winners[selection.decision] = partial(self.takes, loop, selection), winner
+            self.winners.append((loop, selection, winner))
         ends = self.block(loop.body)
         if self.mask is not None:
             ends = [f.select(self.mask, end, old) for end, old in zip(ends, before, strict=True)]
         assign(parts, ends)
-        self.firsts, self.winners = {}, {}
+        self.firsts, self.winners = {}, []
 
     def takes(self, loop: Loop, selection: Selection) -> Operand:
         decision, condition = selection.decision, condition_of(selection.decision)
