@@ -293,6 +293,19 @@ def test_lanes_use_32_bits_only_for_what_fits():
         np.testing.assert_array_equal(past_32_bits(k), past_32_bits.reference(k))
 
 
+@lw.kernel("(),()->()")
+def seldom_damped(x, k):
+    for _ in range(8):
+        for _ in range(8):
+            for _ in range(k % 2):
+                x = x * x
+    return x
+
+
+def test_unrolling_makes_few_copies_of_a_loop_that_follows_the_data():
+    assert seldom_damped.source("ir", 1.0, 1).count("loop %") <= 9
+
+
 def test_a_hundred_early_returns_have_a_gradient_and_far_more_are_refused():
     def cases(count):
         lines = "".join(f"    if x < {k}: return x * x * {k}\n" for k in range(count))

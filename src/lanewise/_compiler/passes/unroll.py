@@ -19,6 +19,9 @@ _MAX_GUARDED_COPY = 8
 _MAX_NEST_STEPS = 4500
 _MAX_PLAIN_STEPS = 800
 _MAX_TOTAL_STEPS = 6000
+# A loop whose count follows the data stays a loop in every copy, however few its steps. LLVM's time
+# grows much faster than the number of loops that follow one another.
+_MAX_COPIED_LOOPS = 32
 # A decomposition that cannot be unrolled whole keeps its matrices in memory, so unrolling parts of
 # it only takes longer to compile. These are the cells of a matrix that is still worth a try.
 _MAX_TRIED_CELLS, _MAX_STEPS_IN_MEMORY = 16, 300
@@ -95,7 +98,10 @@ class _Unroller(Rewriter):
             return True
         if count.value > _MAX_GUARDED_COPY and guard_of(loop) and _only_copies(loop):
             return False
-        steps = Cost([loop])(self.known(), unknown=_MAX_NEST_STEPS)
+        cost, known = Cost([loop]), self.known()
+        if _copied_loops(cost, known) > _MAX_COPIED_LOOPS:
+            return False
+        steps = cost(known, unknown=_MAX_NEST_STEPS)
         if self.is_too_long and steps > _MAX_STEPS_IN_MEMORY and self.meets_large_array(loop):
             return False
         # Long straight code spills and crowds the cache. It pays if it keeps scratch in registers.
@@ -109,6 +115,19 @@ class _Unroller(Rewriter):
     def meets_large_array(self, loop: ir.Loop) -> bool:
         accesses = (node for node in ir.walk(loop) if isinstance(node, ir.Load | ir.Store))
         return any((self.array(n.array).fixed_size() or 0) > _MAX_TRIED_CELLS for n in accesses)
+
+
+def _copied_loops(cost: Cost, known: Mapping[Value, int]) -> int:
+    """How many loops of unknown count there would be, with the short loops around them unrolled."""
+    total = 0
+    for index, body in cost.loops:
+        count = None if index.count is None else evaluate(index.count, known)
+        if count is None:
+            total += 1 + _copied_loops(body, known)
+        else:
+            copies = max(count, 0) if count <= _MAX_COUNT else 1
+            total += copies * _copied_loops(body, {**known, index: (count - 1) // 2})
+    return total
 
 
 def _only_copies(loop: ir.Loop) -> bool:
