@@ -1,6 +1,7 @@
 """Decompositions in loops and branches, of arrays that are lazy or are overwritten afterwards.
 
-Every matrix is near a diagonal with wide gaps, so that each step is smooth and well conditioned.
+Every matrix is near a diagonal with wide gaps, so that each step is smooth and well conditioned; or
+else its values are repeated, and each step is a function of the matrix alone.
 """
 
 import random
@@ -27,6 +28,21 @@ _STEPS = [
 ]
 
 
+# Each sets `r` to a function of the symmetric `m`, with values from 1 to 3 that stay repeated.
+_FUNCTIONS = [
+    ["w, v = np.linalg.eigh(m)", "r = v * (1 + np.log(w)) @ v.T"],
+    ["w, v = np.linalg.eigh(m)", "r = v @ np.diag(2 + np.sin(w * x[0] + w.sum())) @ v.T"],
+    ["w, v = np.linalg.eigh(m.T, 'U')", "r = np.einsum('ik,k,jk->ij', v, np.sqrt(w), v)"],
+    ["w, v = np.linalg.eigh(m)", "b = np.linalg.inv(v * np.sqrt(w))", "r = 3 * b.T @ b"],
+    ["u, s, vh = np.linalg.svd(m)", "r = u * (1 + np.tanh(s)) @ vh"],
+    ["u, s, vh = np.linalg.svd(m - np.eye(n))", "r = u * np.sin(s / 2) @ vh + np.eye(n)"],
+    [
+        "u, s, vh = np.linalg.svd(np.vstack((m - np.eye(n), x[None] - x[0])), False)",
+        "r = np.eye(n) + (u * np.tanh(s) @ vh)[:n]",
+    ],
+]
+
+
 def _step(chooser):
     matrix = chooser.choice(["m", "m", "m.T", "(m + a / 4)", "m[::-1, ::-1]"])
     lines = [line.format(m=matrix) for line in chooser.choice(_STEPS)]
@@ -36,6 +52,26 @@ def _step(chooser):
     lines += ["total += r", "m[:] = base + np.tanh(r) / (2 * n)"]
     head = chooser.choice([None, None, "if x[0] > 0:", "for _ in range(2):"])
     return [head, *indent(lines)] if head else lines
+
+
+def write_repeats(seed, differentiable=False):
+    chooser, numbers = random.Random(seed), np.random.default_rng(seed)
+    body = ["n, m = len(x), a.copy()"]
+    for _ in range(chooser.choice([1, 1, 1, 2])):
+        lines = [*chooser.choice(_FUNCTIONS), "m[:] = r"]
+        head = chooser.choice([None, None, None, None, "if x[0] > 0:", "for _ in range(2):"])
+        body += [head, *indent(lines)] if head else lines
+    n = chooser.choice([2, 3, 3, 4, 7, 17])
+
+    def matrices(count):
+        q = np.linalg.qr(numbers.normal(size=(count, n, n))).Q
+        q[::3] = np.eye(n)
+        return q * numbers.integers(1, 4, (count, 1, n)) @ q.mT
+
+    draws = [matrices, lambda count: numbers.uniform(-1, 1, (count, 1)).repeat(n, axis=1)]
+    inputs, batch = batch_of(chooser, draws, 4)
+    text = definition(["a", "x"], [*body, "return m * m[0, 1] + m"])
+    return ArrayProgram(seed, text, "(n,n),(n)->(n,n)", inputs, {}, ["m"], batch, [], 10**4)
 
 
 def write_decompositions(seed, differentiable=False):

@@ -251,6 +251,9 @@ OPERATIONS: dict[str, Operation] = {
     "detach": Operation("T", "T", "f", lambda f, a: a, "{0}"),
     # The first operand, with the derivative of the two together.
     "attach": Operation("TT", "T", "f", lambda f, a, b: a, "{0}", partials=(_same, _same)),
+    # The first operand. `derivatives.splitting` reads the second, and takes these out.
+    **dict.fromkeys(("turn", "open", "collect"), Operation(
+        "TT", "T", "f", lambda f, a, b: a, "{0}", partials=(_same, lambda t, *_: t.like(0)))),
     # t * p, but 0 where t is 0 even if p is not finite. So an infinity on a path that nothing
     # depends on does no harm to a gradient.
     "scale": Operation(

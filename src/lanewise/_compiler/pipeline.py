@@ -39,8 +39,8 @@ from lanewise._errors import KernelError
 after_each_pass: list[Callable[[str, Program], None]] = []
 
 
-def after_translation(program: Program) -> Program:
-    return _run(program, remove_dead_code, mark_accumulators)
+def after_translation(program: Program, *first: Callable[[Program], Program]) -> Program:
+    return _run(program, *first, remove_dead_code, mark_accumulators)
 
 
 def before_reverse_mode(program: Program) -> Program:

@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
@@ -252,9 +253,13 @@ class Operator:
             from lanewise._compiler.passes.inner_loops import trust_indices
 
         types, baked = self.types(dtypes, dtype), self.baked(options)
-        program = translate(
-            self.source, self.signature, types, baked, silenced=self.silenced, order=order
-        )
+        read = partial(translate, self.source, self.signature, types, baked, silenced=self.silenced)
+        if order:
+            with no_fork:
+                from lanewise._compiler.derivatives.splitting import with_splitting
+            program = with_splitting(partial(read, order=order), self.silenced is not None)
+        else:
+            program = read()
         for array in program.outputs:
             array.complete = self.hints.complete
         program = trust_indices(program) if self.hints.in_range else program

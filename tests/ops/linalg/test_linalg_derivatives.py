@@ -8,6 +8,8 @@ import torch
 from forcing import forcing
 from kernel_text import function_from, kernel_from
 
+import lanewise as lw
+
 RNG = np.random.default_rng(0)
 soak = pytest.mark.soak
 
@@ -209,6 +211,53 @@ def test_an_answer_that_was_filled_in_passes_no_gradient(name, singular, in_kern
     found = gradient(lambda x: function(x).sum(), a)
     assert (found[1] == 0).all()
     torch.testing.assert_close(found[0], gradient(lambda x: function(x).sum(), a[0]))
+
+
+# Each combines values with their vectors.
+FUNCTIONS = {
+    "logarithm": "w, v = lw.eigh(a)\n    return v * np.log(w) @ v.T",
+    "of singular values": "u, s, vh = lw.svd(a - np.eye(2))\n    return u * np.tanh(s) @ vh",
+    "into an output that is read": (
+        "w, v = lw.eigh(a)\n    out[:] = v * np.log(w) @ v.T\n    out[0] *= out[1, 0] + 2"
+    ),
+    "through an inverse": "w, v = lw.eigh(a)\n    b = lw.inv(v * np.sqrt(w))\n    return b.T @ b",
+    "in a chain": (
+        "w, v = lw.eigh(a)\n    w, v = lw.eigh(v * np.log(w) @ v.T)\n    return v * np.exp(w) @ v.T"
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=soak if "chain" in name else []) for name in FUNCTIONS]
+)
+def test_a_kernel_splits_repeated_values(name):
+    head = "def loop(a, out):" if "out" in FUNCTIONS[name] else "def loop(a):"
+    kernel = kernel_from(f"{head}\n    {FUNCTIONS[name]}", "(2,2)->(2,2)")
+    a = np.array([np.eye(2), with_eigenvalues([2, 2]), with_eigenvalues([1, 3])])
+    direction = RNG.normal(size=a.shape)
+    expected = difference(kernel, a, direction)
+    np.testing.assert_allclose(lw.jvp(kernel, (a,), (direction,))[1], expected, atol=1e-8)
+    if name == "logarithm":
+        (found,) = lw.vjp(kernel, a)[1](np.ones_like(a))
+        np.testing.assert_allclose((found * direction).sum((1, 2)), expected.sum((1, 2)), atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("decompose", "values", "repeated"),
+    [(lw.eigh, 0, [2.0, 2]), pytest.param(lw.svd, 1, [2.0, 0], marks=soak)],
+)
+def test_an_operator_warns_where_it_cannot_split_repeated_values(decompose, values, repeated):
+    def both(a):
+        return sum(part.square().sum() for part in decompose(a))
+
+    a = torch.tensor(np.array([np.diag([1.0, 2]), np.diag(repeated)]))
+    gradient(both, a[:1].expand(2, 2, 2).clone())
+    gradient(lambda x: decompose(x)[values].sum(), a)
+    gradient(lambda x: decompose(x)[-1].sum(), a)
+    with pytest.warns(RuntimeWarning, match="its derivative is incomplete"):
+        assert gradient(both, a).isfinite().all()
 
 
 def test_the_librarys_factors_are_differentiated_by_the_same_rules():

@@ -17,7 +17,7 @@ def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str])
     program = pipeline.before_forward_mode(program)
     sources = [program.inputs[k] for k in moving]
     results = [array for array in program.outputs if is_float(array.type)]
-    dual = _Dual(program, find_active(program, sources))
+    dual = Dual(program, find_active(program, sources))
     for array, dtype in zip(sources, dtypes, strict=True):
         dual.shadows[array] = replace(array, name=f"tangent of {array.name}", dtype=dtype)
     for array in results:
@@ -32,7 +32,7 @@ def push_forward(program: Program, moving: Sequence[int], dtypes: Sequence[str])
     return pipeline.after_differentiation(derived)
 
 
-class _Dual(Replayer):
+class Dual(Replayer):
     def __init__(self, program: Program, active: set[object]) -> None:
         super().__init__(program)
         self.active = active

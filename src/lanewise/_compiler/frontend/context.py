@@ -152,6 +152,8 @@ class Context(ABC):
         self.has_shared = False
         # How many derivatives will be taken, and whether a derivative rule has asked for that.
         self.order, self.reads_order = 0, False
+        # The order to which rules are written out. `derivatives.splitting` may need one more.
+        self.rule_order = 0
         self.last_return: ast.AST | None = None
         self.outputs: list[Buffer] = []
         self.tables: dict[Any, View] = {}

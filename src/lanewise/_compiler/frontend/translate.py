@@ -67,14 +67,16 @@ def translate(
     lenient: bool = False,
     silenced: frozenset[Location] | None = frozenset(),
     order: int = 0,
+    rule_order: int = 0,
 ) -> Program:
     """`options` has the baked ones; others are floats. `lenient` skips debugging statements.
 
-    Derivative rules are written out for a program that will be differentiated `order` times.
+    Derivative rules are written out for a program that will be differentiated `order` times, or to
+    `rule_order` if that is given.
     """
 
     def build(entry: _Entry) -> Program:
-        entry.translator.order = order
+        entry.translator.order, entry.translator.rule_order = order, rule_order or order
         entry.declare_outputs()
         with suppress(Unreachable):
             entry.translator.each_way(entry.store, entry.run())

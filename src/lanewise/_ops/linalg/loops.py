@@ -4,9 +4,16 @@ A loop whose name ends in `_change` takes the matrix, the results and a change o
 pullback is the gradient, and it is then told that it is `transposed`.
 """
 
+import warnings
 from typing import Any
 
-from lanewise._compiler.frontend.library.linalg import elimination, functions, orthogonal, rules
+from lanewise._compiler.frontend.library.linalg import (
+    elimination,
+    functions,
+    orthogonal,
+    repeats,
+    rules,
+)
 from lanewise._compiler.frontend.library.linalg.matrices import shift_into_band
 from lanewise._compiler.frontend.library.primitives import derivative_order, power_of_two
 
@@ -91,6 +98,19 @@ def svd_change(
     a: Any, u: Any, s: Any, vh: Any, da: Any, *, transposed: bool, hermitian: bool
 ) -> Any:
     return rules.of_svd(a, u, s, vh, da, _depth(transposed), False, hermitian, None)
+
+
+def checked_values(values: Any, out: Any, *, size: float, are_singular: bool) -> None:
+    """Outside a kernel, a rule cannot see what is done with the values and the vectors."""
+    if repeats.opening_rates(values, rules.tolerance_of(values, size), are_singular)[1]:
+        warnings.warn(
+            "a matrix has repeated eigenvalues, or repeated or zero singular values. If they are "
+            "combined with their vectors, as in v * f(w) @ v.T, its derivative is incomplete. "
+            "Put that formula in a lanewise kernel, with the decomposition, to get all of it",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    out[:] = values
 
 
 def qr(a: Any) -> Any:

@@ -1,7 +1,7 @@
 """Each function's operator: its signature, its loop, when the library takes over, and its rules."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -125,6 +125,15 @@ class _Linearized(NamedTuple):
     change: Operator
     whole: Operator | None = None
     part: int = 0
+    # Which result holds the eigenvalues or the singular values.
+    values: int | None = None
+
+    def checked(self, call: Call, results: Sequence[Any], used: Collection[int]) -> Sequence[Any]:
+        if self.values is None or self.values not in used or len(used) < 2:
+            return results
+        options = {"size": float(max(call.inputs[0].shape[-2:])), "are_singular": len(results) > 2}
+        values = call.host.invoke(_CHECKED, [results[self.values]], options, call.dtype)
+        return [values if k == self.values else x for k, x in enumerate(results)]
 
     def results(self, call: Call, outputs: Sequence[Any]) -> Sequence[Any]:
         if self.whole is None:
@@ -139,12 +148,13 @@ class _Linearized(NamedTuple):
         given = {k + self.part: g for k, g in enumerate(gradients) if g is not None}
         pullback = self.change.pullback([len(results) + 1], list(given))
         # The rule is linear in the change, so any array of that shape can stand for it.
-        operands = [a, *results, a, *given.values()]
+        operands = [a, *self.checked(call, results, given), a, *given.values()]
         options = {**call.options, "transposed": True}
         return [call.host.invoke(pullback, operands, options, call.dtype)]
 
     def forward(self, call: Call, outputs: Sequence[Any], tangents: Sequence[Any]) -> Any:
-        operands = [*call.inputs, *self.results(call, outputs), *tangents]
+        results = self.checked(call, self.results(call, outputs), range(len(outputs)))
+        operands = [*call.inputs, *results, *tangents]
         options = {**call.options, "transposed": False}
         found = call.host.invoke(self.change, operands, options, call.dtype)
         found = found if isinstance(found, tuple) else (found,)
@@ -165,6 +175,7 @@ def _expm_backward(call: Call, _: Any, gradients: Sequence[Any], __: Any) -> Any
 
 
 _SQUARE = "(n,n)->(n,n)"
+_CHECKED = _compiled("checked_values", "(n)->(n)", loops.checked_values)
 
 INV = _operator("inv", _SQUARE, loops.inv, lapack.inv, _ELIMINATION, loops.inv_fails)
 INV.rules = _ruled("inv", "(n,n)", "(n,n)", loops.inv_change).rules()
@@ -180,12 +191,12 @@ CHOLESKY = _operator(
 )
 CHOLESKY.rules = _ruled("cholesky", "(n,n)", "(n,n)", loops.cholesky_change).rules()
 
-_OF_EIGH = _ruled("eigh", "(n,n)", "(n),(n,n)", loops.eigh_change)
+_OF_EIGH = _ruled("eigh", "(n,n)", "(n),(n,n)", loops.eigh_change)._replace(values=0)
 EIGH = _operator("eigh", "(n,n)->(n),(n,n)", loops.eigh, lapack.eigh, _ORTHOGONAL)
 EIGVALSH = _operator("eigvalsh", "(n,n)->(n)", loops.eigvalsh, lapack.eigvalsh, _ORTHOGONAL)
 EIGH.rules, EIGVALSH.rules = _OF_EIGH.rules(), _OF_EIGH._replace(whole=EIGH).rules()
 
-_OF_SVD = _ruled("svd", "(m,n)", "(m,p),(k),(q,n)", loops.svd_change)
+_OF_SVD = _ruled("svd", "(m,n)", "(m,p),(k),(q,n)", loops.svd_change)._replace(values=1)
 SVD = _operator("svd", "(m,n)->(m,k),(k),(k,n)", loops.svd, lapack.svd, _ORTHOGONAL)
 FULL_SVD = _operator(
     "svd", "(m,n)->(m,m),(k),(n,n)", loops.full_svd, partial(lapack.svd, full=True), _ORTHOGONAL

@@ -56,7 +56,7 @@ def _for_each(context: Context, function: Item, ranks: Item, *stacks: Item) -> I
 @handles(f"{_PRIMITIVES}.derivative_order")
 def _derivative_order(context: Context) -> Item:
     context.reads_order = True
-    return whole(context.order)
+    return whole(context.rule_order)
 
 
 def _cellwise(
@@ -104,7 +104,7 @@ def _with_rule(context: Context, function: Item, rule: Item, inputs: Item, *opti
     moves = _cellwise(context, "change", partial(_change, context), live)
     results = _parts(context.call(function, *fixed, *options))
     changes = _parts(context.call(rule, *fixed, *results, *moves, whole(0), *options))
-    if context.order == 2:
+    if context.rule_order == 2:
         middle = _cellwise(
             context,
             "halfway",
@@ -112,7 +112,8 @@ def _with_rule(context: Context, function: Item, rule: Item, inputs: Item, *opti
             [*fixed, *results],
             [*live, *changes],
         )
-        changes = _parts(context.call(rule, *middle, *moves, whole(1), *options))
+        depth = whole(1 if context.order == 2 else -1)
+        changes = _parts(context.call(rule, *middle, *moves, depth, *options))
     return tuple(_cellwise(context, "result", partial(op, "attach"), results, changes))
 
 
@@ -133,6 +134,9 @@ def _exponent(context: Context, size: Value) -> Value:
 
 _on_floats("change_of", _change)
 _on_floats("undefined_change_of", lambda c, x: c.builder.op("scale", _change(c, x), math.nan))
+_on_floats("turning", lambda c, x, change: c.builder.op("turn", x, change))
+_on_floats("opening", lambda c, x, rate: c.builder.op("open", x, rate))
+_on_floats("collected", lambda c, x: c.builder.op("collect", x, 0))
 _on_floats("exponent_of", _exponent)
 _on_floats("power_of_two", lambda c, k: c.builder.op("power_of_two", k))
 _on_floats("add_product", lambda c, x, a, b: c.builder.op("sum", x, c.builder.op("mul", a, b)))

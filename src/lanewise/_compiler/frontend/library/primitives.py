@@ -120,7 +120,8 @@ def with_rule(
     """The tuple `function(*inputs, *options)`, whose derivatives come from `rule`.
 
     `rule(*inputs, *results, *changes of the inputs, depth, *options)` gives the results' changes,
-    and is linear in those of the inputs. `depth` is 1 if the rule is itself differentiated.
+    and is linear in those of the inputs. `depth` is 1 if the rule is itself differentiated, or -1
+    if only `derivatives.splitting` does that.
     """
     return function(*inputs, *options)
 
@@ -138,6 +139,19 @@ def change_of(x: Any) -> Any:
 def undefined_change_of(x: Any) -> Any:
     """Zero, with a derivative that is NaN wherever it counts."""
     return x * 0
+
+
+def turning(x: Any, change: Any) -> Any:
+    """`x`. This and the next two are the marks that `derivatives.splitting` reads."""
+    return x
+
+
+def opening(x: Any, rate: Any) -> Any:
+    return x
+
+
+def collected(x: Any) -> Any:
+    return x
 
 
 def exponent_of(size: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend.library.linalg import elimination, orthogonal, rules
+from lanewise._compiler.frontend.library.linalg import elimination, orthogonal, repeats, rules
 from lanewise._compiler.frontend.library.linalg.elimination import RAISE
 from lanewise._compiler.frontend.library.linalg.exponential import exponential
 from lanewise._compiler.frontend.library.linalg.matrices import (
@@ -85,7 +85,11 @@ def qr(a: Any, complete: bool) -> Any:
 
 
 def eigh(a: Any, upper: bool) -> Any:
-    return with_rule(orthogonal.symmetric_eigen, rules.of_eigh, (a,), upper)
+    if not derivative_order():
+        return orthogonal.symmetric_eigen(a, upper)
+    a = repeats.mark_input(a)
+    w, v = with_rule(orthogonal.symmetric_eigen, rules.of_eigh, (a,), upper)
+    return repeats.mark_eigh(mirrored(a, upper), w, v)
 
 
 def _svd(a: Any, full: bool, hermitian: bool, rtol: Any) -> Any:
@@ -94,7 +98,11 @@ def _svd(a: Any, full: bool, hermitian: bool, rtol: Any) -> Any:
 
 def svd(a: Any, full: bool, hermitian: bool, rtol: Any = None) -> Any:
     """`rtol` matters only to the rule."""
-    return with_rule(_svd, rules.of_svd, (a,), full, hermitian, rtol)
+    if not derivative_order() or rtol is not None:
+        return with_rule(_svd, rules.of_svd, (a,), full, hermitian, rtol)
+    a = repeats.mark_input(a)
+    u, s, vh = with_rule(_svd, rules.of_svd, (a,), full, hermitian, rtol)
+    return repeats.mark_svd(mirrored(a, False) if hermitian else a, u, s, vh)
 
 
 def default_rtol(a: Any) -> Any:

@@ -30,7 +30,7 @@ from lanewise._compiler.frontend.library.primitives import change_of, undefined_
 _NOISE = 8
 
 
-def _tolerance(values: Any, size: Any) -> Any:
+def tolerance_of(values: Any, size: Any) -> Any:
     zero = values.dtype.type(0)
     unit = _NOISE * limits_of(values).eps
     return survey(values, zero, zero)[0] * unit * np.sqrt(values.dtype.type(size))
@@ -40,6 +40,10 @@ def _reciprocal(x: Any, tolerance: Any) -> Any:
     is_noise = abs(x) <= tolerance
     reciprocal = 1 / (1 if is_noise else x)
     return 0 if is_noise else reciprocal
+
+
+def _over_gaps(values: Any, tolerance: Any) -> Any:
+    return lambda j, sign, i: _reciprocal(values[j] + sign * values[i], tolerance)
 
 
 def _kept(a: Any, x: Any, on_singular: int) -> Any:
@@ -170,28 +174,31 @@ def _mark_repeats(changes: Any, values: Any, e: Any, p: Any, tolerance: Any) -> 
                 changes[i] += undefined_change_of(e[i, j]) * p[i, j]
 
 
-def _turn_symmetric(w: Any, v: Any, da: Any, tolerance: Any) -> Any:
-    n, p = len(w), product(v.T, product(da, v))
-    dw, turn = unset(n, w.dtype), unset((n, n), w.dtype)
+def turn_symmetric(v: Any, da: Any, over: Any) -> Any:
+    """`over(j, sign, i)` is the reciprocal of value j plus `sign` times value i."""
+    n, p = len(v), product(v.T, product(da, v))
+    dw, turn = unset(n, v.dtype), unset((n, n), v.dtype)
     for i in range(n):
         dw[i], turn[i, i] = p[i, i], 0
         for j in range(i):
-            turn[i, j] = own = p[i, j] * _reciprocal(w[j] - w[i], tolerance)
+            turn[i, j] = own = p[i, j] * over(j, -1, i)
             turn[j, i] = -own
     return dw, product(v, turn), p
 
 
 def of_eigh(a: Any, w: Any, v: Any, da: Any, depth: int, upper: bool) -> Any:
-    da, tolerance = mirrored(da, upper), _tolerance(w, len(w))
-    dw, dv, p = _turn_symmetric(w, v, da, tolerance)
+    da, tolerance = mirrored(da, upper), tolerance_of(w, len(w))
+    over = _over_gaps(w, tolerance)
+    dw, dv, p = turn_symmetric(v, da, over)
     if depth:
         e = off_diagonal_change(mirrored(a, upper), v, w, v.T)
-        dv = _turn_symmetric(w, v, _corrected(da, v, dv, e, v.T, dv.T), tolerance)[1]
-        _mark_repeats(dw, w, e, p, tolerance)
+        dv = turn_symmetric(v, _corrected(da, v, dv, e, v.T, dv.T), over)[1]
+        if depth > 0:
+            _mark_repeats(dw, w, e, p, tolerance)
     return dw, dv
 
 
-def _turn_side(u: Any, s: Any, p: Any, image: Any, tolerance: Any, cutoff: Any) -> Any:
+def _turn_side(u: Any, s: Any, p: Any, image: Any, over: Any, cutoff: Any) -> Any:
     """The change of u, where `image` is da @ v and `p` is u' @ image."""
     (m, count), k, zero = u.shape, len(s), s.dtype.type(0)
     turn = unset((count, count), s.dtype)
@@ -200,29 +207,29 @@ def _turn_side(u: Any, s: Any, p: Any, image: Any, tolerance: Any, cutoff: Any) 
         for j in range(i):
             own = zero
             if i < k:
-                apart = _reciprocal(s[j] - s[i], tolerance)
+                apart = over(j, -1, i)
                 if cutoff is not None:
                     apart = 0 if (s[i] > cutoff) == (s[j] > cutoff) else apart
-                twist = (p[i, j] - p[j, i]) * _reciprocal(s[i] + s[j], tolerance)
+                twist = (p[i, j] - p[j, i]) * over(j, 1, i)
                 own = ((p[i, j] + p[j, i]) * apart + twist) * 0.5
             elif j < k:
-                own = p[i, j] * _reciprocal(s[j], tolerance)
+                own = p[i, j] * over(j, 0, j)
             turn[i, j], turn[j, i] = own, -own
     du = product(u, turn)
     if count < m:
         inside = product(u, p)
         for j in range(k):
-            reciprocal = _reciprocal(s[j], tolerance)
+            reciprocal = over(j, 0, j)
             for i in range(m):
                 du[i, j] += (image[i, j] - inside[i, j]) * reciprocal
     return du
 
 
-def _turn_both(u: Any, s: Any, vh: Any, da: Any, tolerance: Any, cutoff: Any) -> Any:
+def turn_both(u: Any, s: Any, vh: Any, da: Any, over: Any, cutoff: Any) -> Any:
     right, left = product(da, vh.T), product(da.T, u)
     p = product(u.T, right)
-    du = _turn_side(u, s, p, right, tolerance, cutoff)
-    return du, p, _turn_side(vh.T, s, p.T, left, tolerance, cutoff).T
+    du = _turn_side(u, s, p, right, over, cutoff)
+    return du, p, _turn_side(vh.T, s, p.T, left, over, cutoff).T
 
 
 def of_svd(
@@ -234,16 +241,17 @@ def of_svd(
     """
     if hermitian:
         a, da = mirrored(a, False), mirrored(da, False)
-    tolerance, zero = _tolerance(s, max(a.shape[0], a.shape[1])), s.dtype.type(0)
+    tolerance, zero = tolerance_of(s, max(a.shape[0], a.shape[1])), s.dtype.type(0)
     cutoff = None if rtol is None else rtol * survey(s, zero, zero)[0]
-    du, p, dvh = _turn_both(u, s, vh, da, tolerance, cutoff)
+    over = _over_gaps(s, tolerance)
+    du, p, dvh = turn_both(u, s, vh, da, over, cutoff)
     ds = unset(len(s), s.dtype)
     for j in range(len(s)):
         ds[j] = p[j, j]
     if depth:
         e = off_diagonal_change(a, u, s, vh)
-        du, _, dvh = _turn_both(u, s, vh, _corrected(da, u, du, e, vh, dvh), tolerance, cutoff)
-        if rtol is None:
+        du, _, dvh = turn_both(u, s, vh, _corrected(da, u, du, e, vh, dvh), over, cutoff)
+        if rtol is None and depth > 0:
             _mark_repeats(ds, s, e, p, tolerance)
             for j in range(len(s)):
                 if s[j] <= tolerance:
