@@ -15,8 +15,9 @@ from lanewise._operator import Callee, Options
 from lanewise._operator.options import is_source
 
 _NEUTRAL = (bool, int, float, complex, *SEQUENCES, range, np.generic, type(None))
-# PyTorch 2.6 cannot trace a search of a set.
-_PLAIN = (np.ndarray, float, int)
+# A call with only these types goes straight to that host. PyTorch's adds itself when it loads.
+# They are tuples, since PyTorch 2.6 cannot trace a search of a set.
+USUAL_TYPES: list[tuple[tuple[type, ...], Host]] = [((np.ndarray, float, int), NUMPY)]
 _LABELS = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "dask": "Dask", "jax": "JAX"}
 _OWNERS = {
     ("cupy", "ndarray"): "cupy",
@@ -31,7 +32,8 @@ _OWNERS = {
 def apply(callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
     """The one call path."""
     if out is None and inputs and type(inputs[0]) is np.ndarray:
-        result = repeat(callee.current(), inputs, options)
+        callee = callee.current()
+        result = repeat(callee, inputs, options)
         if result is not None:
             return result
     operands = inputs if out is None else (*inputs, *out) if type(out) is tuple else (*inputs, out)
@@ -49,11 +51,12 @@ def bind_functions(
 
 
 def host_of(function: str, operands: Sequence[Any]) -> Host:
-    for operand in operands:
-        if type(operand) not in _PLAIN:
-            break
-    else:
-        return NUMPY
+    for kinds, host in USUAL_TYPES:
+        for operand in operands:
+            if type(operand) not in kinds:
+                break
+        else:
+            return host
     libraries = {
         _library_of(type(operand)) for operand in operands if not isinstance(operand, _NEUTRAL)
     }

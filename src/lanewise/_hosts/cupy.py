@@ -17,7 +17,8 @@ from lanewise._devices.cuda.launch import Device, Launch
 from lanewise._devices.job import Job
 from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
-from lanewise._hosts.numpy import NUMPY, as_numpy
+from lanewise._hosts.containers import as_numpy
+from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Operator, Options, Runner, Summed
 
 

@@ -14,7 +14,7 @@ from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.job import Job, Pending
 from lanewise._hosts import seeding
 from lanewise._hosts.base import SCALARS, Host
-from lanewise._hosts.containers import as_numpy as as_numpy
+from lanewise._hosts.containers import as_numpy
 from lanewise._hosts.labels import Cores, check_labels
 from lanewise._operator import Callee, Operator, Options, Runner
 
@@ -25,8 +25,6 @@ _data_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t)
 _layout_of = attrgetter("shape", "strides", "dtype")
 _CALLS_BEFORE_A_SHORTCUT = 64
 _PLAIN = frozenset({np.ndarray, *SCALARS})
-
-
 _quiet_matmul = np.errstate(all="ignore")(np.matmul)
 
 

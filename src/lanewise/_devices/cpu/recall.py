@@ -60,7 +60,10 @@ class Recalled:
         self.launch.explain_failure(addresses, floats)
 
     def run(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
-        return any(dispatch.run(addresses, floats) for dispatch in self.dispatches)
+        for dispatch in self.dispatches:  # noqa: SIM110 (a generator would slow tiny calls)
+            if dispatch.run(addresses, floats):
+                return True
+        return False
 
 
 def compiled(job: Job, lend: Lender | None) -> Launch:

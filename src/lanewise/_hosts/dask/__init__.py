@@ -40,7 +40,7 @@ class DaskHost(Host):
             seed, options = seeding.take_seed(operator, options)
             seed = self.fresh_seed(operator.name, None) if seed is None else seed
             seed = int(seeding.checked(operator.name, seed)) % 2**64
-        results = by_blocks(self, operator, operands, options, operator is callee, seed)
+        results = by_blocks(self, operator, operands, options, seed)
         return results[0] if len(results) == 1 else tuple(results)
 
     def fresh_seed(self, function: str, like: Any) -> Any:

@@ -28,10 +28,10 @@ def by_blocks(
     operator: Operator,
     operands: Sequence[Any],
     options: Options,
-    is_builtin: bool,
-    seed: int | None = None,
+    seed: int | None,
 ) -> list[Any]:
     """`operands` are Dask arrays, and Python scalars, which each task is given as they are."""
+    is_builtin = not operator.is_snapshot
     # Each task makes an ordinary call, which finds its own variant of the operator.
     sent = Serialized(operator.key) if is_builtin else serialize(operator)
     operator, arrays = host.convert(operator, operands)

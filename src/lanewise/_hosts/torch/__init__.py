@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from lanewise._hosts import outs, seeding
+from lanewise._hosts import USUAL_TYPES, outs, seeding
 from lanewise._hosts.torch import eager
 from lanewise._hosts.torch.autograd import Differentiating
-from lanewise._hosts.torch.conversion import is_watched
+from lanewise._hosts.torch.conversion import PLAIN_TENSORS, is_lazy, is_watched
 from lanewise._hosts.torch.tensors import TENSORS
 from lanewise._operator import Callee, Operator, Options
 
@@ -34,8 +34,7 @@ class TorchHost(Differentiating):
         if out is None and (results := eager.call(operator, inputs, options)) is not None:
             return results
         operator, tensors = self.convert(operator, inputs)
-        if not operator.signature.outputs:
-            operator = self.completed(operator, tensors, options)
+        operator = self.completed(operator, tensors, options)
         if operator.typing.autocast and torch._C._is_any_autocast_enabled():
             tensors = _autocast(operator, tensors)
         if out is not None:
@@ -63,8 +62,8 @@ class TorchHost(Differentiating):
         return torch.arange(count, dtype=getattr(torch, dtype), device=like.device).view(batch)
 
     def runs_directly(self, arrays: Sequence[Any], out: Any) -> bool:
-        is_lazy = any(t.is_neg() or t.is_conj() or t._is_zerotensor() for t in arrays)
-        return out is None and arrays[0].is_cpu and not (is_lazy or is_watched(arrays))
+        is_plain = not (any(map(is_lazy, arrays)) or is_watched(arrays))
+        return out is None and arrays[0].is_cpu and is_plain
 
     def with_functions(self, kernel: Any, functions: Options) -> Callee:
         if not torch.compiler.is_dynamo_compiling():
@@ -122,3 +121,4 @@ def _autocast(operator: Operator, tensors: list[Any]) -> list[Any]:
 
 
 TORCH = TorchHost()
+USUAL_TYPES.append(((*PLAIN_TENSORS, float, int), TORCH))

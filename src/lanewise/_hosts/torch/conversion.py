@@ -17,7 +17,7 @@ from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
 from lanewise._hosts.labels import check_labels
 
 _DEVICES = ("cpu", "cuda", "meta")
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 def is_intercepted() -> bool:
@@ -39,11 +39,20 @@ def is_watched(tensors: Sequence[Any]) -> bool:
         return True
     records = torch.is_grad_enabled()
     for tensor in tensors:
-        if type(tensor) not in _PLAIN or (records and tensor.requires_grad) or tensor.is_meta:
+        if (
+            type(tensor) not in PLAIN_TENSORS
+            or (records and tensor.requires_grad)
+            or tensor.is_meta
+        ):
             return True
         if not inside._has_storage(tensor) or torch._is_functional_tensor(tensor):
             return True
     return False
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Whether its values are not those in its memory, but negated, conjugated or zero."""
+    return bool(tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
 
 
 def must_stay_tensors(items: Sequence[Any]) -> bool:
@@ -87,8 +96,7 @@ def bare(tensor: Any) -> Any:
             "expected tensors with values, since the result's shape depends on them, got a meta, "
             "fake or torch.func tensor; make this call outside torch.func and torch.export"
         )
-    is_lazy = tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
-    return (tensor.clone() if is_lazy else tensor).as_subclass(torch.Tensor)
+    return (tensor.clone() if is_lazy(tensor) else tensor).as_subclass(torch.Tensor)
 
 
 def promote(operands: Sequence[Any]) -> Any:
@@ -146,7 +154,7 @@ def _check_tensor(function: str, name: str, tensor: Any, device: Any) -> None:
             f"{function}: expected {name} to be a dense tensor, got a sparse or nested one; "
             f"convert it with {name}.to_dense() or .to_padded_tensor()"
         )
-    if type(tensor) not in _PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+    if type(tensor) not in PLAIN_TENSORS and isinstance(tensor, torch.masked.MaskedTensor):
         raise TypeError(
             f"{function}: expected {name} to be a plain tensor, got a masked one; "
             f"convert it with {name}.to_tensor(float('nan'))"

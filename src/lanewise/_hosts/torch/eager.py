@@ -6,11 +6,10 @@ pass sends it the general way, in `autograd`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from itertools import filterfalse
-from operator import is_, or_
+from functools import reduce
+from operator import itemgetter, or_
 from typing import Any
 
 import torch
@@ -27,7 +26,8 @@ from lanewise._hosts.warning import after_warning
 from lanewise._operator import Call, Operator, Options
 
 _MAX_LAYOUTS, _MAX_MODEL_CELLS = 256, 1024
-_is_none = partial(is_, None)
+# From None and then a derivative's results, to a gradient or None for each argument of `forward`.
+_Arrange = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 _Tensor, _Parameter, _keys_of = torch.Tensor, torch.nn.Parameter, torch._C._dispatch_keys
 _is_traced = torch.compiler.is_dynamo_compiling
 _BAKED = (bool, int, str, type(None))
@@ -50,9 +50,10 @@ class _Planned:
         call = Call(TENSORS, tensors, bound.options, bound.dtype)
         self.bound, self.plan = bound, Plan(bound.operator, call, None, bound.summed)
         self.shapes, rules = shapes, bound.operator.rules
-        self.has_rule, self.reads_outputs = rules.backward is not None, rules.reads_outputs
+        self.reads_outputs = rules.reads_outputs
+        self.is_automatic = rules.backward is None and not rules.reads_outputs
         # For each layout of a backward pass, its derivative and where the results go.
-        self.pullbacks: dict[Any, tuple[_Planned, list[int]]] = {}
+        self.pullbacks: dict[Any, tuple[_Planned, _Arrange]] = {}
         # Tensors like the results, once a small call has shown that it needs only the runner.
         self.models: list[Any] = []
 
@@ -65,7 +66,7 @@ class _Planned:
         plan = self.plan
         try:
             if self.models:
-                results: Sequence[Any] = list(map(torch.empty_like, self.models))
+                results: Sequence[Any] = [*map(torch.empty_like, self.models)]
                 names = plan.float_names
                 floats: Any = names and [options.get(name, plan.options[name]) for name in names]
                 plan.runners[True]((*tensors, *results), floats)
@@ -138,39 +139,39 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, given: tuple[_Planned, Options], *inputs: Any) -> Any:
         planned, options = ctx.given = given
         results = planned.run(inputs, options)
-        ctx.save_for_backward(*inputs, *(results if planned.reads_outputs else ()))
+        ctx.save_for_backward(*((*inputs, *results) if planned.reads_outputs else inputs))
         ctx.set_materialize_grads(False)
         return results[0] if len(results) == 1 else tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         (planned, options), saved, wanted = ctx.given, ctx.saved_tensors, ctx.needs_input_grad
-        is_plain = not (planned.has_rule or planned.reads_outputs or torch.is_grad_enabled())
-        key = _key(saved + gradients, may_lack=True) if is_plain and not _is_traced() else None
-        if key is None or all(map(_is_none, gradients)):
+        operands = saved
+        for gradient in gradients:
+            operands += () if gradient is None else (gradient,)
+        is_plain = planned.is_automatic and not (torch.is_grad_enabled() or _is_traced())
+        key = _key(saved + gradients, True) if is_plain and len(operands) > len(saved) else None
+        if key is None:
             bound, count = planned.with_options(options), len(wanted) - 1
             given = saved[:count], saved[count:], gradients, wanted[1:]
             return None, *derivatives.backward(Differentiating(), bound, *given)
-        operands = (*saved, *filterfalse(_is_none, gradients))
-        pullback, places = planned.pullbacks.get(known := (wanted, *key)) or remember(
-            planned.pullbacks,
-            known,
-            _pullback(planned, operands, gradients, wanted[1:]),
-            _MAX_LAYOUTS,
-        )
+        found = planned.pullbacks.get(known := (wanted, *key))
+        if found is None:
+            found = _pullback(planned, operands, gradients, wanted[1:])
+            remember(planned.pullbacks, known, found, _MAX_LAYOUTS)
+        pullback, arrange = found
         # PyTorch converts each to its input's type.
-        return tuple(map((None, *pullback.run(operands, options)).__getitem__, places))
+        return arrange((None, *pullback.run(operands, options)))
 
 
 def _pullback(
     planned: _Planned, operands: Sequence[Any], gradients: Sequence[Any], wanted: Sequence[bool]
-) -> tuple[_Planned, list[int]]:
-    """The derivative, and for each argument which result it takes, from 1, or 0 for none."""
+) -> tuple[_Planned, _Arrange]:
     given = [k for k, gradient in enumerate(gradients) if gradient is not None]
     places = [k for k, needed in enumerate(wanted) if needed]
     bound = derivatives.automatic(planned.bound, operands[: len(wanted)], places, given)
     takes = [1 + places.index(k) if needed else 0 for k, needed in enumerate(wanted)]
-    return _Planned(bound, operands, [operands[k].shape for k in places]), [0, *takes]
+    return _Planned(bound, operands, [operands[k].shape for k in places]), itemgetter(0, *takes)
 
 
 # `Function.apply` would look again for what `_key` has ruled out.

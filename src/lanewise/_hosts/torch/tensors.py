@@ -43,9 +43,7 @@ class Tensors(Host):
         summed: Summed = (),
     ) -> Any:
         """Run on real tensors, whose values may be lazily negated, conjugated or zero."""
-        plain = [
-            t.clone() if t.is_neg() or t.is_conj() or t._is_zerotensor() else t for t in tensors
-        ]
+        plain = [t.clone() if conversion.is_lazy(t) else t for t in tensors]
         if not torch._C._is_any_autocast_enabled():
             return self.run(operator, plain, out, options, dtype, summed)
         with torch._C._DisableAutocast():
@@ -128,10 +126,10 @@ class Tensors(Host):
         return self.prepare(call.job(), like) if like.is_cuda else self._on_cpu(call)
 
     def _on_cpu(self, job: Job | Pending) -> Runner:
-        launch = launch_of(job, lend)
+        launch, address_of = launch_of(job, lend), torch.Tensor.data_ptr
 
         def run(tensors: Sequence[Any], floats: Sequence[float]) -> None:
-            addresses = self.addresses(tensors)
+            addresses = [*map(address_of, tensors)]
             if 0 in addresses and any(t.numel() and not t.data_ptr() for t in tensors):
                 raise RuntimeError(
                     f"{job.name}: expected tensors with memory, got one whose storage was freed"
