@@ -13,7 +13,7 @@ from lanewise._devices import cache
 from lanewise._devices.cpu.target import host_target
 from lanewise._verify.survey import devices, survey
 
-_PACKAGES = ("numpy", "llvmlite", "torch", "cupy", "dask", "taichi")
+_PACKAGES = ("numpy", "llvmlite", "torch", "jax", "cupy", "dask", "xarray", "taichi")
 _FEATURES = ("sse2", "sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon", "sve")
 
 

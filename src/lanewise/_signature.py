@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 MAX_LENGTH = 1000
 MAX_OPERANDS = 32
@@ -55,8 +55,7 @@ Size = int | str | Formula
 Core = tuple[Size, ...]
 
 
-@dataclass(frozen=True)
-class Shapes:
+class Shapes(NamedTuple):
     """What the shapes of one call come to. `sizes` holds formulas too, under their text."""
 
     batch: Shape

@@ -16,6 +16,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import lanewise as lw
 from lanewise._devices.cpu.parallel import threads
+from lanewise._ops.matmul import MATMUL
 
 ROOT = Path(__file__).parents[2]
 
@@ -112,6 +113,16 @@ def test_threadpoolctl_may_be_imported_later():
         "assert type(threadpoolctl.__loader__).__name__ == 'SourceFileLoader'\n"
         "lw.set_num_threads(3)\n"
         "with threadpoolctl.threadpool_limits(1): assert lw.get_num_threads() == 1",
+    )
+
+
+def test_operators_load_on_first_use_or_when_a_task_names_one():
+    run_python(
+        "-c",
+        "import sys, lanewise\n"
+        "from lanewise._hosts.lookup import find\n"
+        "assert 'lanewise._ops' not in sys.modules\n"
+        f"assert find({MATMUL.key!r}).name == 'matmul'",
     )
 
 

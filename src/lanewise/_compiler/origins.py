@@ -5,15 +5,28 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
+# Where lanewise's own files are, and when it began to load them.
+PACKAGE, IMPORTED = os.path.dirname(os.path.dirname(__file__)), time.time_ns()
 # These only add checks, so a kernel is compiled from the function as it was written.
 _TYPE_CHECKERS = ("beartype", "jaxtyping", "typeguard")
 _MAGICS = ("run_cell_magic", "run_line_magic")
+
+
+def is_ours_as_loaded(file: str) -> bool:
+    """Whether it is one of lanewise's files, and has not changed since the import."""
+    with suppress(OSError):
+        if file.startswith(PACKAGE + os.sep):
+            status = os.stat(file)
+            return max(status.st_mtime_ns, status.st_ctime_ns) < IMPORTED
+    return False
 
 
 def listings(code: CodeType, file: str) -> Iterator[list[str]]:

@@ -227,7 +227,8 @@ class _Snapshots:
         self.taken[function] = itself = Object("function", function.__name__)
         tree = parse_function(text, first_line)
         names: dict[str, Any] = {}
-        imported = imports.made_in(tree, function.__globals__.get("__package__"))
+        package = function.__globals__.get("__package__")
+        imported = imports.made_in(tree, package) if "import" in text else {}
         names |= {import_marker(n): True for n, own in imported.items() if own is imports.FAILED}
         self.mentioned |= _mentioned(tree)
         if "__class__" in code.co_freevars:

@@ -236,7 +236,7 @@ def dotted_path(node: ast.AST, local_names: frozenset[str]) -> str | None:
 
 
 def local_names_of(tree: ast.FunctionDef) -> frozenset[str]:
-    names = set()
+    names, has_imports = set(), False
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             names.add(node.arg)
@@ -244,4 +244,6 @@ def local_names_of(tree: ast.FunctionDef) -> frozenset[str]:
             names.add(node.id)
         elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node is not tree:
             names.add(node.name or "")
-    return frozenset(names | imports.ambiguous(tree))
+        elif isinstance(node, ast.alias):
+            has_imports = True
+    return frozenset(names | imports.ambiguous(tree) if has_imports else names)

@@ -28,8 +28,11 @@ def as_function(node: ast.Lambda) -> ast.FunctionDef:
 
 def _parse(text: str, first_line: int) -> ast.FunctionDef | ast.Lambda:
     indented = text[0].isspace()
-    module = ast.parse("if 1:\n" + text if indented else text)
-    ast.increment_lineno(module, first_line - 1 - indented)
+    # Blank lines give it its line numbers faster than a walk of its tree does.
+    above = first_line - 1 - indented
+    module = ast.parse("\n" * above + ("if 1:\n" + text if indented else text))
+    if above < 0:
+        ast.increment_lineno(module, above)
     tree: ast.AST = module.body[0]
     tree = tree.body[0] if isinstance(tree, ast.If) else getattr(tree, "value", tree)
     if not isinstance(tree, ast.FunctionDef | ast.Lambda):
@@ -108,6 +111,9 @@ def _find(code: CodeType, lines: list[str]) -> tuple[str, int] | None:
                 f"{name}: its source has {len(text)} characters, past the limit of "
                 f"{MAX_CHARACTERS}; use loops in place of repeated code"
             )
+        is_at_its_line = name != _LAMBDA and first_line == code.co_firstlineno
+        if is_at_its_line and origins.is_ours_as_loaded(code.co_filename):
+            return text, first_line
         try:
             if _matches(_parse(text, first_line), code):
                 return text, first_line
@@ -117,7 +123,7 @@ def _find(code: CodeType, lines: list[str]) -> tuple[str, int] | None:
             raise KernelError(
                 f"{name}: its expressions are nested too deeply; split them"
             ) from None
-        if name != _LAMBDA and first_line == code.co_firstlineno:
+        if is_at_its_line:
             at_its_line = text, first_line
     checked = origins.as_checkers_load(code, lines)
     return at_its_line if _fingerprint(code) in map(_fingerprint, checked) else None

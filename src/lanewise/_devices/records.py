@@ -8,19 +8,27 @@ from __future__ import annotations
 import json
 import os
 import sys
-import time
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.origins import IMPORTED, PACKAGE
 from lanewise._devices import cache as disk
 
 # The tests turn this off, since they change the compiler as they run.
 enabled = True
 
-_IMPORTED = time.time_ns()
+
+def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                yield entry
+            elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+                yield from _sources(entry.path)
 
 
 @cache
@@ -28,12 +36,10 @@ def _installation() -> str | None:
     """None if the files are not there to see, or may no longer be those that were imported."""
     found = sorted(
         (entry.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        for folder, _, _ in os.walk(Path(__file__).parent.parent)
-        if not folder.endswith("__pycache__")
-        for entry in os.scandir(folder)
-        if entry.name.endswith(".py") and (status := entry.stat())
+        for entry in _sources(PACKAGE)
+        if (status := entry.stat())
     )
-    if not found or any(changed > _IMPORTED for *_, changed in found):
+    if not found or any(changed > IMPORTED for *_, changed in found):
         return None
     return disk.key_of(ascii((found, sys.version, sys.flags.optimize, np.__version__)))
 

@@ -11,12 +11,15 @@ from types import ModuleType
 from typing import Any
 
 from lanewise._devices.cpu.parallel import threads
+from lanewise._hosts.lookup import import_builtins
 
 
 def _join_torch(_: ModuleType) -> None:
     """`torch.export.load` looks our operator up. Only a call refuses a PyTorch that is too old."""
     with suppress(ImportError):
         import lanewise._hosts.torch  # noqa: F401
+    # A first use might come while `torch.export` has replaced some of Python's own functions.
+    import_builtins()
 
 
 def _join_threadpoolctl(threadpoolctl: Any) -> None:

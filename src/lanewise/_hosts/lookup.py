@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from typing import Any
 
 from lanewise._compiler.source import Called, Frozen, Source, Table, Vectorized
@@ -45,10 +46,19 @@ def digest(signature: Signature, typing: Typing, source: Source, functions: Opti
     return hashlib.sha256(whole.encode()).hexdigest()[:12]
 
 
+def import_builtins() -> None:
+    """They join the registry when their modules load, which is otherwise on first use."""
+    package = sys.modules["lanewise"]
+    for name in package.__all__:
+        getattr(package, name)
+
+
 def find(key: str, latest: bool = False) -> Operator:
     """The operator with this key. With `latest`, a kernel's key follows its changed globals."""
     root, *steps = key.split("/")
     name = root.partition("@")[0] if latest else root
+    if "#" not in name and name not in registry:
+        import_builtins()
     operator = (registry.get(name) or _namesake(name)).current()
     for step in steps:
         operator = operator.derived(step)

@@ -7,6 +7,7 @@ built-in functions. If one of those moves, its old name belongs here.
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -37,7 +38,7 @@ class _Search(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name not in ("cosine_topk", "cosine_pairs", "TopK", "Pairs"):
             raise AttributeError(name)
-        return getattr(sys.modules["lanewise._search"], name)
+        return getattr(import_module("lanewise._search"), name)
 
 
 def install_old_names() -> None:
