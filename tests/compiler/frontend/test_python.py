@@ -171,6 +171,37 @@ NAMES = MODULES | {name: value for name, value in globals().items() if name[0] n
 
 # `x` has 5 floats, `w` is a float and `k` an integer from 0 to 3.
 BODIES = {
+    "a lazy array sees the names of when it was made": """
+        scale = w
+        def scaled(v):
+            return v * scale
+        a, b = [scaled(v) for v in x], np.vectorize(lambda v: v + scale)(x)
+        c, later = list(map(scaled, x)), [lambda: scale for _ in range(1)]
+        scale = 5.0
+        return sum(a) + 10 * b.sum() + 100 * sum(c) + 1000 * later[0]()""",
+    "a lambda that is kept sees what a loop sets": """
+        a = b = c = total = 0.0
+        first: object = lambda: a
+        others = []
+        others += [lambda: b]
+        for v in map(lambda v: v + c, x):
+            total += first() + 10 * others[0]() + 100 * v
+            a, b, c = v, v * v, w
+        return total""",
+    "a loop reads each element as it reaches it": """
+        y, seen, total = np.array([w, 1, 2]), [], 0.0
+        for v in y:
+            seen.append(v)
+            y[2] += v
+        for k, (weight, v) in enumerate(zip((1, 2, 3), y)):
+            y[2] += v
+            total += weight * v
+        d = {"a": [w, 1.0, 2.0]}
+        for k, v in enumerate(d["a"]):
+            d["a"][2] = 9.0
+            total += v
+        return total + 10 * sum(seen)""",
+    "empty ranges": "return len(list(range(2, k))) + np.array(range(k, 1)).size",
     "float keys": "return sum([key * RATES[key] for key in RATES]) + w",
     "a list under two names": """
         a, d = [x[0], x[1]], [x[2], x[3]]
@@ -486,6 +517,11 @@ def test_it_is_stored_with_its_classes(name):
         ("if w > 0:\n    raise OSError(np.fft.fft(x))\nreturn 1", OSError, "fft"),
         (
             "try:\n    y = w\n    positive(w)\nexcept ValueError:\n    pass\nreturn y",
+            lw.KernelError,
+            "may or may not have been",
+        ),
+        (
+            "y = 0\ntry:\n    y, x[k + 3] = w, 0\nexcept IndexError:\n    pass\nreturn y",
             lw.KernelError,
             "may or may not have been",
         ),

@@ -105,7 +105,7 @@ def stacked(context: Context, parts: Sequence[Item]) -> View:
 
 def gathered(context: Context, elements: Iterable) -> View:
     """An iterator's elements, which are numbers, along one axis."""
-    size = (sizes.product(context.builder, elements.shape),)
+    size = (context.builder.op("max", sizes.product(context.builder, elements.shape), 0),)
 
     def element(i: Shape) -> Number:
         return context.number_of(elements.at(memory.unravel(context, i[0], elements.shape)))

@@ -36,6 +36,7 @@ from lanewise._compiler.frontend import (
     views,
 )
 from lanewise._compiler.frontend.expressions import Expressions
+from lanewise._compiler.frontend.functions import complex as on_complex
 from lanewise._compiler.frontend.functions import containers
 from lanewise._compiler.frontend.registry import IMPLEMENTATIONS, Implementation
 from lanewise._compiler.frontend.types import Type
@@ -287,8 +288,8 @@ class Calls(Expressions):
             *args, out = args
         if is_ufunc and not is_none(dtype := keywords.pop("dtype", NONE)):
             args = [self.call(Static(np.asarray), arg, dtype) for arg in args]
-        if functions.complex.holds_complex([*args, *keywords.values()]):
-            found = functions.complex.implementation(self, name)
+        if on_complex.holds_complex([*args, *keywords.values()]):
+            found = on_complex.implementation(self, name)
         if found.elementwise:
             names = list(keywords)
 
@@ -340,7 +341,7 @@ class Calls(Expressions):
         first = node.generators[0]
         source = self.evaluate(first.iter)
         if len(node.generators) == 1 and not first.ifs:
-            element = functions.frozen(self.closure(_element_function(node)))
+            element = self.closure(_element_function(node))
             parts = iteration.known_parts(self, source)
             if parts is not None:
                 return lists.make(self, [self.call(element, part) for part in parts])

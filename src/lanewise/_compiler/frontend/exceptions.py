@@ -19,7 +19,7 @@ from lanewise._compiler.failure import Failure, Field, Template
 from lanewise._compiler.frontend import catching, changes, constants, messages
 from lanewise._compiler.frontend.context import Caught, Handler, Refusal, Unreachable
 from lanewise._compiler.frontend.control import SKIP
-from lanewise._compiler.frontend.liveness import names_set
+from lanewise._compiler.frontend.liveness import names_set, own_nodes
 from lanewise._compiler.frontend.loops import Loops
 from lanewise._compiler.frontend.pairs import split
 from lanewise._compiler.frontend.values import FALSE, TRUE, Item, Raised, Static, Text, constant_of
@@ -29,12 +29,11 @@ from lanewise._compiler.source import Refused
 Kinds = tuple[type[BaseException], ...]
 
 _FINISHED, _HANDLED = "<finished>", "<handled>"
-_MATH = catching.MATH
 # Python's floats raise these from operations where NumPy's, and a kernel's, give infinity or NaN.
 _QUIET: dict[type[Exception], frozenset[str]] = {
     ZeroDivisionError: frozenset({"div", "pow", "fmod"}),
-    ValueError: _MATH,
-    OverflowError: _MATH,
+    ValueError: catching.MATH,
+    OverflowError: catching.MATH,
 }
 # Only ever raised where Python raises them. Others may stand for one of our own limits.
 _AS_IN_PYTHON = (IndexError, KeyError, ZeroDivisionError)
@@ -173,8 +172,7 @@ class Exceptions(Loops):
         def handlers() -> None:
             if not failures:
                 raise Unreachable
-            is_last_plain = isinstance(node.body[-1], ast.Assign | ast.AugAssign)
-            unsure = names_set(node.body[:-1] if is_last_plain else node.body)
+            unsure = names_set(node.body[:-1] if _binds_last(node.body[-1]) else node.body)
             self.names.update(dict.fromkeys(unsure, _UNSURE))
             for thing, keys in changed.items():
                 changes.editable(self, thing).update(dict.fromkeys(keys, _UNSURE))
@@ -221,6 +219,14 @@ class Exceptions(Loops):
         if not all(isinstance(kind, type) for kind in kinds):
             self.refuse("except takes exception classes")
         return kinds
+
+
+def _binds_last(node: ast.stmt) -> bool:
+    """Whether it is an assignment that can no longer fail once it has set a name."""
+    if not isinstance(node, ast.Assign):
+        return isinstance(node, ast.AugAssign)
+    targets = own_nodes(node.targets)
+    return not any(isinstance(own, ast.Subscript | ast.Attribute) for own in targets)
 
 
 def _place(failure: Failure, kinds: list[Kinds]) -> int:

@@ -37,8 +37,6 @@ from lanewise._compiler.frontend.values import (
 from lanewise._compiler.ir import Const, Value
 from lanewise._compiler.source import Refused
 
-_MAX_SPREAD = 256
-
 
 class Expressions(Control):
     @abstractmethod
@@ -96,7 +94,7 @@ class Expressions(Control):
         for element in node.elts:
             item = self.evaluate(element.value if isinstance(element, ast.Starred) else element)
             is_spread = isinstance(element, ast.Starred)
-            known = iteration.known_parts(self, item, _MAX_SPREAD) if is_spread else [item]
+            known = iteration.known_parts(self, item, iteration.MAX_SPREAD) if is_spread else [item]
             parts += known or ()
             if known is None:
                 found, parts = self._joined(self._joined(found, tuple(parts)), item), []
@@ -146,7 +144,7 @@ class Expressions(Control):
             item = self.evaluate(node.value if isinstance(node, ast.Starred) else node)
             parts = [item]
             if isinstance(node, ast.Starred):
-                known = iteration.known_parts(self, item, _MAX_SPREAD)
+                known = iteration.known_parts(self, item, iteration.MAX_SPREAD)
                 if known is None:
                     self.refuse(
                         f"* needs a length that is known while compiling, got {describe(item)}; "

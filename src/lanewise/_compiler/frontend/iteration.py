@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from lanewise._compiler import ir
 from lanewise._compiler.frontend import (
@@ -40,6 +42,9 @@ from lanewise._compiler.ir import Const, Value
 
 # A loop over more known elements than this is a real loop, if they are all numbers.
 MAX_UNROLLED = 32
+# As many may be taken apart where there is no other way, as for `f(*x)`.
+MAX_SPREAD = 256
+_FIXED = (tuple, FixedList, Mapping, Static)
 
 
 def _listed(context: Context, item: Item) -> Item:
@@ -86,16 +91,25 @@ def linear(context: Context, item: Item) -> Iterable:
 
 def known_parts(context: Context, item: Item, limit: int = MAX_UNROLLED) -> list[Item] | None:
     """The elements, if there are few and their number is known while compiling."""
+    found = known_readers(context, item, limit)
+    return None if found is None else [read() for read in found]
+
+
+def known_readers(
+    context: Context, item: Item, limit: int = MAX_UNROLLED
+) -> list[Callable[[], Item]] | None:
+    """As `known_parts`, for a loop, which may change a cell of an array before it reaches it."""
     item = _listed(context, item)
     parts = parts_of(item)
     if parts is not None:
-        is_long = len(parts) > limit and all(isinstance(part, Number) for part in parts)
-        return None if is_long else list(parts)
+        if len(parts) > limit and all(isinstance(part, Number) for part in parts):
+            return None
+        limit = len(parts)
     own = linear(context, item)
     (count,) = own.shape
     if not isinstance(count, Const) or count.value > limit:
         return None
-    return [own.at((ir.integer(k),)) for k in range(count.value)]
+    return [partial(own.at, (ir.integer(k),)) for k in range(count.value)]
 
 
 def unpacked(context: Context, item: Item, count: int) -> Sequence[Item]:
@@ -154,14 +168,26 @@ def _count_far_apart(context: Context, low: Value, high: Value, stride: Value) -
 
 
 def are_fixed(*items: Item) -> bool:
-    return any(isinstance(item, tuple | FixedList | Mapping | Static) for item in items)
+    """Whether the elements may be of different kinds, so that a loop over them is unrolled."""
+    return any(
+        item.is_fixed if isinstance(item, Iterable) else isinstance(item, _FIXED) for item in items
+    )
+
+
+def _wrapping(context: Context, wrapper: Iterable, *sources: Item) -> Item:
+    """What `zip` and its like give: a tuple, if all that they wrap is known now."""
+    if not are_fixed(*sources):
+        return wrapper
+    if all(isinstance(source, _FIXED) for source in sources):
+        return _unrolled(context, wrapper)
+    return replace(wrapper, is_fixed=True)
 
 
 def enumerate_(context: Context, iterable: Item, start: Item = INT_ZERO) -> Item:
     first, own = context.integer(start, "the start"), linear(context, iterable)
     op = context.builder.op
     numbered = Iterable(own.shape, lambda i: (plain(op("add", i[0], first)), own.at(i)))
-    return _unrolled(context, numbered) if are_fixed(iterable) else numbered
+    return _wrapping(context, numbered, iterable)
 
 
 def zip_(context: Context, *iterables: Item, strict: Item = INT_ZERO) -> Item:
@@ -174,14 +200,14 @@ def zip_(context: Context, *iterables: Item, strict: Item = INT_ZERO) -> Item:
             context.require(fits, ValueError, "zip got {0} and {1} elements", count, size)
         count = count if sizes.same(count, size) else context.builder.op("min", count, size)
     zipped = Iterable((count,), lambda i: tuple(each.at(i) for each in own))
-    return _unrolled(context, zipped) if are_fixed(*iterables) else zipped
+    return _wrapping(context, zipped, *iterables)
 
 
 def reversed_(context: Context, sequence: Item) -> Item:
     own, op = linear(context, sequence), context.builder.op
     last = op("sub", own.shape[0], 1)
     backward = Iterable(own.shape, lambda i: own.at((op("sub", last, i[0]),)))
-    return _unrolled(context, backward) if are_fixed(sequence) else backward
+    return _wrapping(context, backward, sequence)
 
 
 def map_(context: Context, function: Item, *iterables: Item) -> Item:
@@ -195,7 +221,6 @@ def map_(context: Context, function: Item, *iterables: Item) -> Item:
 
 
 def _unrolled(context: Context, own: Iterable) -> Item:
-    """The elements of a tuple may be of different kinds, so a loop over them is unrolled."""
     parts = known_parts(context, own)
     return own if parts is None else tuple(parts)
 

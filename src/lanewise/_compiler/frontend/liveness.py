@@ -10,6 +10,8 @@ MAX_LOOP_NESTING = 10
 Names = frozenset[str]
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 _SCOPES = (*_FUNCTIONS, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
+# Where a lambda can outlive the expression that makes it.
+_KEEPERS = (ast.Assign, ast.AnnAssign, ast.NamedExpr, ast.Expr, ast.List, ast.For)
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -45,16 +47,22 @@ def _parameters(function: Any) -> Names:
     return frozenset(node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
 
 
+def _kept_functions(function: ast.FunctionDef) -> Iterator[ast.FunctionDef | ast.Lambda]:
+    """The nested functions that may be called at any later time."""
+    for node in own_nodes(function.body):
+        if isinstance(node, ast.FunctionDef):
+            yield node
+        elif isinstance(node, _KEEPERS):
+            kept = node.iter if isinstance(node, ast.For) else node
+            yield from (own for own in ast.walk(kept) if isinstance(own, ast.Lambda))
+
+
 @lru_cache(maxsize=1024)
 def carried_names(function: ast.FunctionDef) -> dict[ast.stmt, list[str]]:
     """For each loop, the names that it assigns and that may be read before they are set again."""
     carried: dict[ast.stmt, list[str]] = {}
-    # A nested function may be called at any time.
-    nested = (node for node in own_nodes(function.body) if isinstance(node, ast.FunctionDef))
-    held = (n for n in own_nodes(function.body) if isinstance(n, ast.Assign | ast.Expr))
-    lambdas = (n for n in own_nodes(held) if isinstance(n, ast.Lambda))
     captured = frozenset().union(
-        *(names_read([own]) - _parameters(own) for own in (*nested, *lambdas))
+        *(names_read([own]) - _parameters(own) for own in _kept_functions(function))
     )
 
     def before(block: list[ast.stmt], live: Names, exits: tuple[Names, Names], depth: int) -> Names:

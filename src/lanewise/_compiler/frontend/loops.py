@@ -21,6 +21,7 @@ from lanewise._compiler.frontend.values import (
     NONE,
     TRUE,
     UNREACHED,
+    Fields,
     FixedList,
     Item,
     Number,
@@ -28,6 +29,7 @@ from lanewise._compiler.frontend.values import (
     Static,
     StoredList,
     constant_of,
+    parts_of,
     plain,
 )
 from lanewise._compiler.ir import Value
@@ -72,15 +74,27 @@ class Loops(Calls):
         """Those whose elements Python would read only as the loop reaches them."""
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _WRAPPERS:
             return [own for arg in node.args for own in self._lists_behind(arg)]
-        own = self.names.get(node.id) if isinstance(node, ast.Name) else None
+        own = self._held_by(node)
         return [own] if isinstance(own, FixedList | StoredList) else []
+
+    def _held_by(self, node: ast.expr) -> Item | None:
+        """What `a`, `a.b` or `a["b"]` holds, if that can be seen with nothing evaluated."""
+        match node:
+            case ast.Name(name):
+                return self.names.get(name)
+            case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(key)):
+                own = self._held_by(owner)
+                if isinstance(own, Fields):
+                    return own.parts.get(key)
+                return dict[object, Item](enumerate(parts_of(own or NONE) or ())).get(key)
+        return None
 
     def over(self, node: ast.For, source: Item) -> Item:
         site, count = self.site, len(self.refusals)
         is_fixed = iteration.are_fixed(source) or _appends(node) or site in self.hints.unrolled
-        parts = iteration.known_parts(self, source) if is_fixed else None
-        if parts is not None:
-            self.unrolled(node, parts)
+        readers = iteration.known_readers(self, source) if is_fixed else None
+        if readers is not None:
+            self.unrolled(node, readers)
         else:
             own = iteration.iterable_of(self, source)
             self.nest(node, own.shape, (), own.at)
@@ -126,14 +140,14 @@ class Loops(Calls):
         finally:
             self.spreading = outer
 
-    def unrolled(self, node: ast.For, parts: Sequence[Item]) -> None:
-        for position, part in enumerate(parts):
-            self.assign(node.target, part)
+    def unrolled(self, node: ast.For, readers: Sequence[Callable[[], Item]]) -> None:
+        for position, read in enumerate(readers):
+            self.assign(node.target, read())
             self.resume(node.body)
             if not self.reachable:
                 return
             if constant_of(self.names[BROKE]) is not False:
-                rest = parts[position + 1 :]
+                rest = readers[position + 1 :]
                 if rest:
                     self.branch(self.flag(BROKE), lambda: None, lambda: self.unrolled(node, rest))  # noqa: B023
                 return

@@ -8,7 +8,7 @@ noticed here, and the next attempt at translation then stores that array where i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from lanewise._compiler import ir
@@ -106,8 +106,9 @@ def tabulate(
             array = allocate(context, shape, type_, site)
             each_cell(context, shape, lambda i: write(context, array, i, compute(i)), has_effects)
             return array
-    lazy = Lazy(shape, type_, created, site, compute=compute, frame=frame, cost=cost)
-    lazy.can_fail = can_fail
+    names = {own: dict(own.names) for own in context.frames}
+    lazy = Lazy(shape, type_, created, site, compute=compute, frame=frame, names=names)
+    lazy.cost, lazy.can_fail = cost, can_fail
     return View.of(lazy)
 
 
@@ -249,12 +250,25 @@ def _compute(context: Context, lazy: Lazy, place: Shape) -> Number:
             return Number(Value(lazy.type.ir), lazy.type)
     context.computing.append((lazy, repeats))
     try:
-        with context.within(replace(lazy.frame, names=dict(lazy.frame.names))):
+        with _as_when_made(context, lazy):
             number = Number(context.convert(lazy.compute(place), lazy.type), lazy.type)
     finally:
         context.computing.pop()
     lazy.last_read = builder.block, place, number, context.tick()
     return number
+
+
+@contextmanager
+def _as_when_made(context: Context, lazy: Lazy) -> Iterator[None]:
+    now = {frame: frame.names for frame in lazy.names}
+    for frame, names in lazy.names.items():
+        frame.names = names
+    try:
+        with context.within(replace(lazy.frame, names=dict(lazy.frame.names))):
+            yield
+    finally:
+        for frame, names in now.items():
+            frame.names = names
 
 
 def _follows(values: Sequence[Value], index: Value, depth: int = 8) -> bool:

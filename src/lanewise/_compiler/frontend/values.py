@@ -73,10 +73,15 @@ class Buffer(Storage):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Lazy(Storage):
-    """Cells that are computed where they are read."""
+    """Cells that are computed where they are read.
+
+    `compute` may call nested functions. They must see the `names` that each open frame had when the
+    array was made.
+    """
 
     compute: Callable[[Shape], Number]
     frame: Frame
+    names: dict[Frame, dict[str, Item]]
     cost: int = 0
     can_fail: bool = False
     reads: float = 0
@@ -247,11 +252,15 @@ class Raised:
 
 @dataclass(eq=False, repr=False)
 class Iterable:
-    """Has an element for each cell of `shape`, in C order. It may be the `.flat` of an array."""
+    """Has an element for each cell of `shape`, in C order. It may be the `.flat` of an array.
+
+    A size may be negative, as that of `range(5, n)` may. One that `is_fixed` draws on a tuple.
+    """
 
     shape: Shape
     at: Callable[[Shape], Item]
     flat: View | None = None
+    is_fixed: bool = False
 
 
 @dataclass(eq=False, repr=False)

@@ -4,43 +4,10 @@ import importlib
 import pkgutil
 
 from lanewise._compiler.frontend import library
-from lanewise._compiler.frontend.functions import (
-    builtins,
-    complex,
-    containers,
-    einsum,
-    layout,
-    linalg,
-    making,
-    math,
-    primitives,
-    random,
-    shapes,
-    signatures,
-    tools,
-)
-from lanewise._compiler.frontend.functions.making import frozen
-
-__all__ = [
-    "builtins",
-    "complex",
-    "containers",
-    "einsum",
-    "frozen",
-    "layout",
-    "linalg",
-    "making",
-    "math",
-    "primitives",
-    "random",
-    "register_all",
-    "shapes",
-    "signatures",
-    "tools",
-]
 
 
 def register_all() -> None:
-    """Each of the library's files lists its functions as it is imported."""
-    for module in pkgutil.iter_modules(library.__path__):
-        importlib.import_module(f"{library.__name__}.{module.name}")
+    """Each file here and in the library lists its functions as it is imported."""
+    for package, path in ((__name__, __path__), (library.__name__, library.__path__)):
+        for module in pkgutil.iter_modules(path):
+            importlib.import_module(f"{package}.{module.name}")

@@ -44,7 +44,7 @@ List = FixedList | StoredList
 
 @handles("builtins.tuple")
 def _tuple(context: Context, iterable: Item = ()) -> Item:
-    parts = iteration.known_parts(context, iterable, 256)
+    parts = iteration.known_parts(context, iterable, iteration.MAX_SPREAD)
     return _list(context, iterable) if parts is None else tuple(parts)
 
 
@@ -63,7 +63,7 @@ def _list(context: Context, iterable: Item = ()) -> Item:
 @handles("builtins.set builtins.frozenset")
 def _set(context: Context, iterable: Item = ()) -> Item:
     """It stands as a tuple, in the order that Python's own set has."""
-    parts = iteration.known_parts(context, iterable, 256)
+    parts = iteration.known_parts(context, iterable, iteration.MAX_SPREAD)
     known: Any = constants.UNKNOWN if parts is None else constants.python_of(tuple(parts))
     if known is constants.UNKNOWN:
         context.refuse("a set holds only constants; use numbers, arrays and tuples, or np.unique")
@@ -192,7 +192,7 @@ def _dict(context: Context, given: Item = (), /, **keywords: Item) -> Mapping:
 def _update(context: Context, own: Mapping, given: Item = (), /, **keywords: Item) -> Item:
     if isinstance(given, Mapping):
         changes.editable(context, own).update(dicts.certain(context, given))
-    elif (pairs := iteration.known_parts(context, given, 256)) is None:
+    elif (pairs := iteration.known_parts(context, given, iteration.MAX_SPREAD)) is None:
         context.refuse(f"a dict is made from a dict or a few pairs, got {describe(given)}")
     else:
         for pair in pairs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,8 +26,6 @@ from lanewise._compiler.frontend.values import (
     ONE,
     TRUE,
     ZERO,
-    Closure,
-    Frame,
     Item,
     Number,
     Shape,
@@ -98,17 +95,6 @@ def _unset(context: Context, shape: Item, dtype: Item) -> Item:
     return memory.allocate(context, shape_of(context, shape), own)
 
 
-def frozen(function: Item) -> Item:
-    """A nested function that goes on seeing the names around it as they are now."""
-
-    def copy(frame: Frame) -> Frame:
-        return replace(frame, names=dict(frame.names), parent=frame.parent and copy(frame.parent))
-
-    return (
-        replace(function, frame=copy(function.frame)) if isinstance(function, Closure) else function
-    )
-
-
 @handles(f"{_PRIMITIVES}.preview")
 def _preview(context: Context, function: Item, array: Item) -> Item:
     outer, context.is_previewing = context.is_previewing, True
@@ -120,23 +106,21 @@ def _preview(context: Context, function: Item, array: Item) -> Item:
 
 @handles(f"{_PRIMITIVES}.tabulate")
 def _tabulate(context: Context, shape: Item, function: Item) -> Item:
-    own = frozen(function)
-
     def cell(indices: Shape) -> Number:
-        return context.number_of(context.call(own, *map(plain, indices)))
+        return context.number_of(context.call(function, *map(plain, indices)))
 
     return memory.tabulate(context, shape_of(context, shape), cell)
 
 
 @handles(f"{_PRIMITIVES}.reduce_axes")
 def _reduce_axes(context: Context, function: Item, a: Item, axis: Item, keepdims: Item) -> Item:
-    view, own = arrays.as_array(context, a), frozen(function)
+    view = arrays.as_array(context, a)
     axes = sorted(views.axes_of(context, axis, view.rank))
     kept = [k for k in range(view.rank) if k not in axes]
     moved = views.permuted(view, kept + axes)
 
     def cell(indices: Shape) -> Number:
-        return context.number_of(context.call(own, views.at(context, moved, indices)))
+        return context.number_of(context.call(function, views.at(context, moved, indices)))
 
     found = memory.tabulate(context, moved.shape[: len(kept)], cell) if kept else cell(())
     if not context.known_integer(keepdims, "keepdims") or not axes:

@@ -16,7 +16,6 @@ from lanewise._compiler.frontend import (
     views,
 )
 from lanewise._compiler.frontend.context import Context
-from lanewise._compiler.frontend.functions.making import frozen
 from lanewise._compiler.frontend.library import primitives
 from lanewise._compiler.frontend.registry import handles
 from lanewise._compiler.frontend.values import NONE, Item, Number, View, flag, parts_of, whole
@@ -33,8 +32,7 @@ def _axes_of(context: Context, axis: Item, ndim: Item) -> Item:
 
 @_primitive
 def _each(context: Context, function: Item, *operands: Item) -> Item:
-    own = frozen(function)
-    return arrays.elementwise(context, lambda *cells: context.call(own, *cells), *operands)
+    return arrays.elementwise(context, lambda *cells: context.call(function, *cells), *operands)
 
 
 @_primitive

@@ -22,6 +22,7 @@ from lanewise._compiler.frontend import (
     operators,
 )
 from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.iteration import MAX_SPREAD
 from lanewise._compiler.frontend.registry import handles
 from lanewise._compiler.frontend.values import (
     INT_ONE,
@@ -46,7 +47,6 @@ from lanewise._compiler.frontend.values import (
     plain,
 )
 
-_MAX_LISTED = 256
 _BINARY = {
     "add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "truediv": ast.Div, "mod": ast.Mod,
     "floordiv": ast.FloorDiv, "pow": ast.Pow, "matmul": ast.MatMult, "and_": ast.BitAnd,
@@ -182,14 +182,14 @@ def _product(context: Context, *iterables: Item, repeat: Item = INT_ONE) -> Item
 
 
 def _listed(context: Context, found: Any) -> Item:
-    own = tuple(itertools.islice(found, _MAX_LISTED + 1))
-    if len(own) > _MAX_LISTED:
-        context.refuse(f"this gives more than {_MAX_LISTED} elements; write nested for loops")
+    own = tuple(itertools.islice(found, MAX_SPREAD + 1))
+    if len(own) > MAX_SPREAD:
+        context.refuse(f"this gives more than {MAX_SPREAD} elements; write nested for loops")
     return own
 
 
 def _parts(context: Context, iterable: Item) -> list[Item]:
-    parts = iteration.known_parts(context, iterable, _MAX_LISTED)
+    parts = iteration.known_parts(context, iterable, MAX_SPREAD)
     if parts is None:
         context.refuse("this needs a length that is known while compiling; write for loops")
     return parts
