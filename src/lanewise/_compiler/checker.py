@@ -63,7 +63,7 @@ class _Checker:
         self.define(parameters)
         for node in block.statements:
             self.statement(node)
-            self.define(node.results if isinstance(node, ir.Loop) else ir.definitions(node))
+            self.define(ir.results_of(node))
         self.read(block.yields, _types(results), "a yield")
         while len(self.visible) > outer:
             self.visible.popitem()

@@ -28,14 +28,16 @@ class Cost:
         """A loop whose count cannot be worked out is taken to run `unknown` times."""
         total = self.steps
         for index, body in self.loops:
-            count = None if index.count is None else evaluate(index.count, known)
+            count = evaluate(index.count, known)
             count = min(unknown, index.high + 1) if count is None else max(count, 0)
             total += count * (1 + body({**known, index: (count - 1) // 2}, unknown))
         return total
 
 
-def evaluate(value: Value, known: Mapping[Value, int], depth: int = 12) -> int | None:
-    """An integer's value, if it follows from `known`."""
+def evaluate(value: Value | None, known: Mapping[Value, int], depth: int = 12) -> int | None:
+    """An integer's value, if it follows from `known`. The absent count of a `while` has none."""
+    if value is None:
+        return None
     if isinstance(value, Const):
         return int(value.value) if not ir.is_float(value.type) else None
     if value in known or not isinstance(value, Compute) or not depth:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -307,6 +307,20 @@ def definitions(statement: Statement) -> tuple[Value, ...]:
     if isinstance(statement, Loop):
         return (statement.index, *statement.carried, *statement.results)
     return tuple(statement.results) if isinstance(statement, If) else ()
+
+
+def results_of(statement: Statement) -> Sequence[Value]:
+    """Those of its definitions that are still in scope after it."""
+    return statement.results if isinstance(statement, Loop) else definitions(statement)
+
+
+def allocated(statements: Iterable[Statement]) -> set[Array]:
+    return {node.array for node in statements if isinstance(node, Alloc)}
+
+
+def unchecked(index: Value) -> Value:
+    """An index as it was written, before its `Bound`."""
+    return index.index if isinstance(index, Bound) else index
 
 
 def merges(statement: Statement) -> Iterator[tuple[Value, tuple[Value, Value]]]:

@@ -54,7 +54,7 @@ class _Printer:
             yield f"  yield {self.each(block.yields)}"
 
     def statement(self, node: ir.Statement) -> Iterator[str]:
-        defined = node.results if isinstance(node, ir.Loop) else ir.definitions(node)
+        defined = ir.results_of(node)
         yield (f"{self.typed(*defined)} = " if defined else "") + self.action(node)
         for number, block in enumerate(ir.blocks_of(node)):
             if number and (block.statements or block.yields):

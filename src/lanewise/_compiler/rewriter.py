@@ -108,20 +108,25 @@ class Rewriter:
             return [init if end is start else value for value, init, start, end in given]
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *unless_constant(carried)])
-            return self.block(old.body)
+            return self.one_pass(old, index, unless_constant(carried))
 
         self.bind(old.results, unless_constant(self.loop_like(old, inits, body)))
+
+    def one_pass(self, old: ir.Loop, index: Value, carried: Sequence[Value]) -> list[Value]:
+        """Copy the loop's body for this index. The values that it carries come first."""
+        self.bind([old.index, *old.carried], [index, *carried])
+        return self.block(old.body)
+
+    def count(self, old: ir.Loop) -> Value | None:
+        return None if old.index.count is None else self.value(old.index.count)
 
     def loop_like(
         self, old: ir.Loop, inits: Sequence[Value], body: LoopBody, count: Value | None = None
     ) -> list[Value]:
         """A loop with the count and manner of `old`, whose carried values come first."""
         self.current[:] = (old,)
-        if count is None and old.index.count is not None:
-            count = self.value(old.index.count)
         return self.builder.loop(
-            count,
+            count or self.count(old),
             inits,
             body,
             name=old.index.name,

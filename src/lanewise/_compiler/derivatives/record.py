@@ -50,8 +50,7 @@ class Record:
     def enter(self, scope: Scope, block: Block, *parameters: Value) -> None:
         self.owners.update(dict.fromkeys(parameters, scope))
         for node in block.statements:
-            defined = node.results if isinstance(node, ir.Loop) else ir.definitions(node)
-            self.owners.update(dict.fromkeys(defined, scope))
+            self.owners.update(dict.fromkeys(ir.results_of(node), scope))
 
     def get(self, value: Value) -> Value:
         scope = self.owners.get(value)

@@ -252,7 +252,7 @@ class _Sweep:
         if passes is None or node.alive is not None:
             passes = Value(INT, "passes", 0, node.index.high + 1)
             self.record.owners[passes] = parent
-        forward = node.body.statements
+        forward, outside = node.body.statements, _on_outer_arrays(node)
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
             nonlocal forward
@@ -264,22 +264,20 @@ class _Sweep:
             builder.block.statements[:0] = forward if replays else self.record.restore(scope)
             if replays:
                 unused = {value: ir.Undefined(value.type) for value in node.carried}
-                written = {n.array for n in _on_outer_arrays(node) if isinstance(n, ir.Store)}
+                written = {n.array for n in outside if isinstance(n, ir.Store)}
                 stand_ins = {**aliases, **unused, node.index: index}
                 self.replays[builder.block] = _Replay(stand_ins, written)
             return [self.adjoint(value) for value in [*(node.carried[k] for k in moving), *free]]
 
-        outside = _on_outer_arrays(node)
+        # The adjoints of scratch are cleared as stores are swept, so only there does order matter.
         any_order = replays and not any(
             isinstance(inner, ir.Store)
             and self.shadows.get(inner.array, inner.array).role == "scratch"
             for inner in outside
         )
         inits = [self.adjoint(value) for value in [*(node.results[k] for k in moving), *free]]
-        reverse, parallel = (
-            not (any_order or node.reverse),
-            any_order and node.parallel and not inits,
-        )
+        reverse = not (any_order or node.reverse)
+        parallel = any_order and node.parallel and not inits
         ends = builder.loop(get(passes), inits, body, reverse=reverse, parallel=parallel)
         self.adjoints = outer
         self.take(free, ends[len(moving) :])
@@ -289,11 +287,8 @@ class _Sweep:
             return [_recording(node, forward, scope, passes), *after]
         # Nothing else would be left of it but its checks, which the replay makes too.
         only_outputs = all(n.array.role == "input" or n.array in self.unread for n in outside)
-        return (
-            []
-            if parent.direct and only_outputs and not (node.carried or self.is_skipping)
-            else [node]
-        )
+        is_spare = parent.direct and only_outputs and not (node.carried or self.is_skipping)
+        return [] if is_spare else [node]
 
 
 def _recording(loop: Loop, statements: list[Statement], scope: Scope, passes: Value) -> Loop:
@@ -316,7 +311,7 @@ def _recording(loop: Loop, statements: list[Statement], scope: Scope, passes: Va
 
 def _on_outer_arrays(loop: Loop) -> list[ir.Load | ir.Store]:
     nodes = list(ir.walk(loop))
-    own = {node.array for node in nodes if isinstance(node, ir.Alloc)}
+    own = ir.allocated(nodes)
     return [
         node for node in nodes if isinstance(node, ir.Load | ir.Store) and node.array not in own
     ]
@@ -334,6 +329,8 @@ def _can_replay(loop: Loop, moving: Sequence[int]) -> bool:
 
 
 class _Joiner(Replayer):
+    """Copies the run forward and the sweep back into one program."""
+
     def __init__(
         self, program: Program, replays: dict[Block, _Replay], stand_ins: dict[Value, Value]
     ) -> None:

@@ -194,8 +194,7 @@ class _Blocker(Rewriter):
             def body(offset: Value, carried: list[Value]) -> list[Value]:
                 index = op("add", first, offset)
                 builder.assume(op("lt", index, count))
-                self.bind([old.index, *old.carried], [index, *carried])
-                return self.block(old.body)
+                return self.one_pass(old, index, carried)
 
             inits = state[:width]
             # What the last addition lost starts the next block, so losses never pile up.
@@ -224,8 +223,7 @@ class _Blocker(Rewriter):
             return state
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *carried])
-            state = self.block(old.body) + carried[width:]
+            state = self.one_pass(old, index, carried) + carried[width:]
             is_due = op("eq", op("mod", index, length), length - 1)
             return self.builder.branch(is_due, lambda: move(state), state.copy)
 

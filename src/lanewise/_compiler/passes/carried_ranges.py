@@ -41,8 +41,7 @@ class _Bounder(Rewriter):
         def body(index: Value, carried: list[Value]) -> list[Value]:
             for k, (low, high) in inside.items():
                 carried[k].low, carried[k].high = low, high
-            self.bind([old.index, *old.carried], [index, *carried])
-            return self.block(old.body)
+            return self.one_pass(old, index, carried)
 
         inits = self.each(old.inits)
         ends = self.loop_like(old, inits, body)
@@ -60,12 +59,12 @@ class _Bounder(Rewriter):
         }
         entering = self.going_on(loop, loop.inits, {})
         while guesses:
-            known = self.one_pass(loop, {k: each[0] for k, each in guesses.items()})
+            known = self.ranges_in_pass(loop, {k: each[0] for k, each in guesses.items()})
             returning = self.going_on(loop, loop.body.yields, known)
             inside = {k: _hull(entering[k], returning[k]) for k in guesses}
             wrong = [each for k, each in guesses.items() if _hull(each[0], inside[k]) != each[0]]
             if not wrong:
-                known = self.one_pass(loop, inside)
+                known = self.ranges_in_pass(loop, inside)
                 ends = {k: self.range_of(loop.body.yields[k], known) for k in guesses}
                 return inside, {k: _hull(firsts[k], ends[k]) for k in guesses}
             for each in wrong:
@@ -75,7 +74,7 @@ class _Bounder(Rewriter):
     def range_of(self, value: Value, known: dict[Value, Range]) -> Range:
         return known.get(value) or (self.value(value).low, self.value(value).high)
 
-    def one_pass(self, loop: Loop, starts: dict[int, Range]) -> dict[Value, Range]:
+    def ranges_in_pass(self, loop: Loop, starts: dict[int, Range]) -> dict[Value, Range]:
         known = {loop.carried[k]: start for k, start in starts.items()}
 
         def visit(block: ir.Block) -> None:

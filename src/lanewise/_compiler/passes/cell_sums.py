@@ -41,9 +41,10 @@ class _Gatherer(Rewriter):
             return
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *carried])
             self.running.update(zip(stores, carried[width:], strict=True))
-            return self.block(old.body) + [self.running.pop(store) for store in stores]
+            return self.one_pass(old, index, carried) + [
+                self.running.pop(store) for store in stores
+            ]
 
         zeros = [Const(-0.0, store.value.type) for store in stores]
         ends = self.loop_like(old, self.each(old.inits) + zeros, body)
@@ -68,11 +69,11 @@ def _steady_sums(loop: Loop) -> list[ir.Store]:
 
 def _only_summed(induction: Induction) -> list[Array]:
     """The arrays from outside the loop that it does nothing to but add."""
-    own = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}
     return [
         array
         for array, accesses in induction.accesses.items()
-        if array not in own and all(isinstance(n, ir.Store) and n.mode == "sum" for n in accesses)
+        if array not in induction.own
+        and all(isinstance(n, ir.Store) and n.mode == "sum" for n in accesses)
     ]
 
 
@@ -141,14 +142,13 @@ def most_terms(
             sides = node.then.statements + node.orelse.statements
             most = max(most, most_terms(array, sides, known, around))
         elif isinstance(node, Loop) and array in (induction := Induction(node, known)).changed:
-            count = None if node.index.count is None else evaluate(node.index.count, known)
+            count = evaluate(node.index.count, known)
             count = node.index.high + 1 if count is None else max(count, 1)
             halfway, nest = {**known, node.index: count // 2}, [*around, (induction, count)]
             most = max(most, most_terms(array, node.body.statements, halfway, nest))
         elif isinstance(node, ir.Store) and node.array is array:
             terms, unused = math.prod(count for _, count in around), dict(around)
-            for index in node.indices:
-                index = index.index if isinstance(index, ir.Bound) else index
+            for index in map(ir.unchecked, node.indices):
                 rates = {loop: abs(rate) for loop in unused if (rate := loop.rate(index))}
                 reach = 1 + sum(rate * (unused[loop] - 1) for loop, rate in rates.items())
                 terms //= min(reach, math.prod(unused.pop(loop) for loop in rates))

@@ -129,7 +129,7 @@ class _Trace:
                     _within(node.index, node.size, end) is not None for end in ends
                 )
             elif isinstance(node, ir.Store) and is_certain and node in loop.body.statements:
-                steps = [induction.step(_unchecked(index)) for index in node.indices]
+                steps = [induction.step(ir.unchecked(index)) for index in node.indices]
                 if node.array in self.stretches and steps == [0] * (len(steps) - 1) + [1]:
                     self.note(node, *ends)
 
@@ -137,7 +137,7 @@ class _Trace:
         cells: list[Any] = [0, 0]
         for index, size in zip(store.indices, store.array.shape, strict=True):
             for k, end in enumerate(ends):
-                along = _within(_unchecked(index), size, end)
+                along = _within(ir.unchecked(index), size, end)
                 if along is None:
                     return
                 cells[k] = cells[k] * end.get(size) + along
@@ -151,10 +151,6 @@ class _Trace:
         order = firsts.argsort()
         reached = np.maximum.accumulate(lasts[order])
         return bool((np.r_[firsts[order], cells] <= np.r_[0, reached + 1]).all())
-
-
-def _unchecked(index: Value) -> Value:
-    return index.index if isinstance(index, ir.Bound) else index
 
 
 def _within(index: Value, size: Value, passes: _Passes) -> Any:

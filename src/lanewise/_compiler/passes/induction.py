@@ -13,13 +13,15 @@ from lanewise._compiler.ir import Array, Compute, Loop, Value
 class Induction:
     """`nodes` are all the statements inside the loop, and `inner` the values that it defines.
 
-    `accesses` lists the loads and stores of each array. `known` gives the sizes of one call.
+    `accesses` lists the loads and stores of each array. The `changed` ones are stored to, or are
+    the loop's `own` scratch. `known` gives the sizes of one call.
     """
 
     def __init__(self, loop: Loop, known: Mapping[Value, int] | None = None) -> None:
         self.nodes = list(ir.walk(*loop.body.statements))
         self.inner = {value for node in (loop, *self.nodes) for value in ir.definitions(node)}
         self.changed = {n.array for n in self.nodes if isinstance(n, ir.Store | ir.Alloc)}
+        self.own = ir.allocated(self.nodes)
         self.accesses: dict[Array, list[ir.Load | ir.Store]] = defaultdict(list)
         self._known = known or {}
         self._rates: dict[Value, int | None] = {loop.index: 1}

@@ -96,7 +96,7 @@ class _Jammer(Rewriter):
 
     def loop(self, old: Loop) -> None:
         width = self.sums // self.jams[old].sums if old in self.jams else 0
-        count = None if old.index.count is None else self.value(old.index.count)
+        count = self.count(old)
         if width < 2 or count is None or count.high < 2:
             super().loop(old)
             return

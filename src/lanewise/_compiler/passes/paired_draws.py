@@ -79,11 +79,7 @@ class _Pairer(Rewriter):
             super().loop(old)
             return
         builder, op = self.builder, self.builder.op
-        count = old.index.count and self.value(old.index.count)
-
-        def one_pass(index: Value, state: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *state])
-            return self.block(old.body)
+        count = self.count(old)
 
         def body(pair: Value, carried: list[Value]) -> list[Value]:
             self.define(old.index, first := op("mul", pair, 2))
@@ -91,10 +87,10 @@ class _Pairer(Rewriter):
                 self.compute(node)
             # With these kept, the builder finds that it already has what follows from them.
             self.halves = {node for node in self.shared[old] if node.op == "shr"}
-            state, second = one_pass(first, carried), op("add", first, 1)
+            state, second = self.one_pass(old, first, carried), op("add", first, 1)
             goes_on = ir.TRUE if old.alive is None else state[old.alive]
             goes_on = op("and", goes_on, op("lt", second, count)) if count else goes_on
-            return builder.branch(goes_on, lambda: one_pass(second, state), state.copy)
+            return builder.branch(goes_on, lambda: self.one_pass(old, second, state), state.copy)
 
         pairs = count and op("sub", count, op("floordiv", count, 2))
         self.bind(old.results, self.loop_like(old, self.each(old.inits), body, pairs))

@@ -6,17 +6,17 @@ between stages: a later one computes again what it needs of the code before, and
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 from lanewise._compiler import ir
-from lanewise._compiler.ir import Array, Block, Const, Loop, Program, Statement, Value
+from lanewise._compiler.ir import Array, Block, Loop, Program, Statement, Value
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.outputs import uses_of
-from lanewise._compiler.passes.reductions import Reductions, Selection, find_reductions
+from lanewise._compiler.passes.reductions import NAN_CASES, Reductions, Selection, find_reductions
 from lanewise._compiler.passes.stages import Stage
 from lanewise._compiler.rewriter import Rewriter
 
@@ -67,7 +67,7 @@ def cut_into_parts(program: Program, long: Collection[Loop], parts: int) -> Part
     stages: list[Stage] = []
     previous = None
     for loop in [*cuts, None]:
-        writers: list[_Replayer] = [_Between(cuts, previous, loop)]
+        writers: list[_StageWriter] = [_Between(cuts, previous, loop)]
         for writer in [*writers, _InParts(cuts, loop, parts)] if loop else writers:
             made = remove_dead_code(writer.rewrite(whole))
             if any(writer.is_costly_or_stale(n, long) for n in ir.walk(*made.body.statements)):
@@ -91,9 +91,9 @@ def _cut_of(loop: Loop, parts: int) -> _Cut | None:
     reductions, induction = find_reductions(loop), Induction(loop)
     if reductions is None or not all(map(_merges_by_key, reductions.selections)):
         return None
-    own, shared = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}, []
+    shared = []
     for array, accesses in induction.accesses.items():
-        if array in own or array not in induction.changed:
+        if array in induction.own or array not in induction.changed:
             continue
         modes = {node.mode if isinstance(node, ir.Store) else "load" for node in accesses}
         if array.role != "output":
@@ -115,7 +115,7 @@ def _merges_by_key(selection: Selection) -> bool:
     return selection.key is not None and ties.isdisjoint(selection.cases)
 
 
-class _Replayer(Rewriter):
+class _StageWriter(Rewriter):
     """Copies the program up to the loop `last`. Outputs are written only once `is_live`."""
 
     def __init__(self, cuts: dict[Loop, _Cut], last: Loop | None, is_live: bool) -> None:
@@ -176,16 +176,14 @@ class _Replayer(Rewriter):
     def takes(self, cases: Collection[str], new: Value, best: Value) -> Value:
         op = self.builder.op
         tests = [op("lt", *((new, best) if "less" in cases else (best, new)))]
-        for case, relations in _NAN_CASES.items() if ir.is_float(new.type) else ():
-            if case in cases:
-                tests.append(op("and", op(relations[0], new, new), op(relations[1], best, best)))
+        for case, are_nan in NAN_CASES.items():
+            if case in cases and ir.is_float(new.type):
+                first, second = ("ne" if is_nan else "eq" for is_nan in are_nan)
+                tests.append(op("and", op(first, new, new), op(second, best, best)))
         return reduce(lambda a, b: op("or", a, b), tests)
 
 
-_NAN_CASES = {"new is NaN": ("ne", "eq"), "best is NaN": ("eq", "ne"), "both are NaN": ("ne", "ne")}
-
-
-class _Between(_Replayer):
+class _Between(_StageWriter):
     """The code from one cut loop to the next. None stands for the program's start or end."""
 
     def __init__(self, cuts: dict[Loop, _Cut], first: Loop | None, last: Loop | None) -> None:
@@ -197,7 +195,7 @@ class _Between(_Replayer):
         self.is_live |= loop is self.first
 
 
-class _InParts(_Replayer):
+class _InParts(_StageWriter):
     def __init__(self, cuts: dict[Loop, _Cut], loop: Loop, parts: int) -> None:
         super().__init__(cuts, loop, False)
         self.loop_to_cut, self.parts = loop, parts
@@ -220,19 +218,10 @@ class _InParts(_Replayer):
         first = op("min", op("mul", self.part, size), count)
 
         def body(offset: Value, carried: list[Value]) -> list[Value]:
-            self.bind([loop.index, *loop.carried], [op("add", first, offset), *carried])
-            return self.block(loop.body)
+            return self.one_pass(loop, op("add", first, offset), carried)
 
         self.is_live, self.last = True, None
-        starts = _starts(reductions, self.each(loop.inits))
+        starts = reductions.starts(self.each(loop.inits))
         ends = self.loop_like(loop, starts, body, op("min", op("sub", count, first), size))
         for array, end in zip(partials, ends, strict=True):
             builder.store(array, [self.part], end)
-
-
-def _starts(reductions: Reductions, inits: Sequence[Value]) -> list[Value]:
-    """It does no harm to start each part of a maximum from the first value."""
-    return [
-        Const(-0.0, init.type) if reductions.operations.get(k) in ("add", "xor") else init
-        for k, init in enumerate(inits)
-    ]

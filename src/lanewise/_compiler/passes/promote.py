@@ -84,7 +84,7 @@ class _Promoter(Rewriter):
 
     def written_in(self, statement: ir.Statement) -> list[Cell]:
         nodes = list(ir.walk(statement))
-        outer = self.promoted - {node.array for node in nodes if isinstance(node, ir.Alloc)}
+        outer = self.promoted - ir.allocated(nodes)
         stores = (node for node in nodes if isinstance(node, ir.Store) and node.array in outer)
         return list(dict.fromkeys(map(_cell, stores)))
 

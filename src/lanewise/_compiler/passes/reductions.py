@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise._compiler import ir
@@ -20,6 +21,12 @@ _CASES = {
     "new is NaN": (math.nan, 0.0),
     "best is NaN": (0.0, math.nan),
     "both are NaN": (math.nan, math.nan),
+}
+# For those with a NaN, whether the new value is one, and whether the best is.
+NAN_CASES = {
+    name: (math.isnan(new), math.isnan(best))
+    for name, (new, best) in _CASES.items()
+    if "NaN" in name
 }
 _EXACT = ("min", "max", "and", "or", "xor")
 _LOGIC = ("lt", "le", "eq", "ne", "and", "or", "xor", "not")
@@ -45,6 +52,13 @@ class Reductions(NamedTuple):
 
     operations: dict[int, str]
     selections: list[Selection]
+
+    def starts(self, inits: Sequence[Value]) -> list[Value]:
+        """What each part starts from. It does no harm to repeat the first value of a maximum."""
+        return [
+            Const(-0.0, init.type) if self.operations.get(k) in ("add", "xor") else init
+            for k, init in enumerate(inits)
+        ]
 
 
 def find_reductions(loop: Loop) -> Reductions | None:

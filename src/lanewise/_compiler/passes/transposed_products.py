@@ -54,12 +54,11 @@ def _find(outer: Loop, inner: Loop) -> Iterator[_Product]:
             continue
         assert isinstance(store.value, Compute)
         induction, (t, entry) = Induction(outer), store.value.args
-        own = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}
         only_adds = all(getattr(n, "mode", "") == "sum" for n in induction.accesses[store.array])
         to_t = steps_to([t], Induction(inner))
         to_cell = steps_to(store.indices, induction, [inner.index])
         to_entry = steps_to([entry], induction, [outer.index, inner.index])
-        if to_t is None or to_cell is None or to_entry is None or store.array in own:
+        if to_t is None or to_cell is None or to_entry is None or store.array in induction.own:
             continue
         # Anything else would be computed again for every term.
         is_loaded = not any(isinstance(n, Compute) and ir.is_float(n.type) for n in to_entry)

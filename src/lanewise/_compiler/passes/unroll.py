@@ -65,7 +65,9 @@ class _Unroller(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.budget = _MAX_TOTAL_STEPS
-        self.paid = self.is_too_long = False
+        # Whether an enclosing loop's cost already covers those inside it.
+        self.paid = False
+        self.is_too_long = False
 
     def known(self) -> dict[Value, int]:
         return {
@@ -75,7 +77,7 @@ class _Unroller(Rewriter):
         }
 
     def loop(self, old: ir.Loop) -> None:
-        count = None if old.index.count is None else self.value(old.index.count)
+        count = self.count(old)
         if not isinstance(count, Const) or old.alive is not None or not self.affords(old, count):
             super().loop(old)
             return
@@ -86,8 +88,7 @@ class _Unroller(Rewriter):
         paid = self.paid
         self.paid |= count.value > 1
         for index in reversed(passes) if old.reverse else passes:
-            self.bind([old.index, *old.carried], [ir.integer(index), *state])
-            state = self.block(old.body)
+            state = self.one_pass(old, ir.integer(index), state)
         self.paid = paid
         self.bind(old.results, state)
 
@@ -121,7 +122,7 @@ def _copied_loops(cost: Cost, known: Mapping[Value, int]) -> int:
     """How many loops of unknown count there would be, with the short loops around them unrolled."""
     total = 0
     for index, body in cost.loops:
-        count = None if index.count is None else evaluate(index.count, known)
+        count = evaluate(index.count, known)
         if count is None:
             total += 1 + _copied_loops(body, known)
         else:
@@ -174,7 +175,7 @@ class _WhileUnroller(_Unroller):
         self.is_trying = False
 
     def loop(self, old: ir.Loop) -> None:
-        count = None if old.index.count is None else self.value(old.index.count)
+        count = self.count(old)
         is_short = isinstance(count, Const) and count.value <= _MAX_COUNT and old.alive is None
         if not _walks_scratch(old) or not (count is None or is_short):
             Rewriter.loop(self, old)
@@ -198,13 +199,12 @@ class _WhileUnroller(_Unroller):
             self.builder.block.statements += block.statements
 
     def peel(self, old: ir.Loop, state: list[Value], number: int) -> list[Value]:
-        def one_pass() -> list[Value]:
+        def go_on() -> list[Value]:
             self.budget -= 2 * len(list(ir.walk(old)))
             if self.budget < 0 or number == _MAX_COUNT:
                 raise _TooLongError
-            self.bind([old.index, *old.carried], [ir.integer(number), *state])
-            return self.peel(old, self.block(old.body), number + 1)
+            return self.peel(old, self.one_pass(old, ir.integer(number), state), number + 1)
 
         return self.builder.branch(
-            ir.TRUE if old.alive is None else state[old.alive], one_pass, state.copy
+            ir.TRUE if old.alive is None else state[old.alive], go_on, state.copy
         )

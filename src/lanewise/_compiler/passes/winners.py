@@ -36,8 +36,7 @@ def _searches(loop: Loop) -> list[Selection]:
 
 def _can_repeat_a_pass(induction: Induction) -> bool:
     """Whether each pass would load the same values after the loop."""
-    own = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}
-    for array in induction.changed - own:
+    for array in induction.changed - induction.own:
         loads = [isinstance(access, ir.Load) for access in induction.accesses[array]]
         is_flat = not any(isinstance(node, Loop) for node in induction.nodes)
         if any(loads) and not (is_flat and loads == sorted(loads) and induction.owning(array)):
@@ -77,9 +76,8 @@ class _Isolator(Rewriter):
             return [builder.op("detach", v) if k in kept else v for k, v in enumerate(values)]
 
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *carried])
             self.notes.update({search: (winner, index) for search, winner in winners.items()})
-            return detached(self.block(old.body))
+            return detached(self.one_pass(old, index, carried))
 
         ends = self.loop_like(old, detached(inits), body)
         for search in winners:
@@ -99,11 +97,9 @@ class _Isolator(Rewriter):
     ) -> list[Value]:
         """The winning pass beat the best so far, so it also beats the first values."""
         induction, dropped, op = Induction(old), self.dropped, self.builder.op
-        own = {node.array for node in induction.nodes if isinstance(node, ir.Alloc)}
-        self.dropped = dropped | (induction.changed - own)
+        self.dropped = dropped | (induction.changed - induction.own)
         # The clamp changes nothing but what later passes can prove.
         index = op("min", op("max", index, 0), old.index.high)
-        self.bind([old.index, *old.carried], [index, *inits])
-        ends = self.block(old.body)
+        ends = self.one_pass(old, index, inits)
         self.dropped = dropped
         return [ends[k] for k in members]

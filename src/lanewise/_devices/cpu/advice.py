@@ -93,7 +93,7 @@ def _with_runs(
 
 
 def _passes(loop: Loop, known: Mapping[Value, int]) -> int:
-    count = None if loop.index.count is None else evaluate(loop.index.count, known)
+    count = evaluate(loop.index.count, known)
     return _USUAL_PASSES if count is None else max(count, 0)
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,7 @@ class _Limiter(Rewriter):
             super().loop(old)
             return
         builder, op, count = self.builder, self.builder.op, self.value(old.index.count)
-
-        def body(index: Value, carried: list[Value]) -> list[Value]:
-            self.bind([old.index, *old.carried], [index, *carried])
-            return self.block(old.body)
+        body = partial(self.one_pass, old)
 
         def short() -> list[Value]:
             """It needs neither sums in blocks nor pauses for Ctrl-C, which would outweigh it."""

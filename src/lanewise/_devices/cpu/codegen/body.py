@@ -21,7 +21,7 @@ from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable,
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
 from lanewise._devices.cpu.codegen.narrow import NarrowVariable, computes_in_32_bits, fits_32_bits
 from lanewise._devices.cpu.codegen.outer_products import Panels
-from lanewise._devices.cpu.codegen.polling import long_loops
+from lanewise._devices.cpu.codegen.polling import polled_loops
 from lanewise._devices.cpu.codegen.runtime import Runtime, Tape
 from lanewise._devices.cpu.codegen.shared_sums import SharedSums, count_true, is_nonzero
 from lanewise._devices.cpu.codegen.storage import Storage
@@ -43,11 +43,13 @@ class Body:
         self.values: dict[Value, Operand] = {}
         self.memory: dict[Array, Memory] = {}
         self.mask: Operand | None = None
+        # The lanes that hold items of their own. In a last group, the others repeat one.
         self.real: Operand | None = None
         self.main_loop = prefetch.main_loop(program.body)
         self.ahead: list[prefetch.Stretch] = []
         self.uses = count_uses(*program.body.statements)
-        self.work = long_loops(program)
+        self.work = polled_loops(program)
+        # The outcomes of tests in the copy of a loop that `unswitch` is writing.
         self.decided: dict[Value, bool] = {}
         self.reorderable: set[Compute] = set()
         # The summed outputs that lanes add to directly, and those whose `terms` are only stored.

@@ -84,6 +84,7 @@ def has_sums(program: Program) -> bool:
 
 
 def _alone(items: ItemLoop) -> Function:
+    """See `interface`. The copies of the sums lie on the stack."""
     f = Function("i32 @alone", _PARAMETERS)
     arguments, plan, *rest = f.parameters
     arrays = items.program.arrays
@@ -140,14 +141,7 @@ def _entry(items: ItemLoop) -> Function:
             count = f.intrinsic("smin", in_row, f.sub(stop, position.get()))
             if items.has_running_sums and items.config.items_between_flushes:
                 count = f.intrinsic("smin", count, items.config.items_between_flushes)
-            given = [
-                *(address.get() for address in addresses),
-                count,
-                arguments,
-                plan,
-                heap,
-                status,
-            ]
+            given = [*(each.get() for each in addresses), count, arguments, plan, heap, status]
             failed.set(f.call("row", "i64", given, declare=None))
             f.leave_unless(f.compare("slt", failed.get(), 0), done)
             position.set(f.add(position.get(), count))

@@ -11,13 +11,7 @@ from lanewise._compiler.passes.outer_products import Ports
 from lanewise._devices.cpu.codegen import prefetch, runtime
 from lanewise._devices.cpu.codegen.body import Body
 from lanewise._devices.cpu.codegen.divergence import find_varying
-from lanewise._devices.cpu.codegen.llvm_text import (
-    ELEMENTS,
-    Function,
-    Operand,
-    i64,
-    vector,
-)
+from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, i64, vector
 from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
 from lanewise._devices.cpu.codegen.outer_products import Panels
 from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
@@ -39,13 +33,8 @@ class ItemLoop:
         self.ports, self.has_running_sums = ports, False
         arrays = program.arrays
         width = f'"min-legal-vector-width"="{8 * config.target.vector_bytes}"'
-        parameters = ["ptr noalias"] * len(arrays) + [
-            "i64",
-            "ptr noalias",
-            "ptr noalias",
-            "ptr",
-            "ptr",
-        ]
+        unshared = "ptr noalias"
+        parameters = [*[unshared] * len(arrays), "i64", unshared, unshared, "ptr", "ptr"]
         # With a loop around one group, LLVM would first copy all that is shared to the stack.
         inlining = "alwaysinline" if config.one_group else "noinline"
         self.f = f = Function("internal i64 @row", parameters, f"{inlining} {width}")

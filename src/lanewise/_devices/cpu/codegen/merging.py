@@ -9,19 +9,11 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 
 from lanewise._compiler import ir
-from lanewise._compiler.passes.reductions import Reductions, Selection
+from lanewise._compiler.passes.reductions import NAN_CASES, Reductions, Selection
 from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, Variable, constant
 
 
-def starts(reductions: Reductions, inits: Sequence[Operand]) -> list[Operand]:
-    """What each lane starts from. It does no harm to repeat the first value of a maximum."""
-    return [
-        constant(init.element, -0.0) if reductions.operations.get(k) in ("add", "xor") else init
-        for k, init in enumerate(inits)
-    ]
-
-
-def narrow(f: Function, reductions: Reductions, state: list[Operand], lanes: int) -> list[Operand]:
+def halve(f: Function, reductions: Reductions, state: list[Operand], lanes: int) -> list[Operand]:
     """Merge the halves of the state until it has only `lanes`."""
     while state and state[0].lanes > lanes:
         half = state[0].lanes // 2
@@ -48,12 +40,12 @@ def finish(
     ends = list(state)
     for k, operation in reductions.operations.items():
         if k not in sums:
-            ends[k] = _fold(f, state[k], partial(_merge, f, operation))
+            ends[k] = fold(f, state[k], partial(_merge, f, operation))
     for place, selection in enumerate(reductions.selections, -len(reductions.selections)):
         chosen = _select(f, selection, state, state[place])
         for k, value in zip(selection.members, chosen, strict=True):
             ends[k] = value
-    vectors = [_fold(f, state[k], f.add, lanes) for k in sums]
+    vectors = [fold(f, state[k], f.add, lanes) for k in sums]
     for k, total in zip(sums, across(f, vectors), strict=True):
         ends[k] = total
     for k, operation in reductions.operations.items():
@@ -67,13 +59,13 @@ def _select(
     """Each member's value. Without a NaN, the best key is found first, and then who holds it."""
 
     def in_order() -> list[Operand]:
-        merged = narrow(f, Reductions({}, [selection]), [*state, winners], 1)
+        merged = halve(f, Reductions({}, [selection]), [*state, winners], 1)
         return [f.extract(merged[k], 0) for k in selection.members]
 
     if selection.key is None:
         return in_order()
     keys, order = state[selection.key], {"less", "greater"} & selection.cases
-    best = _fold(f, keys, lambda a, b: f.select(takes(f, order, a, b), a, b))
+    best = fold(f, keys, lambda a, b: f.select(takes(f, order, a, b), a, b))
     is_odd = f.reduce("or", f.compare("uno", keys, keys)) if keys.is_float else constant("i1", 0)
     is_alone = len(selection.members) == 1
     if is_alone and keys.is_float:
@@ -98,7 +90,7 @@ def _select(
     return [result.get() for result in results]
 
 
-def _fold(
+def fold(
     f: Function, x: Operand, merge: Callable[[Operand, Operand], Operand], lanes: int = 0
 ) -> Operand:
     """Merge its halves until it has only `lanes`, or is one number."""
@@ -116,13 +108,9 @@ def takes(f: Function, cases: Collection[str], new: Operand, best: Operand) -> O
         for case, order in orders.items()
         if case in cases
     ]
-    nans = {
-        "new is NaN": ("uno", "ord"),
-        "best is NaN": ("ord", "uno"),
-        "both are NaN": ("uno",) * 2,
-    }
-    for case, (first, second) in nans.items():
+    for case, are_nan in NAN_CASES.items():
         if case in cases and new.is_float:
+            first, second = ("uno" if is_nan else "ord" for is_nan in are_nan)
             found.append(f.binary("and", f.compare(first, new, 0), f.compare(second, best, 0)))
     return reduce(partial(f.binary, "or"), found)
 

@@ -128,11 +128,8 @@ class _Multiplier:
         f = self.f = Function(f"internal i64 @{name}", types, attributes)
         self.left, self.right, height, width, down, across, *rest = f.parameters
         total, self.used, self.is_left_first = rest
-        self.arithmetic, self.element, self.size = (
-            Arithmetic(f, target),
-            element,
-            BITS[element] // 8,
-        )
+        self.arithmetic = Arithmetic(f, target)
+        self.element, self.size = element, BITS[element] // 8
         self.lanes = min(lanes, target.vector_bytes // self.size)
         tall = 4 if target.vector_bytes == 64 or target.is_arm else 3
         spare = f.stack(element, tall * _TILE_COLUMNS)

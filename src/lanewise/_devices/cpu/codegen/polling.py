@@ -11,7 +11,7 @@ _MAX_STEPS = 2**20
 MAX_PASSES = 256
 
 
-def long_loops(program: Program) -> dict[Loop, int]:
+def polled_loops(program: Program) -> dict[Loop, int]:
     """Each with the most steps of one pass, leaving out the long loops inside it."""
     found = {}
     sizes = dict.fromkeys(program.sizes.values(), 1)
@@ -24,7 +24,7 @@ def long_loops(program: Program) -> dict[Loop, int]:
                 continue
             sizes[node.index] = 1
             count, passes, steps = node.index.count, node.index.high + 1, most_steps(node.body)
-            follows_data = count is None or evaluate(count, sizes) is None
+            follows_data = evaluate(count, sizes) is None
             if passes * steps > _MAX_STEPS or (follows_data and passes > MAX_PASSES):
                 found[node], passes = steps, 0
             total += 1 + passes * steps

@@ -129,10 +129,7 @@ def add_lanes(f: Function, vectors: Sequence[Operand]) -> list[Operand]:
 
 def _folded(f: Function, x: Operand) -> Operand:
     """Several registers as one, which takes no shuffles."""
-    while x.lanes * BITS[x.element] > 512:
-        half = x.lanes // 2
-        x = f.add(f.shuffle(x, x, range(half)), f.shuffle(x, x, range(half, x.lanes)))
-    return x
+    return merging.fold(f, x, f.add, 512 // BITS[x.element])
 
 
 def _add_to(f: Function, cell: Operand, term: Operand) -> None:

@@ -34,7 +34,8 @@ def lane_offsets(f: Function, lanes: int, step: Operand, remaining: Operand) -> 
 class StagingBuffer:
     """`inside` is the array that the body sees. The caller's items lie `step` bytes apart.
 
-    An `indexed` one has to stay in memory, since the body's indices are not all constants.
+    An `indexed` one has to stay in memory, since the body's indices are not all constants. A small
+    one may live in registers, so the loops here work on its `spill`, a copy in memory.
     """
 
     def __init__(

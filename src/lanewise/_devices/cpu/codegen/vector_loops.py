@@ -40,7 +40,7 @@ _STEPS_FOR_FOUR, _STEPS_FOR_TWO = 24, 400
 
 def independent_passes(loop: Loop, induction: Induction) -> Reductions | None:
     """What the loop carries, if its passes may run side by side."""
-    own = [node.array for node in induction.nodes if isinstance(node, ir.Alloc)]
+    own = induction.own
     if any(isinstance(node, ir.Push | ir.Pop) for node in induction.nodes):
         return None
     if not all(0 < (array.fixed_size() or 0) <= _MAX_LANE_SCRATCH_CELLS for array in own):
@@ -83,8 +83,8 @@ class VectorBody(Body):
             super().loop(node)
             return
         self.induction, reductions = choice
-        own = {n.array for n in self.induction.nodes if isinstance(n, ir.Alloc)}
-        self.varying = find_varying(node.body, own.__contains__, [node.index, *node.carried])
+        is_own = self.induction.own.__contains__
+        self.varying = find_varying(node.body, is_own, [node.index, *node.carried])
         self.vector_loop(node, reductions)
         self.lanes, self.varying, self.induction = 0, set(), None
 
@@ -199,7 +199,7 @@ class VectorBody(Body):
         wide = lanes << (copies.bit_length() - 1)
         length, inits = f.intrinsic("smax", self.get(count), 0), self.each(loop.inits)
         never = constant("i32" if count.high < 2**30 else "i64", -1)
-        starts = merging.starts(reductions, inits) + [never] * len(reductions.selections)
+        starts = self.each(reductions.starts(loop.inits)) + [never] * len(reductions.selections)
         state = [Variable(f, start, wide) for start in starts]
         whole, self.lanes = f.binary("and", length, -wide), wide
         with self.runtime.loop(whole, wide, self.work.get(loop, 0)) as (start, _):
@@ -208,7 +208,7 @@ class VectorBody(Body):
         # If the count is hard to predict, one wide pass costs less than a branch for each vector.
         is_one_pass = most == 4 and count.low < lanes and _follows_data(count)
         rest = wide if is_one_pass else lanes
-        ends = merging.narrow(f, reductions, [part.get() for part in state], rest)
+        ends = merging.halve(f, reductions, [part.get() for part in state], rest)
         state, self.lanes = [Variable(f, end) for end in ends], rest
         with f.count(f.sub(length, whole), rest) as past:
             start = wanted = f.add(whole, past)

@@ -62,7 +62,7 @@ def _longest_axis(loop: Loop, known: Mapping[Value, int]) -> tuple[int, Array] |
         if array.role == "input" and array.data is None
         for load in loads
         for index, size in zip(load.indices, array.shape, strict=True)
-        if induction.rate(index.index if isinstance(index, ir.Bound) else index) in (1, -1)
+        if induction.rate(ir.unchecked(index)) in (1, -1)
     ]
     return max(found, key=lambda pair: pair[0], default=None)
 

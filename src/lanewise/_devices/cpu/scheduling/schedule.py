@@ -205,7 +205,7 @@ def _computes_on_data(nodes: Sequence[ir.Statement]) -> bool:
 
 
 def _scratch_cells(nodes: Sequence[ir.Statement], known: Mapping[Value, int]) -> int:
-    arrays = [node.array for node in nodes if isinstance(node, ir.Alloc)]
+    arrays = ir.allocated(nodes)
     return sum(math.prod(evaluate(size, known) or 1 for size in array.shape) for array in arrays)
 
 
@@ -218,7 +218,7 @@ def _steps_in(
         if isinstance(node, ir.If):
             total += _steps_in(loops, node.then.statements + node.orelse.statements, known)
         elif isinstance(node, Loop):
-            count = None if node.index.count is None else evaluate(node.index.count, known)
+            count = evaluate(node.index.count, known)
             count = 16 if count is None else max(count, 0)
             if node in loops:
                 total += Cost([node])(known) if count >= loops[node] else 0

@@ -31,7 +31,7 @@ def choose_split(stage: Stage, known: Mapping[Value, int]) -> Split | None:
     wanted = min(Cost([grid])(known) // max(MIN_SLICE_STEPS, 8 * Cost(setup)(known)), _MAX_PARTS)
     best = None
     for level, loop in enumerate(stage.grid):
-        count = 0 if loop.index.count is None else evaluate(loop.index.count, known) or 0
+        count = evaluate(loop.index.count, known) or 0
         parts = min(count, wanted)
         is_better = parts >= (2 if best is None else 4 * len(best.cuts))
         if is_better and stage.contested((loop,)) is not None:
@@ -59,19 +59,11 @@ class _Cutter(Rewriter):
         if old is not self.target:
             super().loop(old)
             return
-        op = self.builder.op
+        op, ends = self.builder.op, (self.builder.load(self.part, [ir.integer(k)]) for k in (0, 1))
         # The clamps change nothing but what later passes can prove.
-        first, stop = (
-            op(
-                "min",
-                op("max", self.builder.load(self.part, [ir.integer(k)]), 0),
-                old.index.high + 1,
-            )
-            for k in range(2)
-        )
+        first, stop = (op("min", op("max", end, 0), old.index.high + 1) for end in ends)
 
         def body(index: Value, _: list[Value]) -> None:
-            self.define(old.index, op("add", index, first))
-            self.block(old.body)
+            self.one_pass(old, op("add", index, first), [])
 
         self.loop_like(old, [], body, op("sub", stop, first))

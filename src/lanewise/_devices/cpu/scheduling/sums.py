@@ -102,7 +102,7 @@ def seems_exclusive(program: Program, array: Array, size: int) -> bool:
         return bool(moving) and steps is not None and not any(gathers)
 
     def is_ragged(loop: Loop) -> bool:
-        return loop.index.count is None or evaluate(loop.index.count, sizes) is None
+        return evaluate(loop.index.count, sizes) is None
 
     found = list(_stores(program.body, array, ()))
     columns = {
