@@ -1,6 +1,7 @@
 """Checks random programs until enough have been compared. A family and a seed reproduce each."""
 
 import argparse
+import gc
 import importlib
 import itertools
 import time
@@ -43,6 +44,8 @@ def soak(count):
     from fuzzing.families import in_order
 
     importlib.import_module("torch")
+    # Compiling makes much garbage, and each collection would walk all of PyTorch.
+    gc.freeze()
     journal, commit = workspace.Journal("programs"), workspace.commit()
     rows = {(row["family"], row["seed"]): row for row in journal.rows}
     pending = [program for program, row in rows.items() if row["outcome"] == "failed"]

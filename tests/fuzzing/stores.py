@@ -12,10 +12,10 @@ _STATE = ("f", "g")
 
 
 class _Writer(Chooser):
-    def __init__(self, random):
+    def __init__(self, random, target=None):
         super().__init__(random)
         rows = self.any("n", "n", "m")
-        self.target = self.any((), ("n",), (rows, "n"))
+        self.target = self.any((), ("n",), (rows, "n")) if target is None else target
         self.axes = {"x": ("n",), "a": (rows, "n"), "p": ("n",), "out": self.target}
         self.axes["t"] = self.target
         self.arrays = self.usually(["out"], ["out"], ["t"], ["out", "t"])
@@ -161,9 +161,35 @@ class _Writer(Chooser):
         )
 
 
-def write_stores(seed, differentiable=False):
+class _RecurrenceWriter(_Writer):
+    """Numbers that are updated as many times as the item says, as in a decay or a discounted sum.
+
+    Most updates are linear, so that adjoints are the same in every lane until the counts part.
+    """
+
+    def __init__(self, random):
+        super().__init__(random, target=())
+        self.budget = self.any(3, 4, 6)
+
+    def statement(self, depth):
+        if self.loops or depth > 1:
+            return super().statement(depth)
+        self.budget -= 1
+        return self.branch(depth) if not depth and self.chance(0.4) else self.repeat(depth)
+
+    def assignment(self):
+        f, g = self.any(_STATE, _STATE, _STATE[::-1])
+        linear = [f"{f} *= 0.75", f"{f} = {f} * 0.5 + {self.datum()}", f"{f} = ({f} + {g}) / 2"]
+        return self.any(*linear) if self.chance(0.6) else super().assignment()
+
+
+def write_recurrences(seed, differentiable=False):
+    return write_stores(seed, differentiable, _RecurrenceWriter)
+
+
+def write_stores(seed, differentiable=False, make_writer=_Writer):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
-    writer = _Writer(chooser)
+    writer = make_writer(chooser)
     body = writer.body()
     written = ["out"] if writer.target else []
     returned = mentioned(_STATE, body) or ([] if written else ["f"])
