@@ -14,6 +14,7 @@ from lanewise._errors import KernelError
 from lanewise._hosts.numpy import NUMPY
 from lanewise._operator import Call, Operator, Options
 from lanewise._operator.abstract import AbstractCall, has_loop, result_dtype
+from lanewise._operator.programs import types_of
 from lanewise._signature import Shape
 
 
@@ -26,7 +27,7 @@ def run_reference(
     if not all(has_loop(operator, own) for own in dtypes):
         AbstractCall(operator, Call(NUMPY, inputs, options, dtype))
         raise TypeError(f"{operator.name}: the loop does not run on {dtype}")
-    types, shapes = operator.types(dtypes, dtype), [array.shape for array in inputs]
+    types, shapes = types_of(operator, dtypes, dtype), [array.shape for array in inputs]
     found = operator.signature.resolve(operator.name, operator.parameters.inputs, shapes, options)
     sources = [
         np.broadcast_to(
@@ -45,7 +46,7 @@ def run_reference(
                 raise
             operator, function = _completed_by_trial(operator, function, found.batch, sources)
         signature, names = operator.signature, operator.parameters
-        types = operator.types(dtypes, dtype)
+        types = types_of(operator, dtypes, dtype)
         found = signature.resolve(operator.name, names.inputs, shapes, options)
         try:
             program = translate(operator.source, signature, types, operator.baked(options), True)

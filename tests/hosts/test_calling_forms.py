@@ -190,10 +190,19 @@ def test_one_graph_with_several_function_options():
 def test_fresh_functions_with_one_source_compile_once(monkeypatch):
     kernel = lw.kernel("(n)")(shaped)
     kernel(X, f=scaler(2))
-    monkeypatch.setattr("lanewise._compiler.frontend.translate.translate", None)
-    monkeypatch.setattr("lanewise._compiler.frontend.translate.infer_outputs", None)
+    monkeypatch.setattr("lanewise._operator.programs.translate", None)
+    monkeypatch.setattr("lanewise._operator.programs.infer_outputs", None)
     for _ in range(70):
         assert_close(kernel(X, f=scaler(2)), [2 * X])
+
+
+def test_calls_that_write_nothing_say_so_when_given_out():
+    kernel = lw.kernel("(n)")(functools.partial(shaped, f=abs))
+    for call in (kernel.reference, kernel.explain, functools.partial(kernel.source, "ir")):
+        with pytest.raises(TypeError, match="expected no out= for reference, source or explain"):
+            call(X, out=X.copy())
+    with pytest.raises(TypeError, match="source: expected the core axes last"):
+        kernel.source("ir", X, axis=0)
 
 
 def test_a_named_tuple_and_a_dtype_as_options():

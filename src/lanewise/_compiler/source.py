@@ -18,7 +18,7 @@ from lanewise._bounded import cached_property
 from lanewise._compiler import draws, imports
 from lanewise._compiler.failure import Location
 from lanewise._compiler.objects import Object
-from lanewise._compiler.text import MAX_CHARACTERS, parse_function
+from lanewise._compiler.text import parse_function
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._signature import Signature
 
@@ -97,14 +97,6 @@ class Source:
         parts = (self.text, self.file, self.first_line, [(n, keyer(value)) for n, value in bound])
         # A digest, or a helper that is reached by many paths would be compared once for each.
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-    @cached_property
-    def content(self) -> str:
-        """Its text, its numbers and its helpers', which are the same in every process."""
-        bound = (*self.names.values(), *self.defaults.values())
-        helpers = (value.content for value in bound if isinstance(value, Source))
-        numbers = (repr(value) for value in bound if isinstance(value, int | float))
-        return "".join([self.text, *numbers, *sorted(set(helpers))])[:MAX_CHARACTERS]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, tuple(getattr(self, field.name) for field in fields(self))

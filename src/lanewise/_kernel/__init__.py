@@ -14,18 +14,16 @@ from lanewise import _storage
 from lanewise._compiler.frontend.forms import count_inputs, parameters_of
 from lanewise._compiler.snapshots import is_compilable, snapshot
 from lanewise._compiler.source import Called, Refused, Source, Watch
-from lanewise._devices.cpu.forking import no_fork
-from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
-from lanewise._hosts import apply, bind_functions, host_of, seeding
+from lanewise._hosts import apply, bind_functions
 from lanewise._hosts.axes import AXIS_KEYWORDS, along_axes
 from lanewise._hosts.named import DIM_KEYWORDS
-from lanewise._hosts.plan import Plan
 from lanewise._kernel.following import Backward, Following
-from lanewise._operator import Call, Callee, Operator, Options, Routes, Typing, check_out_dtypes
+from lanewise._kernel.inspecting import explained, generated_source, output_cores, reference_results
+from lanewise._operator import Callee, Options, Routes, Typing, check_out_dtypes
 from lanewise._operator.options import PLAIN_TYPES
-from lanewise._signature import Core, Signature, parse
+from lanewise._signature import Signature, parse
 from lanewise._storage.released import Traits, install_old_names
 
 install_old_names()
@@ -108,7 +106,7 @@ class Kernel:
         from lanewise._hosts.xarray import by_names
 
         keywords |= {} if out is None else {"out": out}
-        infer = partial(_output_cores, self._callee, rest)
+        infer = partial(output_cores, self._callee, rest)
         return by_names(name, names, signature, call, inputs, keywords, infer)
 
     def __repr__(self) -> str:
@@ -133,35 +131,25 @@ class Kernel:
         """Run the same function uncompiled, item by item, so that `print` and pdb work in it."""
         if any(name in self._keywords for name in options):
             return self._with_keywords(self.reference, inputs, None, options)
-        operator, (host, arrays, bound, dtype) = _call_of(self._callee, inputs, options)
-        with no_fork:
-            from lanewise._reference import run_reference
-
-        plain = [host.to_numpy(array) for array in arrays]
-        outputs = run_reference(operator, plain, bound, dtype.replace("bfloat16", "float32"))
-        results = [host.from_numpy(output, arrays[0]) for output in outputs]
-        if dtype == "bfloat16":
-            results = [
-                host.astype(r, dtype) if host.dtype_of(r) == "float32" else r for r in results
-            ]
-        return results[0] if len(results) == 1 else tuple(results)
+        return reference_results(self._callee, inputs, options)
 
     def source(
         self, target: Literal["ir", "llvm", "asm", "cuda"], /, *inputs: Any, **options: Any
     ) -> str:
         """The code that a call with these inputs runs. "cuda" needs no GPU."""
+        self._refuse_keywords("source", options)
         return generated_source(self._callee, target, inputs, options)
 
     def explain(self, /, *inputs: Any, **options: Any) -> str:
         """How a call with these inputs will run: its schedule, lanes, threads and memory, and each
         line that keeps it slow, with what to try. Nothing is run.
         """
-        if any(name in self._keywords for name in options):
-            raise TypeError("explain: expected the core axes last, and no axis or dim keywords")
-        with no_fork:
-            from lanewise._kernel.explaining import explanation
+        self._refuse_keywords("explain", options)
+        return explained(self._callee, inputs, options)
 
-        return explanation(*_planned(self._callee, inputs, options))
+    def _refuse_keywords(self, method: str, options: Options) -> None:
+        if any(name in self._keywords for name in options):
+            raise TypeError(f"{method}: expected the core axes last, and no axis or dim keywords")
 
     def register_backward(self, fn: Backward) -> Backward:
         """Supply the gradient: `fn(inputs, outputs, output_gradients)`, three tuples of tensors.
@@ -255,11 +243,12 @@ def _dtype_name(function: str, argument: str, dtype: Any) -> str:
     if name not in (*ITEMSIZE, *PARTS):
         try:
             name = np.dtype(dtype).name
-        except TypeError:
+        except (TypeError, ValueError, SyntaxError):
             name = repr(dtype)
     if name not in (*ITEMSIZE, *PARTS):
         raise TypeError(
-            f"{function}: expected {argument} to name bool, integer or floating types, got {name}"
+            f"{function}: expected {argument} to name bool, integer or floating types, real or "
+            f"complex, got {name}"
         )
     return name
 
@@ -288,42 +277,3 @@ def _check_options(source: Source, signature: Signature) -> None:
                 f"the size {name} in {signature} comes from no input; add it to an input's "
                 f"axes, or take it as an option: def {source.name}(..., *, {name})"
             )
-
-
-def _call_of(callee: Callee, inputs: Sequence[Any], options: Options) -> tuple[Operator, Call]:
-    callee, options = bind_functions(callee, inputs, options)
-    host = host_of(callee.name, inputs)
-    operator, arrays = host.convert(callee.current(), inputs)
-    operator, arrays, options = seeding.seeded(host, operator, arrays, options)
-    call = Call(host, arrays, operator.bind(options), host.dtype_for(operator, arrays))
-    return operator, call
-
-
-def _output_cores(callee: Callee, options: Options, inputs: Sequence[Any]) -> tuple[Core, ...]:
-    operator, call = _call_of(callee, inputs, options)
-    dtypes = tuple(map(call.host.dtype_of, call.inputs))
-    return operator.completed(dtypes, call.dtype, call.options).signature.outputs
-
-
-def _planned(callee: Callee, inputs: Sequence[Any], options: Options) -> tuple[Plan, Job, bool]:
-    """The last says whether the call is on a GPU."""
-    operator, call = _call_of(callee, inputs, options)
-    plan = Plan(operator, call, None, ())
-    return plan, plan.job([*call.inputs, *plan.allocate()]), call.host.on_gpu(call.inputs[0])
-
-
-def generated_source(callee: Callee, target: str, inputs: Sequence[Any], options: Options) -> str:
-    if target not in ("ir", "llvm", "asm", "cuda"):
-        raise ValueError(f"source: expected target 'ir', 'llvm', 'asm' or 'cuda', got {target!r}")
-    _, job, _ = _planned(callee, inputs, options)
-    if target == "ir":
-        from lanewise._compiler.printer import format_program
-
-        return format_program(job.program)
-    if target == "cuda":
-        from lanewise._devices.cuda.launch import source_of
-
-        return source_of(job)
-    from lanewise._devices.cpu.launch import Launch
-
-    return Launch(job).source(assembly=target == "asm")

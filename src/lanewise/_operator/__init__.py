@@ -6,8 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, Protocol
 from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
@@ -16,12 +15,10 @@ from lanewise._compiler.draws import HIDDEN_INPUTS
 from lanewise._compiler.failure import Location
 from lanewise._compiler.fingerprint import fingerprint
 from lanewise._compiler.frontend.forms import Parameters, parameters_of
-from lanewise._compiler.ir import Program
 from lanewise._compiler.source import Source
 from lanewise._compiler.specializer import Specializer
 from lanewise._devices import records
 from lanewise._devices.cpu.forking import no_fork
-from lanewise._dtypes import COMPLEX, FLOATS, PARTS, value_type
 from lanewise._operator.definition import (
     Call,
     Hints,
@@ -34,12 +31,9 @@ from lanewise._operator.definition import (
     Summed,
     Typing,
 )
+from lanewise._operator.derivative import Derivative, broadcast_axes
 from lanewise._operator.options import as_plain, is_plain
 from lanewise._signature import Core, Formula, Signature, Size
-
-# The compiler is imported on first need, since a call that the disk cache knows has none.
-if TYPE_CHECKING:
-    from lanewise._compiler.frontend.translate import Types
 
 __all__ = [
     "Call", "Callee", "Derivative", "Hints", "HostProtocol", "Operator", "Options", "Route",
@@ -72,6 +66,8 @@ class Operator:
 
     # The derivatives that lead to this operator from the one that was written.
     derivatives: tuple[Derivative, ...] = ()
+    # If there are any, the operator that the last of them is taken of.
+    base: Operator
     # The outputs of the operators that it derives from, whose sizes its program may still read.
     earlier_outputs: tuple[Core, ...] = ()
     # The `warnings.warn` calls that are left out. None stands for all of them.
@@ -91,6 +87,7 @@ class Operator:
         self.name, self.key, self.signature, self._read = name, key, signature, read
         self.typing, self.rules, self.routes, self.hints = typing, rules, routes, hints
         self.serial = next(_serials)
+        # What the hosts keep from one call to the next, each under keys of its own.
         self.plans: dict[Any, Any] = {}
         # What the compiler has made of the source, for this operator and its variants.
         self.cache: dict[Any, Any] = {}
@@ -170,9 +167,12 @@ class Operator:
 
         They will be differentiated `order` times, which matters only if they hold derivative rules.
         """
-        made: Specializer = self._cached(self._make_specializer, dtypes, dtype, options, 0)
+        with no_fork:
+            from lanewise._operator.programs import specializer_of
+
+        made: Specializer = self._cached(specializer_of, dtypes, dtype, options, 0)
         if order and made.generic.orders is not None:
-            made = self._cached(self._make_specializer, dtypes, dtype, options, order)
+            made = self._cached(specializer_of, dtypes, dtype, options, order)
         return made
 
     def completed(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> Operator:
@@ -181,7 +181,10 @@ class Operator:
             return self
 
         def infer() -> str:
-            outputs = self._cached(self._infer_outputs, dtypes, dtype, options)
+            with no_fork:
+                from lanewise._operator.programs import outputs_of
+
+            outputs = self._cached(outputs_of, dtypes, dtype, options)
             return self.with_outputs(outputs).key.rpartition("/")[2]
 
         key = self.record_key(dtypes, dtype, options)
@@ -228,65 +231,15 @@ class Operator:
             ]
         )
         key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, baked, more)
-        known = self.cache.get(key)
-        return known or remember(self.cache, key, make(dtypes, dtype, options, *more), _MAX_CACHED)
+        if (known := self.cache.get(key)) is None:
+            known = make(self, dtypes, dtype, options, *more)
+            remember(self.cache, key, known, _MAX_CACHED)
+        return known
 
     def baked(self, options: Options) -> Options:
         """A complex one is given at run time, so only its type is here."""
         given = self.arguments(options).items()
         return {n: 0j if type(v) is complex else v for n, v in given if type(v) is not float}
-
-    def _infer_outputs(
-        self, dtypes: tuple[str, ...], dtype: str, options: Options
-    ) -> tuple[Core, ...]:
-        with no_fork:
-            from lanewise._compiler.frontend.translate import infer_outputs
-
-        types = replace(self.types(dtypes, dtype), outputs=())
-        return infer_outputs(self.source, self.signature.inputs, types, self.baked(options))
-
-    def _make_specializer(
-        self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
-    ) -> Specializer:
-        with no_fork:
-            from lanewise._compiler.frontend.translate import translate
-            from lanewise._compiler.passes.inner_loops import trust_indices
-
-        types, baked = self.types(dtypes, dtype), self.baked(options)
-        read = partial(translate, self.source, self.signature, types, baked, silenced=self.silenced)
-        if order:
-            with no_fork:
-                from lanewise._compiler.derivatives.splitting import with_splitting
-            program = with_splitting(partial(read, order=order), self.silenced is not None)
-        else:
-            program = read()
-        for array in program.outputs:
-            array.complete = self.hints.complete
-        program = trust_indices(program) if self.hints.in_range else program
-        # A built-in meets every size in a program that never varies any one of them.
-        return Specializer(program, adapts=self.is_snapshot)
-
-    def types(self, dtypes: tuple[str, ...], dtype: str) -> Types:
-        with no_fork:
-            from lanewise._compiler.frontend.translate import Types
-
-        typing, wide = self.typing, value_type(dtype)
-        if dtype == "bool" and not typing.accepts_bools:
-            raise TypeError(
-                f"{self.name}: expected numbers, got only bools; convert them to integers"
-            )
-        everything = typing.promotes != "floats"
-        loaded = [value_type(own) for own in dtypes]
-        for k, own in enumerate(dtypes):
-            if k not in (*typing.indices, *typing.weak) and (everything or own in FLOATS):
-                loaded[k] = typing.compute or wide
-            elif own in PARTS and k not in typing.weak:
-                loaded[k] = COMPLEX[typing.compute or wide]
-        told = typing.out_dtypes or (None,) * len(self.signature.outputs)
-        usual = dtype if everything else None
-        outputs = tuple(wide if own == "wide" else own or usual for own in told)
-        floating = dtype if dtype in FLOATS else "float64"
-        return Types(dtypes, tuple(loaded), floating, outputs, everything, compute=typing.compute)
 
     def pullback(self, wanted: Sequence[int], given: Sequence[int]) -> Operator:
         """Takes the inputs and the `given` outputs' gradients, and gives the `wanted` inputs'."""
@@ -355,39 +308,20 @@ def check_out_dtypes(function: str, dtypes: Sequence[Any], outputs: Sequence[Cor
         )
 
 
-class Derivative(NamedTuple):
-    """One derivative: its mode, and the positions of the inputs and outputs that take part."""
-
-    backward: bool
-    inputs: Sequence[int]
-    outputs: Sequence[int]
-
-    def __str__(self) -> str:
-        lists = (",".join(map(str, positions)) for positions in (self.inputs, self.outputs))
-        return ":".join(["back" if self.backward else "forward", *lists])
-
-    @classmethod
-    def parse(cls, text: str) -> Derivative:
-        mode, *lists = text.split(":")
-        inputs, outputs = ([int(k) for k in positions.split(",")] for positions in lists)
-        return cls(mode == "back", inputs, outputs)
-
-
 class _Differentiated(Operator):
     def __init__(self, base: Operator, step: str) -> None:
-        self.base = base
-        self.backward, self.of_inputs, self.of_outputs = Derivative.parse(step)
-        inputs = tuple(base.signature.inputs[k] for k in self.of_inputs)
-        outputs = tuple(base.signature.outputs[k] for k in self.of_outputs)
+        last = Derivative.parse(step)
+        inputs = tuple(base.signature.inputs[k] for k in last.inputs)
+        outputs = tuple(base.signature.outputs[k] for k in last.outputs)
         extra, results = (
-            (tuple(map(_as_names, outputs)), inputs) if self.backward else (inputs, outputs)
+            (tuple(map(_as_names, outputs)), inputs) if last.backward else (inputs, outputs)
         )
         signature = Signature(base.signature.inputs + extra, results)
         key, routes = f"{base.key}/{step}", Routes(external=base.routes.external)
         super().__init__(base.name, key, signature, Typing(), lambda: base.source, routes=routes)
         self.cache, self.silenced = base.cache, base.silenced
         self.earlier_outputs = base.earlier_outputs + base.signature.outputs
-        self.derivatives = (*base.derivatives, Derivative.parse(step))
+        self.base, self.derivatives = base, (*base.derivatives, last)
         own = base.parameters
         self.option_names = base.option_names
         self.parameters = replace(
@@ -399,53 +333,6 @@ class _Differentiated(Operator):
     def silencing(self, location: Location | None) -> Operator:
         return self.base.silencing(location).derived(str(self.derivatives[-1]))
 
-    def _make_specializer(
-        self, dtypes: tuple[str, ...], dtype: str, options: Options, order: int
-    ) -> Specializer:
-        with no_fork:
-            from lanewise._compiler.derivatives.forward import push_forward
-            from lanewise._compiler.derivatives.reverse import pull_back
-
-        count = len(self.base.signature.inputs)
-        base = self.base.specializer(dtypes[:count], dtype, options, order + 1)
-
-        self._check_kinds(base.generic, dtypes[count:])
-        dtypes = tuple(PARTS.get(own, own) for own in dtypes)
-
-        def derive(program: Program) -> Program:
-            try:
-                if self.backward:
-                    return pull_back(program, self.of_inputs, self.of_outputs, dtypes[count:])
-                return push_forward(program, self.of_inputs, dtypes[count:])
-            except NotImplementedError as error:
-                raise NotImplementedError(f"{self.name}: {error}") from None
-
-        # Small sizes are baked in first: code that is fully unrolled needs no tape.
-        return Specializer(
-            derive(base.generic), lambda sizes: derive(base.within(sizes)), base.adapts
-        )
-
-    def _check_kinds(self, program: Program, dtypes: Sequence[str]) -> None:
-        """A complex array is known by the axis of its parts."""
-        cores = self.signature.inputs[len(self.base.signature.inputs) :]
-        arrays, places = (
-            (program.outputs, self.of_outputs)
-            if self.backward
-            else (program.inputs, self.of_inputs)
-        )
-        for k, core, dtype in zip(places, cores, dtypes, strict=True):
-            if (len(arrays[k].shape) > len(core)) != (dtype in PARTS):
-                wanted = "real" if dtype in PARTS else "complex"
-                raise TypeError(
-                    f"{self.name}: expected a {wanted} derivative for {arrays[k].name}, got {dtype}"
-                )
-
 
 def _as_names(core: Core) -> Core:
     return tuple(size if isinstance(size, int) else str(size) for size in core)
-
-
-def broadcast_axes(own: Sequence[int], batch: Sequence[int]) -> tuple[int, ...]:
-    """The axes of `batch`, from the last as -1, along which an operand's `own` is stretched."""
-    padded = (1,) * (len(batch) - len(own)) + tuple(own)
-    return tuple(k - len(batch) for k, n in enumerate(padded) if n == 1 and batch[k] != 1)

@@ -89,7 +89,7 @@ class Wrapped:
             [evaluate(size, call.sizes) for size in core]
             for core in self.launcher.signature.outputs
         ]
-        base = call.operator.base.specializer(call.input_dtypes[:count], call.dtype, call.options)  # type: ignore[attr-defined]
+        base = call.operator.base.specializer(call.input_dtypes[:count], call.dtype, call.options)
         blanks = [
             self.launcher.rows(
                 call, count + k, call.host.empty(core, output.dtype, inputs[0]), False

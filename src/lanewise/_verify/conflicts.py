@@ -21,6 +21,7 @@ from lanewise._compiler.source import Called, Source, Vectorized
 from lanewise._dtypes import value_type
 from lanewise._operator import Call, Operator, Options
 from lanewise._operator.abstract import AbstractCall
+from lanewise._operator.programs import types_of
 from lanewise._reference import readable
 from lanewise._verify.slow import marked, on_sample
 from lanewise._verify.watching import READS, WRITES, addresses, position, watched
@@ -80,7 +81,7 @@ class _Tracer:
         # The function takes its other options, such as functions, from its source.
         options = {n: v for n, v in call.options.items() if n in operator.parameters.options}
         function = partial(interpret(source, np.float64), **options)
-        types = operator.types(abstract.input_dtypes, call.dtype)
+        types = types_of(operator, abstract.input_dtypes, call.dtype)
         inputs = [readable(*each, types) for each in zip(call.inputs, types.loaded, strict=True)]
         outputs = [*map(np.zeros, abstract.shapes, map(value_type, abstract.dtypes))]
 
