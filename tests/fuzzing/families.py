@@ -24,6 +24,7 @@ from fuzzing.scans import write_scans
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from fuzzing.slopes import MODES, check_slopes
 from fuzzing.stores import write_stores
+from fuzzing.triangles import write_triangles
 from fuzzing.weights import write_weights
 from fuzzing.whole_arrays import slopes_by_differences, write_whole_arrays
 
@@ -83,6 +84,7 @@ FAMILIES = {
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
     "types": Family(write_number_types, 2, (VALUES,)),
+    "triangles": Family(write_triangles, 1, (VALUES, VALUES, VALUES, "reverse")),
 }
 
 

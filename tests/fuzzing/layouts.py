@@ -25,3 +25,14 @@ def rearranged(array, random):
 def dirty(likes, random):
     """What to give as `out=`. A cell that the kernel forgets to set cannot pass for a zero."""
     return tuple(rearranged(np.full(like.shape, 77).astype(like.dtype), random) for like in likes)
+
+
+def skewed(array, skew, gap=0):
+    """A copy that starts `skew` cells past a multiple of 16 bytes, with a gap after each row."""
+    *leading, width = array.shape
+    cells = int(np.prod(leading)) * (width + gap)
+    room = np.full(cells + skew + 16, 55, array.dtype)
+    start = -room.ctypes.data % 16 // array.itemsize + skew
+    view = room[start:][:cells].reshape(*leading, width + gap)[..., :width]
+    view[...] = array
+    return view

@@ -142,14 +142,15 @@ def rescaled(x, rows, columns):
 
 
 @pytest.mark.parametrize(
-    ("width", "pitch", "step", "is_packed"),
-    [(40, 44, 1, True), (42, 44, 1, False), (40, 42, 1, False), (40, 80, 2, False)],
+    ("width", "pitch", "step", "is_skewed"),
+    [(40, 44, 1, False), (42, 44, 1, True), (40, 42, 1, True), (40, 80, 2, False)],
 )
-def test_a_grid_moves_packs_where_its_rows_allow(interpreter, width, pitch, step, is_packed):
+def test_a_grid_moves_packs_whatever_its_rows(interpreter, width, pitch, step, is_skewed):
     x, rows, columns = noise(2, 35, pitch)[..., ::step][..., :width], noise(2, 35), noise(width)
     assert_array_equal(rescaled(x, rows, columns), rescaled.reference(x, rows, columns))
     (launched,) = interpreter.launches
-    assert ("per 4 grid indices" in launched.source) == is_packed
+    assert "per 4 grid indices" in launched.source
+    assert ("skew_of" in launched.source) == is_skewed
 
 
 @lw.kernel("()->(),()")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -35,6 +35,9 @@ class Body:
         self.f, self.schedule = function, schedule
         self.texts: dict[Value, str] = {}
         self.memory: dict[Array, Memory] = {}
+        # Accesses that go to a pack in registers, and not to their array.
+        self.packed: dict[ir.Load | ir.Store, Memory] = {}
+        self.enter_grid: Callable[[Loop], object] = lambda loop: self.block(loop.body)
         self.exits: list[Exit] = []
         self.regions: list[Region] = []
         self._uses = count_uses(*schedule.program.body.statements)
@@ -77,6 +80,9 @@ class Body:
         self.f.line(f"{qualifier}{VALUE_TYPES[value.type]} {name} = {bare(text)};")
         return name
 
+    def named(self, hint: str, text: str) -> str:
+        return self.declare(Value(INT, hint), text)
+
     def block(self, block: Block) -> list[str]:
         for node in block.statements:
             self.statement(node)
@@ -102,21 +108,25 @@ class Body:
         (a, b), negated = self.each(product[:2]), product[2]
         return expressions.math_call("fma", term.type, f"-{a}" if negated else a, b, total)
 
-    def _read(self, array: Array, indices: Sequence[str]) -> str:
-        memory = self.memory[array]
-        return expressions.decode(memory.load(indices), memory.dtype, array.type)
+    def _memory_of(self, access: ir.Load | ir.Store) -> Memory:
+        return self.packed.get(access, self.memory[access.array])
+
+    def _read(self, access: ir.Load | ir.Store) -> str:
+        memory = self._memory_of(access)
+        raw = memory.load(self.each(access.indices))
+        return expressions.decode(raw, memory.dtype, access.array.type)
 
     def on_Load(self, node: ir.Load) -> None:
-        self.declare(node, self._read(node.array, self.each(node.indices)))
+        self.declare(node, self._read(node))
 
     def on_Store(self, node: ir.Store) -> None:
         array, indices, text = node.array, self.each(node.indices), self.get(node.value)
-        memory = self.memory[array]
+        memory = self._memory_of(node)
         if node.mode != "set" and array in self.schedule.atomic:
             statement = call("atomic_add", f"&{memory.cell(indices)}", text)
         else:
             if node.mode != "set":
-                text = self._added(self._read(array, indices), node)
+                text = self._added(self._read(node), node)
             statement = memory.store(indices, expressions.encode(text, array.type, memory.dtype))
         if self.is_uniform:
             self.barrier([node])
@@ -216,7 +226,7 @@ class Body:
 
     def on_Loop(self, node: Loop) -> None:
         if node in self.schedule.grid:
-            self.block(node.body)
+            self.enter_grid(node)
         else:
             self._plain_loop(node)
 

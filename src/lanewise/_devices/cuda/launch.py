@@ -170,7 +170,7 @@ class _LoadedKernel:
     def __init__(self, name: str, kernel: Kernel, device: Device) -> None:
         self.name, self.kernel, self.device = name, kernel, device
         self._raw = device.load(with_prelude(kernel.text), kernel.name)
-        self._units_per_item, self._lanes = kernel.schedule.units_per_item, kernel.schedule.lanes
+        self._units_per_item, self._lanes = kernel.units_per_item, kernel.schedule.lanes
         parameters = [(np.dtype(each.dtype).type, each.key) for each in kernel.parameters]
         self._fixed = [cast(key) if isinstance(key, int) else None for cast, key in parameters]
         self._given = [(k, *pair) for k, pair in enumerate(parameters) if self._fixed[k] is None]
@@ -181,10 +181,9 @@ class _LoadedKernel:
 
     def run(self, items: int, given: Given, capacities: list[int]) -> _EarlyExit | None:
         kernel, device = self.kernel, self.device
-        unpacked = items * self._units_per_item
-        units = -(-unpacked // kernel.pack)
+        units = -(-items * self._units_per_item // kernel.pack)
         workers = min(units, self._max_workers(capacities))
-        given = {**given, "unpacked_units": unpacked, "units": units, "workers": workers}
+        given = {**given, "items": items, "units": units, "workers": workers}
         spaces = [
             self.allocate(workers * capacity * region.itemsize)
             for region, capacity in zip(kernel.regions, capacities, strict=True)

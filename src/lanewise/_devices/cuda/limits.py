@@ -8,6 +8,7 @@ from lanewise._compiler import ir, operations
 from lanewise._compiler.ir import BOOL, INT, Compute, Const, Value
 
 _DEPTH = 16
+_MAX_SMALL = 2**52
 
 
 class Limits:
@@ -28,6 +29,11 @@ class Limits:
         low = max(low, value.low)
         self._found[value] = Value(INT, "", low, max(min(high, value.high), low))
         return self._found[value]
+
+    def is_small(self, value: Value) -> bool:
+        """Whether it is an integer that cannot wrap, even when it is made into an address."""
+        reach = self.of(value)
+        return value.type == INT and max(-reach.low, reach.high) <= _MAX_SMALL
 
     def truth(self, condition: Value, depth: int = _DEPTH // 2) -> bool | None:
         """What it is wherever it is computed, if the ranges decide that."""

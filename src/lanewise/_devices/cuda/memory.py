@@ -36,6 +36,7 @@ class Memory:
 
     If the cells hold bit patterns, `from_bits` names the function that gives their values.
     If only a part of the array is here, `origin` is the offset of that part.
+    `after_store` is an expression that follows each store.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Memory:
     unaligned: bool = False
     from_bits: str = ""
     origin: str = ""
+    after_store: str = ""
 
     def cell(self, indices: Sequence[str]) -> str:
         place = offset(indices, self.strides)
@@ -57,4 +59,4 @@ class Memory:
     def store(self, indices: Sequence[str], raw: str) -> str:
         if self.unaligned:
             return call(f"store_bytes<{ELEMENT_TYPES[self.dtype]}>", f"&{self.cell(indices)}", raw)
-        return f"{self.cell(indices)} = {bare(raw)}"
+        return ", ".join(filter(None, [f"{self.cell(indices)} = {bare(raw)}", self.after_store]))

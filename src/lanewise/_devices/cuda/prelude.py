@@ -113,19 +113,54 @@ template <int CASES, class T> __device__ inline int winning_lane(T key, i64 won)
     return __shfl_sync(~0u, int(won & 31), 0);
 }""",
     "Pack": """
-template <class T, int N> struct alignas(N * sizeof(T)) Pack { T cells[N]; };
-// Past the end of the batch a pack repeats its first item, and is not stored.
-template <int N, class T> __device__ inline Pack<T, N> load_pack(const T* place, i64 left) {
-    if (left >= N) return *(const Pack<T, N>*)place;
+template <class T, int N> struct alignas(N * sizeof(T)) Pack { T cells[N]; };""",
+    "skew_of": """
+// How many cells past the start of an aligned pack this is.
+template <int N, class T> __device__ inline int skew_of(const T* place) {
+    return (u64)place / sizeof(T) % N;
+}""",
+    "load_pack": """
+// Reads nothing outside `place[low:high]`. A skewed pack is cut out of two aligned ones.
+template <int N, class T>
+__device__ inline Pack<T, N> load_pack(const T* place, i64 low, i64 high, int skew) {
     Pack<T, N> pack;
+    if (low > -skew || high < (skew ? 2 * N - skew : N)) {
+        #pragma unroll
+        for (int k = 0; k < N; ++k) pack.cells[k] = low <= k && k < high ? place[k] : 0;
+        return pack;
+    }
+    const Pack<T, N>* const aligned = (const Pack<T, N>*)(place - skew);
+    pack = aligned[0];
+    if (!skew) return pack;
+    Pack<T, N> next = aligned[1];
     #pragma unroll
-    for (int k = 0; k < N; ++k) pack.cells[k] = place[k < left ? k : 0];
+    for (int step = 1; step < N; step *= 2) {
+        if (!(skew & step)) continue;
+        #pragma unroll
+        for (int k = 0; k < N; ++k) {
+            pack.cells[k] = k + step < N ? pack.cells[k + step] : next.cells[k + step - N];
+        }
+        #pragma unroll
+        for (int k = 0; k + step < N; ++k) next.cells[k] = next.cells[k + step];
+    }
     return pack;
-}
-template <int N, class T> __device__ inline void store_pack(T* place, Pack<T, N> pack, i64 left) {
-    if (left >= N) { *(Pack<T, N>*)place = pack; return; }
+}""",
+    "store_pack": """
+// Stores the cells whose bits are set in `written`.
+template <int N, class T>
+__device__ inline void store_pack(T* place, Pack<T, N> pack, unsigned written, int skew) {
+    if (written == (1u << N) - 1 && !skew) {
+        #ifdef __CUDA_ARCH__
+        // If NVRTC can see how this address was added up, it stores the cells one by one.
+        u64 address = __cvta_generic_to_global(place);
+        asm("" : "+l"(address));
+        place = (T*)__cvta_global_to_generic(address);
+        #endif
+        *(Pack<T, N>*)place = pack;
+        return;
+    }
     #pragma unroll
-    for (int k = 0; k < N; ++k) if (k < left) place[k] = pack.cells[k];
+    for (int k = 0; k < N; ++k) if (written >> k & 1) place[k] = pack.cells[k];
 }""",
     "load_tile|store_tile": """
 // Copies `cells` for each lane. A lane's pointers are its neighbour's plus the steps. A whole warp

@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from lanewise._compiler import ir, pipeline
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
@@ -16,10 +18,15 @@ from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.cuda import long_rows, warp
 from lanewise._devices.cuda.checks import drop_idle_checks
 from lanewise._devices.cuda.tiles import Tiling, tiling_of
+from lanewise._devices.cuda.triangles import (
+    MAX_SMALL_CELLS,
+    Triangle,
+    as_triangle,
+    with_triangles_as_grids,
+)
 from lanewise._devices.job import Job
 from lanewise._dtypes import ITEMSIZE
 
-_MAX_SMALL_CELLS = 36
 _MAX_STAGES = 8
 _MAX_UNITS = 2**62
 _FREE_SETUP_STEPS = 64
@@ -35,7 +42,7 @@ class Schedule:
     A unit is an item together with one index of each loop in `grid`, whose counts are `extents`.
     Several workers may add to one cell of an output in `atomic`. The lanes of a warp divide the
     passes of the loops in `shared` between them; if there are none, a worker is a thread, and
-    may have a `tiling`.
+    may have a `tiling`. A triangle's rows have `lengths`, and its last extent is the longest.
     """
 
     program: Program
@@ -44,6 +51,7 @@ class Schedule:
     atomic: frozenset[Array]
     shared: frozenset[Loop]
     tiling: Tiling | None = None
+    lengths: np.ndarray | None = None
 
     @property
     def lanes(self) -> int:
@@ -56,21 +64,25 @@ class Schedule:
 
 def schedules_of(job: Job, is_aligned: bool) -> list[Schedule]:
     """One for each kernel. Unless cells are aligned, only summed outputs get atomic additions."""
-    program = drop_idle_checks(_with_grid_kept(job) or job.program, job.sizes)
-    program = pipeline.for_device(program, job.summed)
-    stages = split_stages(program)
-    if stages is None or len(stages) > _MAX_STAGES:
-        stages = [Stage(program, ())]
     schedules = []
-    for stage in stages:
+    for stage in _with_grid_kept(job) or _stages(job, job.program):
         is_spread = _extents(job, stage, stage.program.known(job.sizes), is_aligned)
         parted = None if is_spread else long_rows.in_parts(job, stage.program)
         schedules += [_schedule(job, each, is_aligned) for each in parted or [stage]]
     return schedules
 
 
-def _with_grid_kept(job: Job) -> Program | None:
-    """The program with its sizes unknown, so that its grid is not unrolled, if that is better.
+def _stages(job: Job, program: Program) -> list[Stage]:
+    program = pipeline.for_device(drop_idle_checks(program, job.sizes), job.summed)
+    for version in (with_triangles_as_grids(program, job.sizes), program):
+        stages = split_stages(version)
+        if stages is not None and len(stages) <= _MAX_STAGES:
+            return [as_triangle(stage, job.sizes) for stage in stages]
+    return [Stage(program, ())]
+
+
+def _with_grid_kept(job: Job) -> list[Stage] | None:
+    """The stages with the sizes unknown, so that a grid is not unrolled, if that is better.
 
     A thread that takes a whole mid-sized item reads memory far from its neighbours.
     """
@@ -80,17 +92,17 @@ def _with_grid_kept(job: Job) -> Program | None:
         for shape, layout in zip(job.core_shapes(), job.layouts, strict=True)
         if any(layout.batch) or job.items == 1
     ]
-    if job.specializer is None or not baked or max(moving, default=0) <= _MAX_SMALL_CELLS:
+    if job.specializer is None or not baked or max(moving, default=0) <= MAX_SMALL_CELLS:
         return None
     if not any(isinstance(n, Loop) and n.parallel for n in job.specializer.generic.body.statements):
         return None
     ranges = dict.fromkeys(baked, (0, MAX_BAKED_SIZE))
     ranges |= {name: (size.low, size.high) for name, size in job.program.sizes.items()}
-    program = job.specializer.within(ranges)
+    stages = _stages(job, job.specializer.within(ranges))
     # Unknown sizes can leave checks and scratch arrays that the baked ones did away with.
     costly = ir.Check | ir.Bound | ir.Alloc | ir.Push
-    nodes = ir.walk(*pipeline.for_device(program, job.summed).body.statements)
-    return None if any(isinstance(node, costly) for node in nodes) else program
+    nodes = (node for stage in stages for node in ir.walk(*stage.program.body.statements))
+    return None if any(isinstance(node, costly) for node in nodes) else stages
 
 
 def _schedule(job: Job, stage: Stage, is_aligned: bool) -> Schedule:
@@ -109,7 +121,10 @@ def _schedule(job: Job, stage: Stage, is_aligned: bool) -> Schedule:
     grid = _last_nest(program, len(extents))
     shared = frozenset(warp.shared_loops(program.body.statements, atomic, grid) if by_warp else ())
     tiling = tiling_of(job, program, atomic) if is_aligned and not (grid or shared) else None
-    return Schedule(program, grid, extents[: len(grid)], atomic, shared, tiling)
+    lengths = (
+        stage.lengths if isinstance(stage, Triangle) and len(grid) == len(stage.grid) else None
+    )
+    return Schedule(program, grid, extents[: len(grid)], atomic, shared, tiling, lengths)
 
 
 def _extents(
@@ -119,6 +134,8 @@ def _extents(
     extents: tuple[int, ...] = ()
     for depth, loop in enumerate(stage.grid, 1):
         count = None if loop.index.count is None else evaluate(loop.index.count, known)
+        if isinstance(stage, Triangle) and loop is stage.grid[-1]:
+            count = int(stage.lengths.max())
         contested = stage.contested(stage.grid[:depth])
         if count is None or not 0 < count * job.items * math.prod(extents) < _MAX_UNITS:
             break

@@ -14,8 +14,10 @@ from lanewise._devices.cuda import long_rows, packs
 from lanewise._devices.cuda.body import Body, Exit
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, call
 from lanewise._devices.cuda.function import Function, Parameter, identifier
+from lanewise._devices.cuda.grid_writer import GridWriter
 from lanewise._devices.cuda.memory import Memory, dense_strides, offset
 from lanewise._devices.cuda.reductions import Copies
+from lanewise._devices.cuda.runs import runs_of
 from lanewise._devices.cuda.schedule import Schedule
 from lanewise._devices.cuda.tiled_body import TiledBody
 from lanewise._devices.cuda.warp import BLOCK_THREADS
@@ -35,7 +37,7 @@ class Alignment(Enum):
 
 @dataclass(frozen=True)
 class Kernel:
-    """A worker takes `pack` of the schedule's units as one. `temporaries` gives bytes."""
+    """A unit is `pack` items, or one of an item's `units_per_item`. `temporaries` gives bytes."""
 
     name: str
     text: str
@@ -44,6 +46,7 @@ class Kernel:
     regions: list[Region]
     exits: list[Exit]
     pack: int
+    units_per_item: int
     temporaries: dict[Array, int]
 
     @property
@@ -59,8 +62,11 @@ def write_kernel(
     f, body = writer.f, writer.body
     name = f"{identifier(job.name) or 'kernel'}_stage{number}"
     worker = "warp" if schedule.shared else "thread"
-    unit, units = ("grid index", "grid indices") if schedule.grid else ("item", "items")
-    unit = f"{writer.pack} {units}" if writer.packing else unit
+    unit = "grid index" if schedule.grid else "item"
+    if writer.packing or writer.runs:
+        unit = f"{writer.runs.cells} grid indices" if writer.runs else f"{writer.pack} items"
+    if schedule.lengths is not None:
+        unit += " of a triangle"
     header = [
         f"// One {worker} per {unit}.",
         f'extern "C" __global__ void __launch_bounds__({BLOCK_THREADS}) {name}(',
@@ -76,6 +82,7 @@ def write_kernel(
         body.regions,
         body.exits,
         writer.pack,
+        math.prod(writer.extents),
         writer.temporaries,
     )
 
@@ -111,7 +118,10 @@ class _Writer:
         self.axes = [axis for axis in merge(axes_of(job.batch, strides)) if axis.length != 1]
         is_vector = alignment is Alignment.VECTOR
         self.packing = packs.packing_of(job, schedule, self.axes) if is_vector else None
-        self.pack = self.packing.units if self.packing else 1
+        self.pack = self.packing.items if self.packing else 1
+        self.runs = None if alignment is Alignment.BYTE else runs_of(job, schedule, is_vector)
+        grid = GridWriter(self.body, self.runs)
+        self.extents, self.body.enter_grid = grid.extents(), grid.enter
 
     def write(self) -> None:
         f, schedule, body = self.f, self.schedule, self.body
@@ -155,7 +165,7 @@ class _Writer:
         digits: list[tuple[str, int, bool]] = [
             (name, axis.length, False) for name, axis in zip(batch, self.axes, strict=True)
         ]
-        for loop, extent in zip(schedule.grid, schedule.extents, strict=True):
+        for loop, extent in zip(schedule.grid, self.extents, strict=True):
             name = self.body.texts[loop.index] = f.name(loop.index.name or "i")
             digits.append((name, extent, isinstance(loop.index.count, Const)))
         for name, length, is_baked in reversed(digits[1:]):

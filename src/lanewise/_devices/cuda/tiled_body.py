@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
-from lanewise._compiler import ir
-from lanewise._compiler.ir import INT, Compute, Loop, Value
-from lanewise._compiler.passes.induction import Induction
-from lanewise._devices.cuda import expressions
+from lanewise._compiler.ir import Loop, Value
 from lanewise._devices.cuda.body import Body
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, call
 from lanewise._devices.cuda.function import Function
+from lanewise._devices.cuda.hoisting import hoisted
 from lanewise._devices.cuda.memory import Memory, dense_strides, product
 from lanewise._devices.cuda.schedule import Schedule
 from lanewise._devices.cuda.tiles import Tile
@@ -46,15 +44,15 @@ class TiledBody(Body):
         pairs = zip(node.carried, self.each(node.inits), strict=True)
         names = [self.declare(carried, init, "") for carried, init in pairs]
         with f.braces(f"for (i64 {done} = 0; {done} < {count}; {done} += {length})"):
-            passes = self._named("passes", f"lesser({count} - {done}, {length})")
-            first = self._named("first", f"{count} - {done} - {passes}") if node.reverse else done
-            last = self._named("last", f"{first} + {passes} - 1")
-            outside, inner = dict(self.memory), Induction(node).inner
+            passes = self.named("passes", f"lesser({count} - {done}, {length})")
+            first = self.named("first", f"{count} - {done} - {passes}") if node.reverse else done
+            last = self.named("last", f"{first} + {passes} - 1")
+            outside = dict(self.memory)
             numbers: dict[str, itertools.count[int]] = defaultdict(itertools.count)
             endings = []
             for tile in tiles:
-                at = {node.index: first if tile.step > 0 else last}
-                indices = [self._hoisted(k, at, inner) for k in (*tile.leading, tile.lowest)]
+                at = first if tile.step > 0 else last
+                indices = [hoisted(k, node, at, self.get) for k in (*tile.leading, tile.lowest)]
                 endings += self._open(tile, next(numbers[tile.dtype]), indices, passes)
             i = self.texts[node.index] = f.name(node.index.name or "i")
             upward = f"for (i64 {i} = {first}; {i} <= {last}; ++{i})"
@@ -71,9 +69,9 @@ class TiledBody(Body):
         memory, axis = self.memory[array], len(tile.leading)
         size, *after = self.each(array.shape[axis:])
         # An access that is guarded by an `if` may reach past either end.
-        begin = self._named("begin", call("greater", indices[-1], "0"))
+        begin = self.named("begin", call("greater", indices[-1], "0"))
         end = call("lesser", f"{indices[-1]} + {passes} + {tile.spread}", size)
-        cells = self._named("cells", product([f"({end} - {begin})", str(tile.depth)]))
+        cells = self.named("cells", product([f"({end} - {begin})", str(tile.depth)]))
         row, step = f.name(f"{array.name} tile"), f.number(f.name("step"), tile.item_step)
         own = f"{tile.dtype}_tiles[{number}] + threadIdx.x * {width + 1}"
         f.line(f"{ELEMENT_TYPES[tile.dtype]}* const {row} = {own};")
@@ -85,14 +83,3 @@ class TiledBody(Body):
         shift = product([begin, str(tile.depth)])
         self.memory[array] = Memory(row, tile.dtype, strides, origin=shift)
         return [f"store_{move}"] * tile.is_stored
-
-    def _named(self, hint: str, text: str) -> str:
-        return self.declare(Value(INT, hint), text)
-
-    def _hoisted(self, value: Value, at: Mapping[ir.Index, str], inner: Collection[Value]) -> str:
-        """The text of a value of the loop, before the loop, for the pass that `at` names."""
-        if isinstance(value, ir.Index) and value in at:
-            return at[value]
-        if isinstance(value, Compute) and value in inner:
-            return expressions.compute(value, [self._hoisted(a, at, inner) for a in value.args])
-        return self.get(value)

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from lanewise._compiler import ir, ranges
 from lanewise._compiler.cost import evaluate
 from lanewise._compiler.folding import identity
-from lanewise._compiler.ir import Array, Compute, Const, Loop, Program, Value
-from lanewise._compiler.operations import is_always_defined
+from lanewise._compiler.ir import Array, Const, Loop, Program, Value
 from lanewise._compiler.passes.induction import Induction
 from lanewise._devices.axes import axes_of, merge
 from lanewise._devices.cuda.checks import has_checks
+from lanewise._devices.cuda.hoisting import can_hoist
 from lanewise._devices.cuda.warp import BLOCK_THREADS, WARP
 from lanewise._devices.cuda.workspace import SizeBounds
 from lanewise._devices.job import Job, Layout
@@ -131,7 +131,7 @@ class _Finder:
         offsets = [gap.get(None, 0) for gap in gaps]
         lowest = accesses[offsets.index(min(offsets))].indices[axis]
         if max(-lowest.low, lowest.high) > _MAX_INDEX or not all(
-            evaluate(index, known) is not None and _can_hoist(index, induction)
+            evaluate(index, known) is not None and can_hoist(index, loop, induction)
             for index in (*leading, lowest)
         ):
             return None
@@ -171,9 +171,3 @@ def _depth(array: Array, layout: Layout, axis: int) -> int:
     sizes = [size.high for size in after]
     dense = [ITEMSIZE[layout.dtype] * math.prod(sizes[k:]) for k in range(len(sizes) + 1)]
     return math.prod(sizes) if list(layout.core[axis:]) == dense else 0
-
-
-def _can_hoist(value: Value, induction: Induction) -> bool:
-    if not isinstance(value, Compute) or value not in induction.inner:
-        return True
-    return is_always_defined(value) and all(_can_hoist(arg, induction) for arg in value.args)
