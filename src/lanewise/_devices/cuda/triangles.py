@@ -14,12 +14,14 @@ import numpy as np
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import evaluate
+from lanewise._compiler.folding import is_constant
 from lanewise._compiler.ir import Array, Block, Compute, Const, Loop, Program, Value
 from lanewise._compiler.operations import is_always_defined
 from lanewise._compiler.passes.induction import Induction
-from lanewise._compiler.passes.inner_loops import narrow_loops, trust_indices
+from lanewise._compiler.passes.inner_loops import narrow_loops
 from lanewise._compiler.passes.outputs import uses_of
 from lanewise._compiler.passes.stages import Stage
+from lanewise._compiler.rewriter import Rewriter
 
 MAX_SMALL_CELLS = 36
 _MAX_ROWS = 2**20
@@ -72,15 +74,13 @@ def _triangle(program: Program, sizes: Mapping[str, int]) -> Triangle | None:
         return None
     alone = narrow_loops(replace(program, body=Block([last])))
     rows = _rows_of(alone, sizes)
-    nodes = list(ir.walk(*alone.body.statements))
-    # Threads take the cells in another order, so they would not agree on the first failure.
-    if rows is None or any(
-        isinstance(node, ir.Check | ir.Push | ir.Pop)
-        or (isinstance(node, ir.Bound) and not rows.is_in_range(node))
-        for node in nodes
-    ):
+    if rows is None:
         return None
-    alone = trust_indices(alone)
+    alone = _Prover(rows).rewrite(alone)
+    # Threads take the cells in another order, so they would not agree on the first failure.
+    nodes = ir.walk(*alone.body.statements)
+    if any(isinstance(node, ir.Check | ir.Bound | ir.Push | ir.Pop) for node in nodes):
+        return None
     rows = _rows_of(alone, sizes)
     shared = rows.shared_outputs() if rows else None
     if rows is None or shared is None:
@@ -158,13 +158,13 @@ class _Rows:
         ends = np.sort(np.broadcast_to(ends, self._row_ends[self.nest[-1].index].shape), 0)
         return ends if ends.min() > -_MAX_END and ends.max() < _MAX_END else None
 
-    def is_in_range(self, bound: ir.Bound) -> bool:
-        is_inner = bound in self._inductions[-1].inner
-        reach = self._reach(bound.index) if is_inner else _evaluate(bound.index, self._every_row)
-        size = _evaluate(bound.size, self._every_row)
-        if reach is None or size is None:
-            return False
-        return bool(np.min(reach) >= 0 and np.max(reach) < np.min(size))
+    def is_always_less(self, a: Value, b: Value) -> bool:
+        """In every cell. If both come from outside the last loop, in rows with no cells too."""
+        if self._inductions[-1].inner.isdisjoint((a, b)):
+            low, high = (_evaluate(side, self._every_row) for side in (a, b))
+            return low is not None and high is not None and bool(np.all(low < high))
+        low, high = map(self._reach, (a, b))
+        return low is not None and high is not None and bool(np.all(low[1] < high[0]))
 
     def _keeps_rows_apart(self, index: Value) -> bool:
         reach = self._reach(index)
@@ -195,3 +195,26 @@ class _Rows:
             elif meeting and uses != {"set"}:
                 return None
         return shared
+
+
+class _Prover(Rewriter):
+    """Drops the index checks, and the tests for an index that counts from the end, that it can."""
+
+    def __init__(self, rows: _Rows) -> None:
+        super().__init__()
+        self.rows = rows
+
+    def is_non_negative(self, index: Value) -> bool:
+        return self.rows.is_always_less(ir.integer(-1), index)
+
+    def bound(self, old: ir.Bound) -> None:
+        if self.is_non_negative(old.index) and self.rows.is_always_less(old.index, old.size):
+            self.define(old, self.value(old.index))
+        else:
+            super().bound(old)
+
+    def compute(self, old: Compute) -> None:
+        if old.op == "lt" and is_constant(old.args[1], 0) and self.is_non_negative(old.args[0]):
+            self.define(old, ir.FALSE)
+        else:
+            super().compute(old)
