@@ -205,6 +205,13 @@ def test_calls_that_write_nothing_say_so_when_given_out():
         kernel.source("ir", X, axis=0)
 
 
+def test_a_float_in_place_of_a_default_that_is_an_array():
+    weights = np.array([1.0, 2])
+    weighed = lw.kernel("(n)")(lambda x, weights=weights: x * weights)
+    assert weighed(np.ones(2)).tolist() == [1, 2]
+    assert weighed(np.ones(2), weights=5.0).tolist() == [5, 5]
+
+
 def test_a_named_tuple_and_a_dtype_as_options():
     clipped = lw.kernel("(n)")(functools.partial(limited, limits=None))
     assert_close(clipped(X, limits=Limits(-0.5, 1)), [X.clip(-0.5, 1)])

@@ -111,6 +111,16 @@ def test_later_changes_to_an_index_do_not_reach_the_pullback():
     assert pullback(np.ones(2))[0].tolist() == [2, 0, 0]
 
 
+def test_a_buffer_may_be_reused_between_calls():
+    def scaled(y):
+        buffer = np.empty(2)
+        for buffer[:] in (2, 3):
+            y = y * buffer
+        return y
+
+    check_against_differences(scaled, [np.ones(2)])
+
+
 def test_big_endian_inputs_have_derivatives():
     x = np.array([3, 4], ">f8")
     assert_allclose(lw.vjp(lw.length, x)[1](10.0)[0], [6, 8])

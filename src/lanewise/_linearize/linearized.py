@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise._hosts import host_of
+from lanewise._kernel import Kernel
 from lanewise._linearize.tape import Tape, Tracked, is_inexact
+from lanewise._ops.builtin import is_builtin
 
 
 class Linearized:
@@ -31,7 +33,9 @@ class Linearized:
                 f"{function}: expected NumPy or CuPy arrays, got {self.host.label} arrays or "
                 f"{found}; use torch.func.{function} or jax.{function}, or compute them first"
             )
-        self.tape = Tape(function, self.host, copies=moving is None)
+        # A function of the user's may write into an array between the calls that read it.
+        is_ours = isinstance(op, Kernel) or is_builtin(op)
+        self.tape = Tape(function, self.host, copies=moving is None or not is_ours)
         names = [f"input {k}" for k in range(len(inputs))]
         self.inputs = [
             Tracked(self.tape, x) if is_inexact(x) and (moving is None or moving[k]) else x

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 from urllib.parse import quote, unquote
@@ -193,14 +193,16 @@ class Operator:
     @cached_property
     def _content(self) -> str | None:
         """All that its programs follow from, but for a call's types and options."""
+        if self.derivatives:
+            return records.key_of(self.base._content, str(self.derivatives[-1]))
         steps = [step for step in self.key.split("/")[1:] if not step.startswith("silent:")]
         silenced = self.silenced and sorted(map(repr, self.silenced))
-        own = type(self).__name__, self.signature, self.typing, self.hints, steps, silenced
+        own = self.signature, self.typing, self.hints, steps, silenced
         return records.key_of(fingerprint(self.source), own)
 
     def record_key(self, dtypes: tuple[str, ...], dtype: str, options: Options) -> str | None:
         """Names `specializer(dtypes, dtype, options)` in the disk cache. None if nothing can."""
-        given = [(n, type(v) if type(v) in (float, complex) else v) for n, v in options.items()]
+        given = _as_compiled(options, options)
         return records.key_of(self._content, dtypes, dtype, given) if records.enabled else None
 
     def recalled(self, key: str | None, question: str, answer: Callable[[], Any]) -> Any:
@@ -222,15 +224,8 @@ class Operator:
         options: Options,
         *more: int,
     ) -> Any:
-        # The key holds their repr, since 1, 1.0 and True are equal.
-        baked = repr(
-            [
-                (n, 0j if type(v) is complex else v)
-                for n, v in options.items()
-                if n in self.parameters.options and type(v) is not float
-            ]
-        )
-        key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, baked, more)
+        given = _as_compiled(options, self.parameters.options)
+        key = (make.__name__, self.key.partition("/")[2], self.silenced, dtypes, dtype, given, more)
         if (known := self.cache.get(key)) is None:
             known = make(self, dtypes, dtype, options, *more)
             remember(self.cache, key, known, _MAX_CACHED)
@@ -294,6 +289,12 @@ class Operator:
         variant = Operator(self.name, key, signature, typing, lambda: self.source, *more)
         variant.cache, variant.silenced = self.cache, silenced
         return variant
+
+
+def _as_compiled(options: Options, names: Container[str]) -> str:
+    """All that a program knows of these options. It is text, since 1, 1.0 and True are equal."""
+    known = [(n, type(v) if type(v) in (float, complex) else v) for n, v in options.items()]
+    return repr([each for each in known if each[0] in names])
 
 
 def _size(stored: Any) -> Size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,12 @@ def builtin(
     """`name` is the public function's. Exported graphs store it with the loop's, as the key."""
     key, read = f"{name}.{loop.__name__}", lambda: snapshot(loop)
     return Operator(name, key, parse(signature), typing, read, rules, routes, hints)
+
+
+def is_builtin(function: Any) -> bool:
+    """Whether it is one of the public operators."""
+    families = ("lanewise._ops.", "lanewise._search")
+    return isinstance(function, FunctionType) and str(function.__module__).startswith(families)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from lanewise._hosts import bind_functions, host_of, seeding
 from lanewise._hosts.base import SCALARS, Host
 from lanewise._hosts.containers import SEQUENCES, arrays_in, as_numpy
 from lanewise._kernel import Kernel
+from lanewise._ops.builtin import is_builtin
 from lanewise._verify import searches
 from lanewise._verify.conflicts import find_conflicts
 from lanewise._verify.gradients import check_gradient
@@ -128,7 +129,7 @@ class _Trial:
         self.reference, self.loop = reference, _loop_of(op)
         if reference is None and self.loop is None:
             self.reference = op.reference
-        self.is_search = reference is None and _is_builtin(op) and op.__name__ in searches.CHECKS
+        self.is_search = reference is None and is_builtin(op) and op.__name__ in searches.CHECKS
 
     def precisions(self, output: Any) -> list[str]:
         """The types that round this output: its own, and the one that arithmetic runs in."""
@@ -175,18 +176,12 @@ def _holds_tensors(host: Host, operand: Any) -> bool:
     return any(isinstance(item, host.array_type) for item in items)
 
 
-def _is_builtin(op: Any) -> bool:
-    return inspect.isfunction(op) and op.__module__.startswith(
-        ("lanewise._ops.", "lanewise._search")
-    )
-
-
 def _loop_of(op: Any) -> Any:
     """What runs as Python: itself, or the `reference` that a Taichi kernel may have."""
     if isinstance(op, Kernel):
         kernel: Any = op
         return kernel._wrapped.reference if op._callee.routes.external else op
-    return op if _is_builtin(op) else None
+    return op if is_builtin(op) else None
 
 
 def _accepted(function: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -219,7 +214,7 @@ def _check_arguments(
         raise TypeError(
             f"verify: expected reference to be a function, got {type(reference).__name__}"
         )
-    if not callable(op) or not (reference or _is_builtin(op) or hasattr(op, "reference")):
+    if not callable(op) or not (reference or is_builtin(op) or hasattr(op, "reference")):
         raise TypeError(
             f"verify: expected op to be a lanewise operator or kernel, got {op!r}; "
             "for any other function, pass reference="
