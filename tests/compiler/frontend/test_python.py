@@ -166,6 +166,7 @@ def pair(v):
 Point = collections.namedtuple("Point", "a b")
 SQUARE, LOG = Square(2.0), logging.getLogger("kernel")
 RATES, CLIPPED = {0.5: 1.0, 1.5: 2.0}, functools.partial(np.clip, a_min=0, a_max=1)
+SMALL, COUNTS = {1, 2}, collections.Counter(a=2)
 MODULES = {own.__name__: own for own in (copy, scipy, itertools, operator, types, warnings)}
 NAMES = MODULES | {name: value for name, value in globals().items() if name[0] not in "_@"}
 
@@ -202,6 +203,39 @@ BODIES = {
             total += v
         return total + 10 * sum(seen)""",
     "empty ranges": "return len(list(range(2, k))) + np.array(range(k, 1)).size",
+    "tuples in a list that grows": """
+        m, cells = np.outer(x, x), []
+        for i in range(len(x)):
+            if x[i] > 0 and (i % 2, k) not in cells:
+                cells.append((i % 2, k))
+        cells.append((4, 3))
+        for cell in cells[::-1] + cells:
+            m[cell] += 1
+        first = sorted(cells, key=lambda cell: m[cell], reverse=True)[0]
+        counts = cells.count((1, 3)) + 3 * cells.index((4, 3)) + 9 * ((4, k) in cells)
+        return m.sum() + 10 * m[first] + counts + sum(cells[0] + cells[-1] * 2)""",
+    "lists in a list that grows": """
+        rows = [[v, w] for v in x]
+        best = rows[0] if w > 0 else rows[k]
+        part = rows[k][:]
+        part[0] = 7
+        both = sum(best + part) + len(np.outer(x, x).tolist()[k] * 2) + len(best.copy() + [w])
+        return both + rows[k][0] + (best + x[:2]).sum() + ([x[k], 0.0] in rows)""",
+    "a tuple of an array as an index": "return np.outer(x, x)[tuple(np.argsort(x)[:2])].sum()",
+    "a tuple never changes": "a = b = tuple(x)\na += (w,)\nreturn len(a) + 10 * len(b)",
+    "sets compare as sets": """
+        same = set((1, 3)) == {3, 1} and {"a": 1, "b": 2}.keys() == {"b": w, "a": w}.keys()
+        return w + same + 2 * ({1, 2} <= {1, 3}) + 4 * (SMALL > {2}) + 8 * (k in {k, 7})""",
+    "what is shared and what is copied": """
+        np.ascontiguousarray(x[:, None])[0] = 9
+        x.conj()[1] = 8
+        math.prod([x, x], start=x)
+        a = b = x[2].copy()
+        a += 1
+        return x.sum() + b""",
+    "tests stay bools": """
+        mask = np.greater(x, w, dtype=bool)
+        return (np.abs(mask) + np.abs(mask)).sum() + 10 * (np.floor(mask) + np.ceil(mask)).sum()""",
     "float keys": "return sum([key * RATES[key] for key in RATES]) + w",
     "a list under two names": """
         a, d = [x[0], x[1]], [x[2], x[3]]
@@ -525,6 +559,13 @@ def test_it_is_stored_with_its_classes(name):
             lw.KernelError,
             "may or may not have been",
         ),
+        ("return COUNTS['a']", lw.KernelError, "ways of its own"),
+        ("y = x[::2].ravel()\ny[0] = 9\nreturn x[0]", lw.KernelError, "share its cells"),
+        ("return x.astype(float, copy=w > 0)[0]", lw.KernelError, "known while compiling"),
+        ("return np.add(x, w, out=np.zeros(5, int))[0]", lw.KernelError, "array of integers"),
+        ("a = [[v] for v in x]\na[k] += [w]\nreturn 1", lw.KernelError, "keeps its length"),
+        ("return (1, 2) in [v * x for v in x]", lw.KernelError, "is searched"),
+        ("return np.outer(x, x)[tuple(np.argsort(x))].sum()", ValueError, "tuple of 2 indices"),
         ("SQUARE.size = w\nreturn 1", lw.KernelError, "read-only"),
         ("i = iter(x)\nreturn next(i) + next(i)", lw.KernelError, "iter cannot be called"),
         ("RATES[0] = w\nreturn 1", lw.KernelError, "read-only"),

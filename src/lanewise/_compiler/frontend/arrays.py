@@ -32,6 +32,8 @@ from lanewise._compiler.source import Table
 from lanewise._dtypes import value_type
 
 SEQUENCES = (View, tuple, FixedList, StoredList, Iterable)
+# A longer tuple that comes out of a list stays in memory.
+_MAX_TUPLE = 32
 
 
 def of_table(context: Context, table: Table) -> View:
@@ -65,7 +67,7 @@ def as_array(context: Context, item: Item) -> View:
     if isinstance(item, Either):
         item = context.each_way(lambda own: as_array(context, own), item)
     if isinstance(item, View):
-        return item
+        return memory.snapshot(context, item, "list") if item.nesting else item
     if isinstance(item, StoredList):
         return memory.snapshot(context, rows_of(context, item), "list")
     if isinstance(item, Iterable):
@@ -124,8 +126,14 @@ def fill(context: Context, target: View, source: Number | View) -> None:
 
 
 def settled(context: Context, view: View) -> Item:
-    """As NumPy gives it: with no axes, a number."""
-    return view if view.rank else memory.read(context, view)
+    """As Python holds it: with no axes a number, and a tuple where it was stored as one."""
+    if not view.rank:
+        return memory.read(context, view)
+    size = view.shape[0]
+    if view.nesting[:1] == (tuple,) and size.low == size.high <= _MAX_TUPLE:
+        cells = (views.at(context, view, [ir.integer(k)]) for k in range(size.low))
+        return tuple(settled(context, cell) for cell in cells)
+    return view
 
 
 def elementwise(context: Context, function: Callable[..., Item], *operands: Item) -> Item:
@@ -195,17 +203,22 @@ def update(context: Context, target: View, symbol: type[ast.operator], item: Ite
         change = source(cell)
         if not add_in_place(context, target, cell, symbol, change):
             new = numbers.binary(context, symbol, memory.read(context, target, cell), change, True)
-            may_grow = any(getattr(storage, "is_inferred", False) for storage in target.storages)
-            if new.type.is_float and not (target.type.is_float or may_grow):
-                context.object_to(
-                    "NumPy does not put a float into an array of integers in place; "
-                    "make the array from floats, or write a = a + b"
-                )
+            check_keeps_fraction(context, target, new.type)
             if target.type.kind == "cast":
                 new = numbers.cast(context, new, target.type)
             memory.write(context, target, cell, new)
 
     memory.overwrite(context, target, visit)
+
+
+def check_keeps_fraction(context: Context, target: View, result: Type) -> None:
+    """For `+=` and a ufunc's `out=`, which, unlike an assignment, do not truncate."""
+    may_grow = any(getattr(storage, "is_inferred", False) for storage in target.storages)
+    if result.is_float and not (target.type.part.is_float or may_grow):
+        context.object_to(
+            "NumPy does not put a float into an array of integers in place; "
+            "make the array from floats, or write a = a + b"
+        )
 
 
 def add_in_place(

@@ -36,6 +36,7 @@ from lanewise._compiler.frontend.values import (
     Item,
     Iterable,
     Mapping,
+    Members,
     Method,
     Number,
     Record,
@@ -44,6 +45,7 @@ from lanewise._compiler.frontend.values import (
     StoredList,
     Text,
     View,
+    as_sequence,
     describe,
     parts_of,
     plain,
@@ -72,6 +74,7 @@ _FAMILIES: dict[type, tuple[str, type]] = {
     Text: ("str", str),
     tuple: ("tuple", tuple),
     Record: ("tuple", tuple),
+    Members: ("set", set),
 }
 
 
@@ -88,6 +91,8 @@ def load(context: Context, owner: Item, name: str) -> Item:
         return context.each_way(lambda own: load(context, own, name), owner)
     if instances.has_members(owner):
         return instances.load(context, owner, name)
+    if name in ("copy", "count", "index"):
+        owner = as_sequence(owner)
     if isinstance(owner, Record) and name == "_fields":
         return tuple(map(Static, owner.fields))
     if name == "__name__" and isinstance(owner, Static):
@@ -149,6 +154,8 @@ def subscript(context: Context, base: Item, key: Item) -> Item:
 def _subscript(context: Context, base: Item, key: Item) -> Item:
     if method := instances.special(context, base, "getitem"):
         return context.call(method, key)
+    if isinstance(key, Slice):
+        base = as_sequence(base)
     if isinstance(base, View):
         return indexing.load(context, base, key)
     parts = parts_of(base)
@@ -207,11 +214,12 @@ def _flat(context: Context, view: View, key: Item, item: Item | None) -> Item:
 
 
 def store(context: Context, base: Item, key: Item, item: Item) -> None:
-    def one(*own: Item) -> Item:
-        _store(context, *own, *[item] * (len(own) < 3))
+    def one(own_base: Item, own_key: Item, own_item: Item = item) -> Item:
+        _store(context, own_base, own_key, own_item)
         return NONE
 
-    context.each_way(one, base, key, *[item] * isinstance(base, View))
+    # Unlike an array, a dict or a list can hold what may be several kinds of thing.
+    context.each_way(one, *((base, key, item) if isinstance(base, View) else (base, key)))
 
 
 def _store(context: Context, base: Item, key: Item, item: Item) -> None:

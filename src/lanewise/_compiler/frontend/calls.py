@@ -57,6 +57,7 @@ from lanewise._compiler.frontend.values import (
     View,
     describe,
     is_none,
+    nesting_of,
     plain,
 )
 from lanewise._compiler.objects import Object
@@ -75,6 +76,7 @@ from lanewise._signature import MAX_SIZE
 _LIBRARY = os.path.dirname(library.__file__)
 _MAX_FRAMES = 2 * MAX_HELPER_DEPTH
 _MAX_RECURSION = 12
+_TAKE_OUT = ("numpy", "ndarray", "ufunc", "scipy")
 _SPECIAL = {f"builtins.{name}": name for name in ("len", "abs", "float", "int")}
 
 _source_of = cache(snapshot)
@@ -273,20 +275,15 @@ class Calls(Expressions):
         self, name: str, function: Any, args: Sequence[Item], keywords: dict[str, Item]
     ) -> Item:
         """NumPy's `out=`, and a ufunc's `where=` and `dtype=`, work alike for all."""
-        found, keywords, is_ufunc = (
-            IMPLEMENTATIONS[name],
-            dict(keywords),
-            isinstance(function, np.ufunc),
-        )
-        out = (
-            keywords.pop("out", NONE)
-            if name.startswith(("numpy", "nd", "ufunc", "scipy"))
-            else NONE
-        )
+        found, keywords = IMPLEMENTATIONS[name], dict(keywords)
+        is_ufunc = isinstance(function, np.ufunc)
+        out = keywords.pop("out", NONE) if name.startswith(_TAKE_OUT) else NONE
         where = keywords.pop("where", NONE) if is_ufunc else NONE
         if is_ufunc and len(args) == function.nin + 1:
             *args, out = args
-        if is_ufunc and not is_none(dtype := keywords.pop("dtype", NONE)):
+        dtype = keywords.pop("dtype", NONE) if is_ufunc else NONE
+        # It is the type of the result, so a test such as `np.less` leaves its operands alone.
+        if not is_none(dtype) and any(loop[-1] not in "?O" for loop in function.types):
             args = [self.call(Static(np.asarray), arg, dtype) for arg in args]
         if on_complex.holds_complex([*args, *keywords.values()]):
             found = on_complex.implementation(self, name)
@@ -304,6 +301,8 @@ class Calls(Expressions):
             return result
         if not isinstance(out, View):
             self.refuse(f"expected out= to be an array, got {describe(out)}", TypeError)
+        if is_ufunc and isinstance(result, Number | View):
+            arrays.check_keeps_fraction(self, out, result.type)
         if not is_none(where):
             result = self.call(Static(np.where), where, result, out)
         arrays.assign(self, out, result)
@@ -346,8 +345,7 @@ class Calls(Expressions):
             if parts is not None:
                 return lists.make(self, [self.call(element, part) for part in parts])
             own = iteration.linear(self, source)
-            rows = self.mapped(own, lambda i: self.call(element, own.at(i)))
-            return lists.of_rows(self, rows)
+            return self.mapped(own, lambda i: self.call(element, own.at(i)))
         return self.call(self.closure(_list_function(node)), source)
 
     on_GeneratorExp = on_ListComp
@@ -358,15 +356,17 @@ class Calls(Expressions):
 
     on_SetComp = on_DictComp
 
-    def mapped(self, own: Iterable, element: Callable[[Shape], Item]) -> View:
-        """The array with a row for each element."""
+    def mapped(self, own: Iterable, element: Callable[[Shape], Item]) -> Item:
+        """A list, for elements whose number is not known while compiling."""
         builder, mark, started = self.builder, sizes.mark(), self.tick()
         count = builder.op("max", own.shape[0], 0)
         with builder.inside(ir.Block()):
             sample = element((ir.Value(ir.INT, "", 0, MAX_SIZE),))
+            nesting = (list, *nesting_of(sample))
             sample = sample if isinstance(sample, Number) else arrays.as_array(self, sample)
         if isinstance(sample, Number) or not sample.rank:
-            return memory.tabulate(self, (count,), lambda i: self.number_of(element(i)))
+            cells = memory.tabulate(self, (count,), lambda i: self.number_of(element(i)))
+            return lists.of_rows(self, cells, nesting)
         hoister = sizes.Hoister(builder, mark, self.capacities)
         shape = tuple(filter(None, map(hoister.exactly, sample.shape)))
         if len(shape) < sample.rank:
@@ -380,7 +380,7 @@ class Calls(Expressions):
             arrays.fill(self, views.at(self, rows, i), replace(row, shape=shape))
 
         memory.each_cell(self, (count,), fill, in_order=True)
-        return rows
+        return lists.of_rows(self, rows, nesting)
 
 
 @lru_cache(maxsize=1024)

@@ -27,9 +27,9 @@ def taken_apart(item: Item) -> tuple[Form, Sequence[Item]] | None:
         case Record():
             return (Record, item.fields), item
         case tuple():
-            return (tuple,), item
+            return (type(item),), item
         case FixedList():
-            return (FixedList, len(item.parts)), item.parts
+            return (FixedList,), item.parts
         case StoredList():
             own = [view for view in (item.rows, item.length) if view]
             return None if item.filled else ((StoredList, item.rows.rank), own)
@@ -63,4 +63,5 @@ def put_together(form: Form, parts: list[Any]) -> Item:
         return Partial(parts[0], parts[1], dict(zip(details[0], parts[2:], strict=True)))
     if kind is Method:
         return Method(parts[0], details[0])
-    return Slice(*parts) if kind is Slice else FixedList(parts) if details else tuple(parts)
+    found = Slice(*parts) if kind is Slice else kind(parts)
+    return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from types import MappingProxyType
 from typing import Any
 
@@ -15,6 +16,7 @@ from lanewise._compiler.frontend.values import (
     FixedList,
     Item,
     Mapping,
+    Members,
     Number,
     Partial,
     Record,
@@ -29,6 +31,7 @@ from lanewise._compiler.source import Frozen, Refused, Table, table_from
 from lanewise._dtypes import ITEMSIZE, PARTS
 
 UNKNOWN = object()
+_PLAIN_CONTAINERS = (dict, OrderedDict, list, set)
 
 
 def item_of(context: Context, value: Any) -> Item:
@@ -48,6 +51,10 @@ def item_of(context: Context, value: Any) -> Item:
         return context.call(Static(range), *item_of(context, (value.start, value.stop, value.step)))  # type: ignore[misc]
     if isinstance(value, np.ndarray):
         return item_of(context, table_from(value))
+    if isinstance(value, dict | list | set) and type(value) not in _PLAIN_CONTAINERS:
+        context.refuse(
+            f"a {type(value).__name__} has ways of its own; make a plain dict, list or set of it"
+        )
     if isinstance(value, dict | MappingProxyType):
         value = Frozen("dict", tuple(value.values()), tuple(value))
     if isinstance(value, list | set | frozenset):
@@ -57,8 +64,10 @@ def item_of(context: Context, value: Any) -> Item:
     # A part that cannot be used is an error only where it is read.
     given = value if isinstance(value, tuple) else value.items
     parts = [part if isinstance(part, Refused) else item_of(context, part) for part in given]
-    if isinstance(value, tuple) or value.kind == "set":
+    if isinstance(value, tuple):
         return tuple(parts)
+    if value.kind == "set":
+        return Members(parts)
     if value.kind == "partial":
         return Partial(parts[0], parts[1], dict(zip(value.fields, parts[2:], strict=True)))  # type: ignore[arg-type]
     if value.kind == "dict":

@@ -196,10 +196,13 @@ class Expressions(Control):
     def on_Compare(self, node: ast.Compare) -> Item:
         def chain(left: Item, position: int) -> Item:
             operand = node.comparators[position]
-            right = (
-                self.on_Tuple(operand) if isinstance(operand, ast.Set) else self.evaluate(operand)
-            )
-            holds = operators.compare(self, type(node.ops[position]), left, right)
+            symbol = type(node.ops[position])
+            if isinstance(operand, ast.Set) and symbol in (ast.In, ast.NotIn):
+                # Here a set may hold more than constants.
+                right = self.on_Tuple(operand)
+            else:
+                right = self.evaluate(operand)
+            holds = operators.compare(self, symbol, left, right)
             if position + 1 == len(node.ops):
                 return holds
             truth = operators.truth(self, holds)

@@ -15,11 +15,13 @@ from lanewise._compiler.frontend.values import (
     Shape,
     Slice,
     Static,
+    StoredList,
     View,
+    as_sequence,
     is_none,
     plain,
 )
-from lanewise._compiler.ir import INT, Value
+from lanewise._compiler.ir import INT, Value, integer
 
 
 class Selection(NamedTuple):
@@ -40,7 +42,8 @@ def load(context: Context, view: View, key: Item) -> Item:
 
 
 def store(context: Context, view: View, key: Item, item: Item) -> None:
-    key = _prepared(context, key) if not isinstance(key, tuple) else key
+    key = _spread(context, view, key)
+    key = key if isinstance(key, tuple) else _prepared(context, key)
     if isinstance(item, Number) and _is_mask(key) and isinstance(key, View | Number):
         _store_where(context, view, arrays.as_array(context, key), item)
         return
@@ -73,6 +76,21 @@ def _parts(key: Item) -> tuple[Item, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
+def _spread(context: Context, view: View, key: Item) -> Item:
+    """A tuple whose length is not known while compiling is taken to index every axis."""
+    own = as_sequence(key)
+    if not isinstance(own, StoredList) or own.rows.nesting[0] is list:
+        return key
+    if own.rows.nesting[0] is object:
+        context.refuse("this index may or may not be a tuple; use tuple() or np.array on it")
+    rows = arrays.rows_of(context, own)
+    message = f"expected a tuple of {view.rank} indices, one for each axis, got {{0}}"
+    fits = context.builder.op("eq", rows.shape[0], view.rank)
+    context.require(fits, ValueError, message, rows.shape[0])
+    cells = (views.at(context, rows, [integer(k)]) for k in range(view.rank))
+    return tuple(arrays.settled(context, cell) for cell in cells)
+
+
 def _is_ellipsis(item: Item) -> bool:
     return isinstance(item, Static) and item.value is Ellipsis
 
@@ -100,7 +118,7 @@ def _width(part: Item) -> int:
 
 
 def index(context: Context, view: View, key: Item) -> View | Selection:
-    parts = [_prepared(context, part) for part in _parts(key)]
+    parts = [_prepared(context, part) for part in _parts(_spread(context, view, key))]
     if view.is_cell and any(map(_width, parts)):
         view = views.with_axis(replace(view, is_cell=False), 0)
     taken = sum(map(_width, parts))

@@ -216,7 +216,7 @@ def map_(context: Context, function: Item, *iterables: Item) -> Item:
     found = _unrolled(context, mapped)
     if found is mapped and streams.would_draw(context, mapped):
         # An element that is read twice must be the same number.
-        return lists.of_rows(context, arrays.gathered(context, mapped))
+        return lists.of_rows(context, arrays.gathered(context, mapped), (list,))
     return found
 
 

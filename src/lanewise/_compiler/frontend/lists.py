@@ -26,6 +26,7 @@ from lanewise._compiler.frontend.values import (
     ZERO,
     FixedList,
     Item,
+    Nesting,
     Number,
     Shape,
     Site,
@@ -33,10 +34,12 @@ from lanewise._compiler.frontend.values import (
     Storage,
     StoredList,
     View,
+    common_nesting,
     constant_of,
     describe,
     is_none,
     items_in,
+    nesting_of,
     parts_of,
     plain,
 )
@@ -58,14 +61,14 @@ def make(context: Context, parts: Sequence[Item], site: Site = None) -> Item:
     return own
 
 
-def of_rows(context: Context, rows: View) -> Item:
-    """A new list with the rows of an array."""
-    site = context.site, "rows"
+def of_rows(context: Context, rows: View, nesting: Nesting) -> Item:
+    """A new list or tuple with the rows of an array."""
+    site, rows = (context.site, "rows"), replace(rows, nesting=nesting)
     if site not in context.hints.stored:
         copy = memory.snapshot(context, rows, "rows")
         if rows.rank > 1:
             memory.may_share(context, copy, memory.roots_of(rows))
-        return changes.made(context, StoredList(copy, site=site))
+        return changes.made(context, StoredList(replace(copy, nesting=nesting), site=site))
     own = _growing(context, site)
     memory.each_cell(
         context, rows.shape[:1], lambda i: append(context, own, element(context, rows, i)), True
@@ -79,12 +82,11 @@ def element(context: Context, rows: View, indices: Sequence[Value]) -> Item:
 
 def element_of(context: Context, own: StoredList, rows: View, position: Value) -> Item:
     def read() -> Item:
-        found = element(context, rows, [position])
-        if isinstance(found, View) and (own.site, "moved") in context.hints.changed:
+        found = views.at(context, rows, [position])
+        if found.rank and (own.site, "moved") in context.hints.changed:
             # In Python it stays as it is when another array takes its place.
-            found = memory.snapshot(context, found, "element")
-            memory.may_share(context, found, memory.roots_of(rows))
-        return found
+            found = replace(views.maybe_copied(context, found, "element"), nesting=found.nesting)
+        return arrays.settled(context, found)
 
     if own.filled is None:
         return read()
@@ -107,27 +109,31 @@ def of_holes(context: Context, hole: Item, count: Value) -> Item:
 def _growing(context: Context, site: Site) -> StoredList:
     """Its sizes come out of a branch that is always taken, which `append` fills in later."""
     learnt = context.hints.types
-    type_, fixed = learnt.get(site, (None, ()))
+    type_, fixed, nesting = learnt.get(site, (None, (), ()))
     mark, room = sizes.mark(), [Value(INT, "", 0, ir.INT_MAX) for _ in range(len(fixed) + 1)]
     prelude = Block([], [ZERO] * len(room))
     context.builder.emit(ir.If(ir.TRUE, prelude, Block([], [ZERO] * len(room)), room))
     pairs = zip(room, (None, *fixed), strict=True)
     shape = tuple(size if known is None else ir.integer(known) for size, known in pairs)
     rows = memory.allocate(context, shape, type_ or Type(context.floating), site)
+    rows = replace(rows, nesting=(list, *nesting))
     length = memory.allocate(context, (), types.PYTHON_INT)
     memory.write(context, length, (), plain(ZERO))
     filled = memory.allocate(context, shape[:1], types.BOOL) if (site, "hole") in learnt else None
     return changes.made(context, StoredList(rows, length, filled, prelude, mark, site=site))
 
 
-def _learn_element(context: Context, own: StoredList, item: Number | View) -> bool:
+def _learn_element(
+    context: Context, own: StoredList, item: Number | View, nesting: Nesting
+) -> bool:
     """Let the list's type grow to hold `item`. False if this attempt's cannot."""
     shape = [size.value if isinstance(size, Const) else None for size in getattr(item, "shape", ())]
     before = context.hints.types.get(own.site)
-    known, fixed = before or (None, tuple(shape))
+    known, fixed, others = before or (item.type, tuple(shape), nesting)
     if len(fixed) != len(shape):
         context.refuse("a list that grows in a loop holds numbers, or arrays of one shape")
-    context.hints.types[own.site] = now = types.unified(known or item.type, item.type).stored, fixed
+    now = types.unified(known, item.type).stored, fixed, common_nesting(others, nesting)
+    context.hints.types[own.site] = now
     context.hints.stale |= now != before
     return len(fixed) == own.rows.rank - 1
 
@@ -185,7 +191,7 @@ def _put(context: Context, own: StoredList, position: Value, item: Item) -> None
     if is_hole(item):
         return
     row = item if isinstance(item, Number) else arrays.as_array(context, item)
-    if not _learn_element(context, own, row):
+    if not _learn_element(context, own, row, nesting_of(item)):
         return
     rows, yields = own.rows, own.prelude.yields
     if isinstance(row, View):
@@ -264,8 +270,7 @@ def _shift(context: Context, own: StoredList, count: Value, first: Value, step: 
     def move(i: Shape) -> None:
         place = op("add", first, op("mul", i[0], step))
         for cells in filter(None, (own.rows, own.filled)):
-            source = element(context, cells, [op("add", place, step)])
-            assert isinstance(source, Number | View)
+            source = views.at(context, cells, [op("add", place, step)])
             arrays.fill(context, views.at(context, cells, [place]), source)
 
     _note_moves(context, own)
@@ -327,7 +332,7 @@ def load(context: Context, own: Item, parts: Sequence[Item], key: Item) -> Item:
             part = parts[slice(*ends)]
             return tuple(part) if isinstance(own, tuple) else make(context, part)
         rows = views.sliced(context, arrays.stacked(context, parts), 0, key)
-        return of_rows(context, rows)
+        return of_rows(context, rows, nesting_of(own))
     index, size, op = context.integer(key, "an index"), len(parts), context.builder.op
     if isinstance(index, Const) or not parts:
         if not parts or not -size <= index.low < size:
@@ -351,7 +356,7 @@ def part_at(context: Context, parts: Sequence[Item], position: Value, site: Site
 def load_stored(context: Context, own: StoredList, key: Item) -> Item:
     rows = arrays.rows_of(context, own, not isinstance(key, Slice))
     if isinstance(key, Slice):
-        return of_rows(context, views.sliced(context, rows, 0, key))
+        return of_rows(context, views.sliced(context, rows, 0, key), rows.nesting)
     position = views.checked(context, context.integer(key, "a list's index"), rows.shape[0], 0)
     return element_of(context, own, rows, position)
 
@@ -366,6 +371,5 @@ def store(context: Context, given: FixedList | StoredList, key: Item, item: Item
         position = views.checked(context, index, length, 0)
         _note_moves(context, own)
         if isinstance(item, View):
-            item, roots = memory.snapshot(context, item, "stored"), memory.roots_of(item)
-            memory.may_share(context, item, roots)
+            item = replace(views.maybe_copied(context, item, "stored"), nesting=item.nesting)
         _put_either(context, own, position, item)

@@ -30,12 +30,15 @@ from lanewise._compiler.frontend.values import (
     FixedList,
     Item,
     Maybe,
+    Nesting,
     Number,
     Shape,
     Site,
     Static,
     Storage,
     View,
+    common_nesting,
+    nesting_of,
 )
 from lanewise._compiler.ir import BOOL, INT, Const, Value
 from lanewise._compiler.source import Refused
@@ -55,6 +58,7 @@ class _Aliased:
     slots: Template
     capacity: Template = field(compare=False)
     first: View = field(compare=False)
+    nesting: Nesting
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class _Copied:
     type: Type
     shape: Template
     capacity: Shape = field(compare=False)
+    nesting: Nesting
 
 
 @dataclass(frozen=True)
@@ -221,25 +226,27 @@ class Merge:
             if rank_of(item) != rank and not (isinstance(item, Number) and name in self.spreading):
                 return _mixed(name)
             shape = kind.shape if isinstance(kind, _Copied) else kind.slots[:rank]
-            capacity = kind.capacity
+            capacity, nesting = kind.capacity, kind.nesting
             if isinstance(item, View):
+                nesting = common_nesting(nesting, item.nesting)
                 capacity = tuple(map(self._larger, capacity, item.shape))
                 if isinstance(kind, _Aliased) and self._can_alias(kind.first, item):
                     storages = tuple(dict.fromkeys(kind.storages + item.storages))
                     slots = tuple(map(self._common, kind.slots, views.slots(item)))
-                    return _Aliased(storages, slots, capacity, kind.first)
+                    return _Aliased(storages, slots, capacity, kind.first, nesting)
                 shape = tuple(map(self._common_size, shape, item.shape))
                 if self.passes is not None:
                     capacity = tuple(map(self._room_to_grow, kind.capacity, shape, item.shape))
-            return _copied(type_.stored, shape, capacity, name)
+            return _copied(type_.stored, shape, capacity, nesting, name)
         assert isinstance(item, View)
         capacity = tuple(map(self.hoister.at_most, item.shape))
         if kind is None and self._can_alias(item, item):
-            return _Aliased(item.storages, tuple(map(exactly, views.slots(item))), capacity, item)
+            slots = tuple(map(exactly, views.slots(item)))
+            return _Aliased(item.storages, slots, capacity, item, item.nesting)
         if kind is not None and name not in self.spreading:
             return _mixed(name)
         type_ = types.unified(kind or item.type, item.type).stored
-        return _copied(type_, tuple(map(exactly, item.shape)), capacity, name)
+        return _copied(type_, tuple(map(exactly, item.shape)), capacity, item.nesting, name)
 
     def _can_alias(self, first: View, view: View) -> bool:
         if any(storage.created > self.started for storage in view.storages):
@@ -420,7 +427,7 @@ class Merge:
         for size, room in zip(view.shape, kind.capacity, strict=True):
             if room and size.serial > self.hoister.mark and size is not room:
                 self.context.capacities.setdefault(size, room)
-        return view
+        return replace(view, nesting=kind.nesting)
 
     def _put_together(self, kind: _Parts, parts: list[Item], key: Any) -> Item:
         """A list, a dict or an object can still change if nothing else stands for the same one."""
@@ -462,13 +469,13 @@ def _typical(size: Value) -> int | None:
     return cost.evaluate(size, leaves, 40)
 
 
-def _copied(type_: Type, shape: Template, capacity: Template, name: str) -> Kind:
+def _copied(type_: Type, shape: Template, capacity: Template, nesting: Nesting, name: str) -> Kind:
     if None in capacity:
         return Refused(
             f"{name} holds an array whose size is only known inside a loop or a branch, and "
             "outlives it; make an array that is large enough before, and fill part of it"
         )
-    return _Copied(type_, shape, tuple(filter(None, capacity)))
+    return _Copied(type_, shape, tuple(filter(None, capacity)), nesting)
 
 
 def _mixed(name: str) -> Refused:
@@ -495,6 +502,7 @@ def choose_from(
         rows = arrays.stacked(context, parts)
         roots = (memory.roots_of(view) for view in memory.views_in(tuple(parts)))
         memory.may_share(context, rows, frozenset().union(*roots))
+        rows = replace(rows, nesting=nesting_of(tuple(parts)))
         return arrays.settled(context, views.at(context, rows, [position]))
     columns = zip(*(merge.flatten(part, kind, "") for part in parts), strict=True)
     found = merge.assemble(kind, (pick(context.builder, position, own) for own in columns), "")

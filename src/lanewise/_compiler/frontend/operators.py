@@ -35,6 +35,7 @@ from lanewise._compiler.frontend.values import (
     Item,
     Mapping,
     Maybe,
+    Members,
     Method,
     Number,
     Partial,
@@ -42,12 +43,16 @@ from lanewise._compiler.frontend.values import (
     StoredList,
     Text,
     View,
+    as_sequence,
+    common_nesting,
     constant_of,
     describe,
     flag,
     is_none,
+    nesting_of,
     parts_of,
     plain,
+    whole,
 )
 from lanewise._compiler.ir import BOOL, Const, Value
 from lanewise._compiler.source import UNDER_NUMBA, Source
@@ -75,8 +80,17 @@ def _by_method(context: Context, symbol: type, a: Item, b: Item) -> Item | None:
     return None
 
 
+def _as_in_python(context: Context, a: Item, b: Item) -> tuple[Item, Item]:
+    """A row of a stored list acts as a list, unless the other operand is an array."""
+    if any(isinstance(x, View) and not x.nesting for x in (a, b)):
+        return a, b
+    if any(isinstance(x, View) and x.nesting[0] is object for x in (a, b)):
+        context.object_to("this may be a list, a tuple or an array; use np.array on it")
+    return as_sequence(a), as_sequence(b)
+
+
 def truth(context: Context, item: Item) -> Value:
-    builder = context.builder
+    builder, item = context.builder, as_sequence(item)
     if isinstance(item, Either):
         return context.number(context.each_way(lambda own: plain(truth(context, own)), item))
     for name in ("bool", "len"):
@@ -105,6 +119,7 @@ def binary(context: Context, symbol: type[ast.operator], a: Item, b: Item) -> It
         return numbers.binary(context, symbol, a, b)
     if isinstance(a, Either) or isinstance(b, Either):
         return context.each_way(partial(binary, context, symbol), a, b)
+    a, b = _as_in_python(context, a, b)
     if (found := _by_method(context, symbol, a, b)) is not None:
         return found
     if symbol is ast.BitOr and _are_classes(a, b):
@@ -149,7 +164,8 @@ def _concatenated(context: Context, a: Item, b: Item) -> Item:
     first, second = parts_of(a), parts_of(b)
     if first is None or second is None:
         rows = context.call(Static(np.concatenate), (a, b))
-        return lists.of_rows(context, arrays.as_array(context, rows))
+        nesting = common_nesting(nesting_of(a), nesting_of(b))
+        return lists.of_rows(context, arrays.as_array(context, rows), nesting)
     return (*first, *second) if isinstance(a, tuple) else lists.make(context, [*first, *second])
 
 
@@ -170,7 +186,7 @@ def _repeated(context: Context, sequence: Item, count: Item) -> Item:
         (total,),
         lambda i: memory.read(context, own, [op("mod", i[0], op("max", size, ONE))]),
     )
-    return lists.of_rows(context, rows)
+    return lists.of_rows(context, rows, nesting_of(sequence))
 
 
 def unary(context: Context, symbol: type[ast.unaryop], operand: Item) -> Item:
@@ -196,7 +212,10 @@ def compare(context: Context, symbol: type[ast.cmpop], a: Item, b: Item) -> Item
     if symbol is ast.Is:
         return _identical(context, a, b)
     if symbol is ast.In:
-        return _contains(context, b, a)
+        return _contains(context, as_sequence(b), a)
+    if isinstance(a, Members) and isinstance(b, Members):
+        return _compare_sets(context, symbol, a, b)
+    a, b = _as_in_python(context, a, b)
     is_numeric = [isinstance(x, (Number, *arrays.SEQUENCES)) for x in (a, b)]
     if all(is_numeric) and any(isinstance(x, View) for x in (a, b)):
         return arrays.elementwise(context, lambda x, y: compare(context, symbol, x, y), a, b)
@@ -213,6 +232,13 @@ def compare(context: Context, symbol: type[ast.cmpop], a: Item, b: Item) -> Item
         context.refuse(f"cannot order {describe(a)} and {describe(b)}; compare numbers")
     same = plain(_equal(context, a, b))
     return same if symbol is ast.Eq else unary(context, ast.Not, same)
+
+
+def _compare_sets(context: Context, symbol: type[ast.cmpop], a: Members, b: Members) -> Item:
+    known = constants.python_of((a, b))
+    if known is constants.UNKNOWN:
+        context.refuse("only sets of constants can be compared; compare the parts one by one")
+    return flag(getattr(operator, METHODS[symbol])(*map(set, known)))
 
 
 def _equal(context: Context, a: Item, b: Item) -> Value:
@@ -287,5 +313,22 @@ def _contains(context: Context, container: Item, item: Item) -> Item:
         and isinstance(known, str)
     ):
         return flag(known in container.value)
-    matches = compare(context, ast.Eq, arrays.as_array(context, container), item)
-    return plain(truth(context, context.call(Static(np.any), matches)))
+    return plain(truth(context, context.call(Static(np.any), matches(context, container, item))))
+
+
+def matches(context: Context, container: Item, item: Item) -> View:
+    """Which elements equal `item`, where there may be many. An array's cells are its elements."""
+    cells, nesting = arrays.as_array(context, container), nesting_of(container)
+    if nesting and cells.rank > 1:
+        row = arrays.as_array(context, item)
+        if len(nesting) < cells.rank or nesting[1:] != nesting_of(item):
+            context.object_to("only a list of numbers, or of sequences like this one, is searched")
+        message = "a sequence of shape {} is looked for among those of shape {}"
+        views.require_shape(context, row.shape, cells.shape[1:], message)
+        axes = tuple(map(whole, range(1, cells.rank)))
+        found = context.call(Static(np.all), compare(context, ast.Eq, cells, row), axes)
+    else:
+        if nesting and nesting_of(item):
+            context.object_to("this looks for a sequence in a list of numbers; use np.isin")
+        found = compare(context, ast.Eq, cells, item)
+    return arrays.as_array(context, found)

@@ -39,6 +39,7 @@ from lanewise._compiler.frontend.values import (
     constant_of,
     describe,
     is_none,
+    nesting_of,
 )
 from lanewise._compiler.ir import Const
 from lanewise._compiler.source import import_marker
@@ -294,12 +295,16 @@ class Translator(Exceptions):
     def _updated(self, symbol: type[ast.operator], old: Item, change: Item) -> Item:
         if method := instances.special(self, old, f"i{operators.METHODS[symbol]}"):
             return self.call(method, change)
+        if nesting_of(old)[:1] == (tuple,):
+            return operators.binary(self, symbol, old, change)
         if isinstance(old, FixedList | StoredList | Mapping):
             if symbol is not (ast.BitOr if isinstance(old, Mapping) else ast.Add):
                 self.refuse(f"{describe(old)} does not change in this way here; write a = a * b")
             self.call(Method(old, "extend" if symbol is ast.Add else "update"), change)
         elif not isinstance(old, View):
             return operators.binary(self, symbol, old, change)
+        elif old.nesting:
+            self.refuse("a list that is in another list keeps its length; use np.array on it")
         elif symbol is ast.MatMult:
             arrays.assign(self, old, operators.binary(self, symbol, old, change))
         else:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 from lanewise._compiler import ir
@@ -23,6 +24,9 @@ ZERO, ONE = ir.integer(0), ir.integer(1)
 Shape = tuple[Value, ...]
 # A place in the kernel, with the calls that lead to it. It is the same in every attempt.
 Site = Hashable
+# For each leading axis of nested sequences, its class in Python: `list`, `tuple`, or `object` where
+# that varies. A list of pairs has `(list, tuple)`, a list of arrays `(list,)`, and an array `()`.
+Nesting = tuple[type, ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -107,7 +111,7 @@ class View:
     """An array. Its cell `i` is `storages[choice]` at `starts + sum(i[k] * steps[k])`.
 
     There are several storages where names swap arrays. A `()` output that `is_cell` may also be
-    written as `out[0]`.
+    written as `out[0]`. One with a `nesting` holds the cells of a Python list or tuple.
     """
 
     storages: tuple[Storage, ...]
@@ -116,6 +120,7 @@ class View:
     steps: tuple[Shape, ...]
     choice: Value = ZERO
     is_cell: bool = False
+    nesting: Nesting = ()
 
     @staticmethod
     def of(storage: Storage) -> View:
@@ -157,6 +162,10 @@ class Record(tuple["Item", ...]):
         record = super().__new__(cls, parts)
         record.fields = fields
         return record
+
+
+class Members(tuple["Item", ...]):
+    """A set of constants, or a dict's keys or items. It differs from a tuple when compared."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -374,6 +383,24 @@ def parts_of(item: Item) -> Sequence[Item] | None:
     return item.parts if isinstance(item, FixedList) else item if isinstance(item, tuple) else None
 
 
+def nesting_of(item: Item) -> Nesting:
+    if isinstance(item, View | StoredList):
+        return (item if isinstance(item, View) else item.rows).nesting
+    parts = parts_of(item)
+    if parts is None:
+        return ()
+    return (tuple if isinstance(item, tuple) else list, *common_nesting(*map(nesting_of, parts)))
+
+
+def common_nesting(*nestings: Nesting) -> Nesting:
+    return tuple(own[0] if len(set(own)) == 1 else object for own in zip_longest(*nestings))
+
+
+def as_sequence(item: Item) -> Item:
+    """A row of a stored list, as the list that it is in Python. It is only for reading."""
+    return StoredList(item) if isinstance(item, View) and item.nesting else item
+
+
 def items_in(item: Item) -> Iterator[Item]:
     """It and all that it holds, however deep."""
     pending, seen = [item], set()
@@ -422,6 +449,10 @@ def describe(item: Item) -> str:
         return "a complex number"
     if isinstance(item, Number):
         return "a float" if item.type.is_float else "a bool" if item.type.is_bool else "an integer"
+    if isinstance(item, View) and item.nesting:
+        return "a list"
+    if isinstance(item, Members):
+        return "a set"
     if isinstance(item, View):
         return f"an array with {item.rank} {'axis' if item.rank == 1 else 'axes'}"
     if isinstance(item, tuple):

@@ -14,6 +14,7 @@ from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.values import (
     ONE,
     ZERO,
+    Component,
     Flattened,
     Item,
     Shape,
@@ -65,7 +66,7 @@ def at(context: Context, view: View, indices: Sequence[Value], axis: int = 0) ->
     """Fix the axes from `axis` on at `indices`, which are in range."""
     starts = memory.locate(context, replace(view, steps=view.steps[axis:]), indices)
     kept = [*range(axis), *range(axis + len(indices), view.rank)]
-    return permuted(replace(view, starts=starts), kept)
+    return permuted(replace(view, starts=starts, nesting=view.nesting[len(indices) :]), kept)
 
 
 def checked(context: Context, index: Value, size: Value, axis: int) -> Value:
@@ -227,7 +228,7 @@ def broadcast_to(context: Context, view: View, shape: Shape) -> View:
 
 
 def is_contiguous(view: View) -> bool:
-    """Whether it is certain to be one stretch in C order, which NumPy reshapes with no copy."""
+    """Whether it is certain to be evenly spaced in C order, which NumPy reshapes with no copy."""
     storage = view.storages[0]
     real = [axis for axis, size in enumerate(view.shape) if not sizes.same(size, ONE)]
     skipped = len(storage.shape) - len(real)
@@ -242,6 +243,25 @@ def is_contiguous(view: View) -> bool:
         )
         and all(map(sizes.same, [view.shape[k] for k in real[1:]], storage.shape[skipped + 1 :]))
     )
+
+
+def is_dense(view: View) -> bool:
+    """Whether it is certain to be in C order with no gaps, which NumPy ravels with no copy."""
+    storage = view.storages[0]
+    real = [axis for axis, size in enumerate(view.shape) if not sizes.same(size, ONE)]
+    if not real:
+        return True
+    inner = max((k for k, size in enumerate(storage.shape) if not sizes.same(size, ONE)), default=0)
+    steps = enumerate(view.steps[real[-1]])
+    has_no_gaps = all(sizes.same(step, ONE if k == inner else ZERO) for k, step in steps)
+    return has_no_gaps and is_contiguous(view) and not isinstance(storage, Component)
+
+
+def maybe_copied(context: Context, view: View, label: str) -> View:
+    """A copy, where NumPy makes one or not by the layout. A write that would tell is refused."""
+    copy = memory.snapshot(context, view, label)
+    memory.may_share(context, copy, memory.roots_of(view))
+    return copy
 
 
 def flattened(context: Context, view: View) -> View:
@@ -262,8 +282,7 @@ def reshaped(context: Context, view: View, shape: Shape) -> View:
             line = with_axis(line, axis) if sizes.same(size, ONE) else line
         return line
     if not is_contiguous(view):
-        line = memory.snapshot(context, line, "reshape")
-        memory.may_share(context, line, memory.roots_of(view))
+        line = maybe_copied(context, line, "reshape")
     line = flattened(context, line)
     strides = (sizes.product(context.builder, shape[k + 1 :]) for k in range(len(shape)))
     steps = tuple(strided(context, line, 0, ZERO, ONE, stride).steps[0] for stride in strides)

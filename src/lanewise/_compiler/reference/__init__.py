@@ -218,6 +218,9 @@ def thaw(value: Any, floating: Floating) -> Any:
             return partial(parts[0], *parts[1], **dict(zip(value.fields, parts[2:], strict=True)))
         if value.kind == "namedtuple":
             return namedtuple("Record", value.fields, rename=True)(*parts)
+        if value.kind == "set":
+            # It compares as a set does, and keeps the order that the kernel sees.
+            return dict.fromkeys(parts).keys()
         return dict(zip(value.fields, parts, strict=True)) if value.kind == "dict" else list(parts)
     name = getattr(value, "__name__", "") if callable(value) else ""
     if name in _MAY_RAISE and value is getattr(math, name, None):

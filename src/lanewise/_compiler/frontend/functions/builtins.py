@@ -35,10 +35,12 @@ from lanewise._compiler.frontend.values import (
     Record,
     Slice,
     Static,
+    StoredList,
     View,
     describe,
     flag,
     is_none,
+    nesting_of,
     parts_of,
     plain,
     whole,
@@ -83,6 +85,8 @@ def class_of(item: Item) -> type:
         return {"class": type, "instance": object}.get(own_object.role, type(class_of))
     if isinstance(item, Static):
         return type(constants.python_of(item))
+    if isinstance(item, View | StoredList) and (nesting := nesting_of(item)):
+        return nesting[0]
     return slice if isinstance(item, Slice) else attributes.family_of(item)[1]
 
 

@@ -69,22 +69,10 @@ _AS_FOR_REALS = {
         fill""",
 }
 # These only hold numbers, or hand them to operators and functions that decide for themselves.
-_OPEN_MODULES = frozenset(
-    [
-        "list",
-        "dict",
-        "tuple",
-        "ufunc",
-        "cmath",
-        "operator",
-        "itertools",
-        "functools",
-        "copy",
-        "dataclasses",
-        "types",
-        "numba",
-    ]
-)
+_OPEN_MODULES = (
+    "list", "dict", "tuple", "ufunc", "cmath", "operator", "itertools", "functools", "copy",
+    "dataclasses", "types", "numba",
+)  # fmt: skip
 _BY_REAL_MATRICES = {
     "numpy.linalg": "solve inv pinv svdvals eigvalsh",
     "lanewise": "solve inv pinv svdvals eigvalsh expm",
@@ -98,13 +86,11 @@ AS_FOR_REALS = frozenset(
 def holds_complex(items: Iterable[Item]) -> bool:
     for item in items:
         own = item.rows if isinstance(item, StoredList) else item
-        if own.type.is_complex if isinstance(own, Number | View) else holds_complex(_inner(own)):
+        if isinstance(own, Number | View) and own.type.is_complex:
+            return True
+        if holds_complex(parts_of(own) or ()):
             return True
     return False
-
-
-def _inner(item: Item) -> Iterable[Item]:
-    return parts_of(item) or ()
 
 
 def implementation(context: Context, name: str) -> Implementation:
@@ -170,7 +156,13 @@ def _complex(context: Context, real: Item = INT_ZERO, imag: Item = NONE) -> Item
     return Number(Pair(x, y), type_.complex)
 
 
-@handles("numpy.conjugate ndarray.conj ndarray.conjugate", elementwise=True)
+@handles("ndarray.conj ndarray.conjugate")
+def _conjugate_method(context: Context, x: Item) -> Item:
+    """Unlike `np.conjugate`, it gives a real array itself."""
+    return arrays.elementwise(context, partial(_conjugate, context), x) if holds_complex([x]) else x
+
+
+@handles("numpy.conjugate", elementwise=True)
 def _conjugate(context: Context, x: Item) -> Item:
     number = context.number_of(x)
     if not number.type.is_complex:

@@ -27,7 +27,7 @@ from lanewise._compiler.frontend.values import (
     FixedList,
     Item,
     Mapping,
-    Number,
+    Members,
     Record,
     Slice,
     Static,
@@ -35,6 +35,7 @@ from lanewise._compiler.frontend.values import (
     View,
     describe,
     is_none,
+    nesting_of,
     plain,
     whole,
 )
@@ -45,24 +46,35 @@ List = FixedList | StoredList
 @handles("builtins.tuple")
 def _tuple(context: Context, iterable: Item = ()) -> Item:
     parts = iteration.known_parts(context, iterable, iteration.MAX_SPREAD)
-    return _list(context, iterable) if parts is None else tuple(parts)
+    return _stored(context, iterable, tuple) if parts is None else tuple(parts)
 
 
-@handles("builtins.list ndarray.tolist list.copy")
+@handles("builtins.list list.copy")
 def _list(context: Context, iterable: Item = ()) -> Item:
-    if isinstance(iterable, Number) or (isinstance(iterable, View) and not iterable.rank):
-        return context.number_of(iterable)
     parts = None if isinstance(iterable, View) else iteration.known_parts(context, iterable)
-    if parts is not None:
-        return lists.make(context, parts)
+    return _stored(context, iterable, list) if parts is None else lists.make(context, parts)
+
+
+def _stored(context: Context, iterable: Item, kind: type) -> Item:
     if isinstance(iterable, StoredList):
-        return lists.of_rows(context, arrays.rows_of(context, iterable))
-    return lists.of_rows(context, arrays.as_array(context, iterable))
+        rows = arrays.rows_of(context, iterable)
+    else:
+        rows = iterable if isinstance(iterable, View) else arrays.as_array(context, iterable)
+    if not rows.rank:
+        context.refuse(f"cannot loop over {describe(iterable)}; write [x]", TypeError)
+    return lists.of_rows(context, rows, (kind, *nesting_of(iterable)[1:]))
+
+
+@handles("ndarray.tolist")
+def _tolist(context: Context, a: Item) -> Item:
+    if isinstance(a, View) and a.rank:
+        return lists.of_rows(context, a, (list,) * a.rank)
+    return context.number_of(a)
 
 
 @handles("builtins.set builtins.frozenset")
 def _set(context: Context, iterable: Item = ()) -> Item:
-    """It stands as a tuple, in the order that Python's own set has."""
+    """Its members keep the order that Python's own set gives them."""
     parts = iteration.known_parts(context, iterable, iteration.MAX_SPREAD)
     known: Any = constants.UNKNOWN if parts is None else constants.python_of(tuple(parts))
     if known is constants.UNKNOWN:
@@ -136,8 +148,7 @@ def _sorted(context: Context, iterable: Item, *, key: Item = NONE, reverse: Item
 def _matches(context: Context, own: Item, item: Item) -> View:
     parts = iteration.known_parts(context, own)
     if parts is None:
-        found = operators.compare(context, ast.Eq, arrays.as_array(context, own), item)
-        return arrays.as_array(context, found)
+        return operators.matches(context, own, item)
     tests = [operators.truth(context, operators.compare(context, ast.Eq, p, item)) for p in parts]
     return arrays.stacked(context, [plain(test) for test in tests])
 
@@ -219,10 +230,10 @@ def _setdefault(context: Context, own: Mapping, key: Item, default: Item = NONE)
     return found
 
 
-handles("dict.keys")(lambda c, own: tuple(iteration.known_parts(c, own) or ()))
+handles("dict.keys")(lambda c, own: Members(iteration.known_parts(c, own) or ()))
 handles("dict.values")(lambda c, own: tuple(dicts.certain(c, own).values()))
 handles("dict.items")(
-    lambda c, own: tuple((constants.item_of(c, k), v) for k, v in dicts.certain(c, own).items())
+    lambda c, own: Members((constants.item_of(c, k), v) for k, v in dicts.certain(c, own).items())
 )
 
 

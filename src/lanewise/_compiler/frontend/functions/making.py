@@ -13,7 +13,6 @@ from lanewise._compiler.frontend import (
     iteration,
     memory,
     numbers,
-    sizes,
     types,
     views,
 )
@@ -23,15 +22,12 @@ from lanewise._compiler.frontend.types import Type
 from lanewise._compiler.frontend.values import (
     FALSE,
     NONE,
-    ONE,
     TRUE,
-    ZERO,
     Item,
     Number,
     Shape,
     Static,
     View,
-    constant_of,
     is_none,
     plain,
     whole,
@@ -138,7 +134,7 @@ def _astype(context: Context, x: Item, dtype: Item, *, copy: Item = TRUE) -> Ite
         return x if x.type.computed == type_ else numbers.cast(context, x, type_)
     view = arrays.as_array(context, x)
     if view.type.computed == type_:
-        return memory.snapshot(context, view) if constant_of(copy) else view
+        return memory.snapshot(context, view) if context.known_integer(copy, "copy") else view
     return memory.tabulate(
         context, view.shape, lambda i: numbers.cast(context, memory.read(context, view, i), type_)
     )
@@ -152,18 +148,14 @@ def _asarray(
     view = arrays.as_array(context, a)
     if is_none(dtype) and view.type.part == types.PYTHON_FLOAT and not isinstance(a, View | Number):
         dtype = Static(complex if view.type.is_complex else float)
-    is_copy = whole(bool(constant_of(copy)) and isinstance(a, View))
+    is_copy = copy if isinstance(a, View) and not is_none(copy) else FALSE
     return _astype(context, view, Static(view.type) if is_none(dtype) else dtype, copy=is_copy)
 
 
 @handles("numpy.ascontiguousarray")
 def _ascontiguousarray(context: Context, a: Item, dtype: Item = NONE) -> Item:
     view = arrays.as_array(context, _array(context, a, dtype, copy=FALSE, ndmin=whole(1)))
-    last = view.steps[-1]
-    is_dense = all(sizes.same(step, ZERO) for step in last[:-1]) and all(
-        sizes.same(step, ONE) for step in last[-1:]
-    )
-    return view if is_dense and views.is_contiguous(view) else memory.snapshot(context, view)
+    return view if views.is_dense(view) else memory.snapshot(context, view)
 
 
 @handles("numpy.array")
@@ -177,9 +169,14 @@ def _array(
     return view
 
 
-@handles("numpy.copy ndarray.copy")
+@handles("numpy.copy")
 def _copy(context: Context, a: Item, order: Item = NONE) -> Item:
     return _array(context, a, order=order)
+
+
+@handles("ndarray.copy")
+def _copy_method(context: Context, a: Item, order: Item = NONE) -> Item:
+    return a if isinstance(a, Number) else _copy(context, a, order)
 
 
 @handles("numpy.result_type numpy.promote_types")

@@ -78,7 +78,7 @@ def _rounding(name: str, to_integer: bool, context: Context, x: Item) -> Item:
     number = context.number_of(x)
     if number.type.is_float:
         number = Number(context.builder.op(name, number.value), number.type.computed)
-    return _to_integer(context, number) if to_integer or number.type.is_bool else number
+    return _to_integer(context, number) if to_integer else number
 
 
 @handles("builtins.round")
@@ -186,7 +186,7 @@ def _numpy_fmod(context: Context, a: Item, b: Item) -> Item:
 def _abs(context: Context, x: Item) -> Item:
     number = context.number_of(x)
     type_ = number.type
-    if constants.dtype_of(type_).kind == "u":
+    if constants.dtype_of(type_).kind == "u" or (type_.is_bool and type_.kind != "python"):
         return number
     if type_.is_bool:
         return plain(context.builder.convert(number.value, INT))

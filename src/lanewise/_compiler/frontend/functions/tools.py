@@ -18,7 +18,6 @@ from lanewise._compiler.frontend import (
     instances,
     iteration,
     lists,
-    memory,
     operators,
 )
 from lanewise._compiler.frontend.context import Context
@@ -39,11 +38,14 @@ from lanewise._compiler.frontend.values import (
     Static,
     StoredList,
     View,
+    as_sequence,
+    common_nesting,
     constant_of,
     describe,
     flag,
     is_none,
     items_in,
+    nesting_of,
     plain,
 )
 
@@ -135,6 +137,7 @@ def _replace(context: Context, own: Item, /, **changed: Item) -> Item:
 
 @handles("copy.copy")
 def _copy(context: Context, x: Item) -> Item:
+    x = as_sequence(x)
     if isinstance(x, Instance):
         return changes.made(context, Instance(dict(x.parts), x.classes))
     if instances.classes_of(x) is not None:
@@ -150,20 +153,17 @@ def _deepcopy(context: Context, x: Item) -> Item:
         context.refuse("deepcopy takes no part twice in a kernel; copy the parts one by one")
     if isinstance(x, Mapping | Instance):
         parts = {key: _deepcopy(context, part) for key, part in x.parts.items()}
-        is_dict = isinstance(x, Mapping)
-        return dicts.make(context, parts) if is_dict else _with_parts(context, x, parts)
-    if isinstance(x, StoredList):
-        return lists.of_rows(context, memory.snapshot(context, arrays.rows_of(context, x)))
+        if isinstance(x, Mapping):
+            return dicts.make(context, parts)
+        return changes.made(context, Instance(parts, x.classes))
+    if isinstance(as_sequence(x), StoredList):
+        return lists.of_rows(context, arrays.as_array(context, x), nesting_of(x))
     if not isinstance(x, tuple | FixedList):
         return _copy(context, x)
     own = [_deepcopy(context, part) for part in (x if isinstance(x, tuple) else x.parts)]
     if isinstance(x, Record):
         return Record(own, x.fields)
-    return tuple(own) if isinstance(x, tuple) else lists.make(context, own)
-
-
-def _with_parts(context: Context, x: Any, parts: dict[Any, Item]) -> Item:
-    return changes.made(context, Instance(parts, x.classes))
+    return type(x)(own) if isinstance(x, tuple) else lists.make(context, own)
 
 
 @handles("itertools.product")
@@ -209,7 +209,9 @@ def _chain(context: Context, *iterables: Item) -> Item:
     listed = [iteration.known_parts(context, own) for own in iterables]
     if None not in listed:
         return tuple(part for own in listed for part in own or ())
-    return context.call(Static(np.concatenate), iterables)
+    rows = arrays.as_array(context, context.call(Static(np.concatenate), iterables))
+    inner = common_nesting(*(nesting_of(own)[1:] for own in iterables))
+    return lists.of_rows(context, rows, (list, *inner))
 
 
 @handles("itertools.pairwise")

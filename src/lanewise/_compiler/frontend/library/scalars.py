@@ -194,7 +194,7 @@ def dist(p: Any, q: Any) -> Any:
 def prod(x: Any, *, start: Any = 1) -> Any:
     total = start
     for i in range(len(x)):
-        total *= x[i]
+        total = total * x[i]
     return total
 
 

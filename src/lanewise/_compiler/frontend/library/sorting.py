@@ -209,8 +209,9 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 
 def python_sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    values = np.asarray(list(iterable))
-    keys = values if key is None else np.asarray([key(x) for x in values])
+    elements = list(iterable)
+    values = np.asarray(elements)
+    keys = values if key is None else np.asarray([key(x) for x in elements])
     if keys.ndim != 1:
         unsupported("sorted orders by single numbers in a kernel; give key=, or use np.lexsort")
     if is_float(keys) and np.any(keys != keys):
@@ -219,4 +220,8 @@ def python_sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) ->
         return list(sort(values)[:: -1 if reverse else 1])
     # Equal keys keep their order in both directions.
     step = -1 if reverse else 1
-    return list(values[::step][argsort(keys[::step])][::step])
+    order = argsort(keys[::step])[::step]
+    if values.ndim == 1:
+        return list(values[::step][order])
+    # Lists and tuples stay what they are.
+    return [elements[len(elements) - 1 - k if reverse else k] for k in order]
