@@ -86,9 +86,3 @@ fmod_if, remainder_if, lgamma_if = map(_operation, ("fmod_if", "remainder_if", "
 def polynomial(x: float, coefficients: tuple[float, ...]) -> float:
     """The constant term comes first."""
     return sum(c * x**k for k, c in enumerate(coefficients))
-
-
-PRIMITIVES = (
-    *(grid, detach, significand_bits, polynomial, pack_pair, add_pair_products, from_int_bits),
-    *OPERATION_NAMES,
-)

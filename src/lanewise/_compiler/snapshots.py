@@ -7,18 +7,27 @@ import builtins
 import hashlib
 import inspect
 import math
-import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from types import CellType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from types import CellType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
 
 from lanewise._compiler import imports, objects
+from lanewise._compiler.callables import (
+    inner_function,
+    is_compilable,
+    is_library,
+    is_object,
+    is_plain_instance,
+    is_scipy,
+    only_quietens,
+    under_numba,
+)
 from lanewise._compiler.objects import Object
 from lanewise._compiler.origins import unchecked
 from lanewise._compiler.source import (
@@ -51,45 +60,10 @@ from lanewise._errors import KernelError
 from lanewise._signature import parse
 
 _MAX_HELPERS = 1000
-_LIBRARIES = frozenset({"numpy", "torch", "cupy", "jax", "numba", "pandas"})
-_LIBRARY_MODULES = (
-    "scipy.special",
-    "scipy.linalg",
-    "scipy._lib",
-    "lanewise._compiler.draws",
-    "lanewise._compiler.primitives",
-    "lanewise._compiler.frontend.library.primitives",
-)
-# Known by name too, unless the kernel itself is one of SciPy's functions.
-_SCIPY_MODULES = tuple(
-    f"scipy.{name}"
-    for name in [
-        "stats",
-        "signal",
-        "optimize",
-        "integrate",
-        "interpolate",
-        "fft",
-        "sparse",
-        "ndimage",
-    ]
-)
-_SCIPY_FUNCTIONS = ("scipy.spatial.distance.cdist", "scipy.spatial.distance.pdist")
 _CONSTANTS = (
-    inspect.Signature,
-    np.ndarray,
-    np.generic,
-    np.ufunc,
-    np.dtype,
-    int,
-    float,
-    complex,
-    str,
-    tuple,
-    list,
-    dict,
-)
-
+    inspect.Signature, np.ndarray, np.generic, np.ufunc, np.dtype,
+    int, float, complex, str, tuple, list, dict,
+)  # fmt: skip
 _DICTS = (dict, OrderedDict, MappingProxyType)
 
 
@@ -102,8 +76,8 @@ def snapshot(
     """
     watches, outer = [] if watches is None else watches, _taking.get()
     is_inner = outer is not None and outer.watches is watches
-    taker = _Snapshots(watches, outer if is_inner else None)
-    taker.is_scipy = str(getattr(function, "__module__", "")).startswith("scipy.")
+    taker = _Taker(watches, outer if is_inner else None)
+    taker.reads_scipy = str(getattr(function, "__module__", "")).startswith("scipy.")
     token = _taking.set(taker)
     try:
         source = function if isinstance(function, Source) else taker.of_callable(function)
@@ -138,48 +112,16 @@ def _as_wrapper(source: Source, function: Any) -> Source:
     )
 
 
-def is_compilable(function: Any) -> bool:
-    inner = _inner_function(function)
-    return isinstance(function, FunctionType) or (inner is not None and is_compilable(inner))
+class _Taker:
+    """Takes the snapshots of one kernel and its helpers.
 
+    A kernel that another calls has a taker of its own, which shares objects with the `outer` one.
+    """
 
-def _inner_function(value: Any) -> Any:
-    if isinstance(value, partial | MethodType):
-        return value.func if isinstance(value, partial) else value.__func__
-    if isinstance(value, np.vectorize):
-        return value.pyfunc
-    if type(value).__name__ == "_lru_cache_wrapper":
-        return value.__wrapped__
-    return type(value).__call__ if callable(value) and _is_plain(value) else _under_numba(value)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether it is an instance of a plain class."""
-    return objects.is_plain_class(type(value), _is_foreign)
-
-
-def _is_foreign(kind: type) -> bool:
-    package = kind.__module__.partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or sys.base_prefix
-    is_standard = package in sys.stdlib_module_names and file.startswith(sys.base_prefix)
-    return is_standard or package in (*_LIBRARIES, "scipy", "lanewise")
-
-
-def _under_numba(value: Any) -> Any:
-    """The Python function behind one of Numba's decorators."""
-    if not type(value).__module__.startswith("numba."):
-        return None
-    inner = getattr(value, "gufunc_builder", None) or getattr(value, "_dispatcher", value)
-    return getattr(inner, "py_func", None) or getattr(inner, "_pyfunc", None)
-
-
-class _Snapshots:
-    """One for a kernel that another calls shares its objects with that `outer` one."""
-
-    def __init__(self, watches: list[Watch], outer: _Snapshots | None = None) -> None:
+    def __init__(self, watches: list[Watch], outer: _Taker | None = None) -> None:
         self.watches = watches
         self.taken: dict[FunctionType, Source | Object] = {}
-        self.depth, self.is_scipy = 0, False
+        self.depth, self.reads_scipy = 0, False
         # By id, each with the thing itself.
         self.objects: dict[int, tuple[Object, Any]] = outer.objects if outer else {}
         self.mentioned: set[str] = outer.mentioned if outer else set(objects.SPECIAL)
@@ -198,7 +140,7 @@ class _Snapshots:
 
     def of_callable(self, function: Any) -> Source | Object:
         """An object stands for a function that is still being read, since it calls itself."""
-        if isinstance(function, FunctionType) and _only_quietens(function):
+        if isinstance(function, FunctionType) and only_quietens(function):
             function = function.__wrapped__  # type: ignore[attr-defined]
         if isinstance(function, FunctionType):
             function = unchecked(function)
@@ -206,9 +148,9 @@ class _Snapshots:
             if isinstance(found, Object):
                 self.objects[id(found)] = found, None
             return found
-        if _is_plain(function):
+        if is_plain_instance(function):
             function = function.__call__
-        inner = self.of_callable(_inner_function(function))
+        inner = self.of_callable(inner_function(function))
         if isinstance(function, MethodType | partial):
             if isinstance(inner, Object):
                 raise KernelError(f"{inner.name} calls itself, and recursion is not supported")
@@ -217,7 +159,7 @@ class _Snapshots:
             keywords = {name: self.freeze(value) for name, value in function.keywords.items()}
             bound = inner.bound + self.freeze(function.args)
             return replace(inner, defaults=inner.defaults | keywords, bound=bound)
-        if isinstance(inner, Source) and _under_numba(function) and "is " in inner.text:
+        if isinstance(inner, Source) and under_numba(function) and "is " in inner.text:
             inner.names[UNDER_NUMBA] = True
         return inner
 
@@ -290,17 +232,17 @@ class _Snapshots:
             return self.freeze_array(value)
         if type(value).__module__ == "numba.core.types.scalars" and str(value) in ELEMENTS:
             return np.dtype(str(value)).type
-        if _is_scipy(value) and not self.is_scipy:
+        if is_scipy(value) and not self.reads_scipy:
             return value
-        if _is_object(value):
+        if is_object(value):
             return self.freeze_object(value)
-        if isinstance(value, partial) and (_is_library(value) or not is_compilable(value)):
+        if isinstance(value, partial) and (is_library(value) or not is_compilable(value)):
             parts = self.freeze((value.func, value.args, *value.keywords.values()))
             return Frozen("partial", parts, tuple(value.keywords))
         is_container = type(value) in (*_DICTS, list, set, frozenset) or isinstance(value, tuple)
         is_spread = isinstance(value, np.vectorize) and not (value.signature or value.excluded)
         is_helper = is_compilable(value) and not (
-            _is_library(value) or isinstance(value, np.vectorize)
+            is_library(value) or isinstance(value, np.vectorize)
         )
         if not (is_container or is_spread or is_helper or hasattr(type(value), "_as_helper")):
             return value
@@ -370,23 +312,7 @@ class _Snapshots:
             refused = Refused(f"the kernel reaches more than {_MAX_HELPERS} objects; use arrays")
             for own, value, name in pending:
                 own.members[name] = refused if is_full else self.freeze_member(value, name)
-        found = [own for own, _ in self.objects.values()]
-        for place, own in enumerate(found):
-            own.key = str(place)
-        memo: dict[Source, str] = {}
-        parts = [
-            (
-                own.role,
-                own.name,
-                own.names,
-                [*own.members],
-                key_of((own.classes, *own.members.values()), memo),
-            )
-            for own in found
-        ]
-        digest = hashlib.sha256(ascii(parts).encode()).hexdigest() if found else ""
-        for own in found:
-            own.key += f" {digest}"
+        _give_keys([own for own, _ in self.objects.values()])
 
     def freeze_container(self, value: Any) -> Any:
         if len(value) > MAX_TABLE_SIZE:
@@ -412,13 +338,19 @@ class _Snapshots:
         return found
 
 
-_taking: ContextVar[_Snapshots | None] = ContextVar("taking", default=None)
+_taking: ContextVar[_Taker | None] = ContextVar("taking", default=None)
 
 
-def _is_object(value: Any) -> bool:
-    if isinstance(value, type):
-        return objects.is_plain_class(value, _is_foreign)
-    return type(value) is SimpleNamespace or _is_plain(value)
+def _give_keys(found: list[Object]) -> None:
+    """They may refer to each other in circles, so a key is a place and a digest of them all."""
+    for place, own in enumerate(found):
+        own.key = str(place)
+    memo: dict[Source, str] = {}
+    held = [key_of((own.classes, *own.members.values()), memo) for own in found]
+    heads = [(own.role, own.name, own.names, [*own.members]) for own in found]
+    digest = hashlib.sha256(ascii((heads, held)).encode()).hexdigest() if found else ""
+    for own in found:
+        own.key += f" {digest}"
 
 
 def _mentioned(tree: ast.FunctionDef) -> set[str]:
@@ -431,34 +363,6 @@ def _unless_changed(read: Callable[[], Any], first: Any) -> Any:
     now = read()
     is_comparable = type(now) is type(first) and not isinstance(now, np.ndarray)
     return first if is_comparable and now == first else now
-
-
-def _is_library(function: Any) -> bool:
-    """Whether it is known by its name, and not by its text."""
-    if not isinstance(function, FunctionType):
-        return isinstance(function, partial | MethodType) and _is_library(_inner_function(function))
-    module, name = function.__module__ or "", function.__name__
-    package = module.partition(".")[0]
-    if package in sys.stdlib_module_names:
-        # Known by place too, since a user's module may be called `code` or `test`.
-        return function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
-    is_public = package == "lanewise" and attribute_of("lanewise", name) is function
-    return is_public or package in _LIBRARIES or module.startswith(_LIBRARY_MODULES)
-
-
-def _is_scipy(value: Any) -> bool:
-    own = value.__func__ if isinstance(value, MethodType) else value
-    name = f"{own.__module__}.{own.__name__}" if isinstance(own, FunctionType) else ""
-    return name.startswith(_SCIPY_MODULES) or name in _SCIPY_FUNCTIONS
-
-
-def _only_quietens(function: FunctionType) -> bool:
-    """Whether it is what `@np.errstate` makes of a function, where nothing is to be raised."""
-    if function.__code__.co_qualname != "errstate.__call__.<locals>.inner":
-        return False
-    state = inspect.getclosurevars(function).nonlocals["self"]
-    modes = [getattr(state, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")]
-    return all(mode in (None, "ignore", "warn") for mode in modes)
 
 
 def _contents(cell: CellType) -> Any:

@@ -126,7 +126,7 @@ def _find(code: CodeType, lines: list[str]) -> tuple[str, int] | None:
         if is_at_its_line:
             at_its_line = text, first_line
     checked = origins.as_checkers_load(code, lines)
-    return at_its_line if _fingerprint(code) in map(_fingerprint, checked) else None
+    return at_its_line if _marks_of(code) in map(_marks_of, checked) else None
 
 
 def _candidates(code: CodeType, lines: list[str]) -> Iterator[tuple[str, int]]:
@@ -167,14 +167,14 @@ def _matches(tree: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     outer.body[0].body.append(inner)  # type: ignore[attr-defined]
     (around,) = _inner_codes(compile(outer, code.co_filename, "exec", dont_inherit=True))
     own = [each for each in _inner_codes(around) if each.co_name == code.co_name]
-    return _fingerprint(own[-1]) == _fingerprint(code)
+    return _marks_of(own[-1]) == _marks_of(code)
 
 
 def _inner_codes(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
-def _fingerprint(code: CodeType) -> list[str]:
+def _marks_of(code: CodeType) -> list[str]:
     """The names, constants, operators and jumps in order, which the code around does not affect."""
     marks = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     for step in dis.get_instructions(code):
@@ -186,6 +186,6 @@ def _fingerprint(code: CodeType) -> list[str]:
         elif step.opname.startswith(("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "RETURN_CONST")):
             parts = step.argval if isinstance(step.argval, tuple) else (step.argval,)
             marks += [repr(p) for p in parts if not isinstance(p, CodeType | frozenset)]
-    marks += [mark for inner in _inner_codes(code) for mark in _fingerprint(inner)]
+    marks += [mark for inner in _inner_codes(code) for mark in _marks_of(inner)]
     # Private names are mangled inside a class.
     return [mark.rpartition("__")[2].strip("'") for mark in marks]

@@ -11,8 +11,9 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from lanewise import _storage
+from lanewise._compiler.callables import is_compilable
 from lanewise._compiler.frontend.forms import count_inputs, parameters_of
-from lanewise._compiler.snapshots import is_compilable, snapshot
+from lanewise._compiler.snapshots import snapshot
 from lanewise._compiler.source import Called, Refused, Source, Watch
 from lanewise._dtypes import ITEMSIZE, PARTS
 from lanewise._errors import KernelError
