@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import hashlib
 import sys
@@ -54,7 +53,7 @@ def _parts(value: Any, seen: dict[int, int]) -> Iterator[Any]:
         yield seen[id(value)]
     elif dataclasses.is_dataclass(kind) and _is_ours(kind):
         seen[id(value)] = len(seen)
-        yield kind.__name__, isinstance(value, Source) and _imports(value)
+        yield kind.__name__
         for field in dataclasses.fields(kind):
             yield from () if field.name in _LEFT_OUT else _parts(getattr(value, field.name), seen)
     elif isinstance(value, type) and issubclass(value, BaseException):
@@ -65,15 +64,6 @@ def _parts(value: Any, seen: dict[int, int]) -> Iterator[Any]:
 
 def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("lanewise.")
-
-
-def _imports(source: Source) -> list[Any]:
-    """What a function imports by itself is not in its snapshot."""
-    nodes = ast.walk(source.tree) if "import" in source.text else ()
-    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    if any(getattr(node, "level", 0) for node in imports):
-        raise _Unknown
-    return [_library(getattr(n, "module", None) or own.name) for n in imports for own in n.names]
 
 
 def _library(module: str) -> tuple[str, Any]:

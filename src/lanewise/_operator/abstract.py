@@ -83,11 +83,12 @@ class AbstractCall:
 
     def pending(self, arrays: Sequence[Any]) -> Pending | None:
         """The call on these arrays, if the disk cache may know it. It does not hold on to them."""
-        if self.key is None or any(self.summed):
+        if self.key is None:
             return None
         layouts = self._layouts(arrays)
         job = partial(self._job, layouts, not self.host.on_gpu(arrays[0]))
-        return Pending(self.operator.name, self.key, self.batch, self.sizes, layouts, job)
+        key = f"{self.key} summed {self.summed}"
+        return Pending(self.operator.name, key, self.batch, self.sizes, layouts, job)
 
     def job(self, arrays: Sequence[Any]) -> Job:
         """What a device runs for these arrays: the inputs, then the outputs."""

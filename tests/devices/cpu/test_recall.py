@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from kernel_text import function_from
+import torch
+from forcing import forcing
+from kernel_text import function_from, kernel_from
 
 import lanewise as lw
 from lanewise._compiler import pipeline
@@ -70,6 +73,64 @@ def test_any_change_is_a_miss():
     check(options={"times": 4, "shift": 0.5})
     for other in X[:, ::-1], np.asfortranarray(X), X[:, :2], X[:1], X.astype("f4"), X[::2]:
         check(other)
+
+
+def test_a_function_that_imports_follows_what_it_imports(passes, monkeypatch):
+    text = "def loop(x):\n    from settings import SCALE\n    return x * SCALE"
+    for scale, compiles in (2, True), (3, True), (2, False):
+        monkeypatch.setitem(sys.modules, "settings", SimpleNamespace(SCALE=scale, __spec__=None))
+        passes.clear()
+        assert kernel_from(text, "()->()")(1.0) == scale
+        assert bool(passes) == compiles
+
+
+def test_a_derivative_follows_the_output_types_of_its_kernel():
+    text, x = "def loop(x):\n    return x * x / 3", np.linspace(1, 2, 5)
+    for dtype in "float32", "float64":
+        _, found = lw.jvp(kernel_from(text, "()->()", out_dtypes=dtype), [x], [x])
+        np.testing.assert_allclose(found, 2 * x * x / 3, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_a_forced_schedule_is_not_served_from_a_record(passes):
+    check()
+    passes.clear()
+    with forcing(schedule="within"):
+        check()
+    assert passes
+
+
+@pytest.mark.parametrize("items", [3, 600])
+def test_a_hit_makes_a_shared_gradient(passes, items):
+    for batch in items, items + items // 100:
+        passes.clear()
+        x, w = torch.arange(batch * 40.0).reshape(-1, 40) % 7, torch.ones(40, requires_grad=True)
+        kernel = kernel_from("def loop(x, w):\n    return (x * w * w).sum()", "(n),(n)->()")
+        for _ in range(2):
+            (found,) = torch.autograd.grad(kernel(x, w).sum(), w)
+            np.testing.assert_array_equal(found, 2 * x.sum(0))
+    assert not passes
+
+
+def test_a_hit_runs_ragged_groups_until_they_need_the_compiler(passes):
+    text = "def loop(x, start, stop):\n    return (x[start:stop] ** 2).sum()"
+    x = np.arange(300_000.0) % 5
+
+    def check_groups(starts, stops):
+        passes.clear()
+        found, pullback = lw.vjp(kernel_from(text, "(n),(),()->()"), x, starts, stops)
+        running = np.r_[0, (x**2).cumsum()]
+        np.testing.assert_array_equal(found, running[stops] - running[starts])
+        edges = np.bincount(starts, minlength=len(x) + 1) - np.bincount(stops, minlength=len(x) + 1)
+        np.testing.assert_array_equal(
+            pullback(np.ones(len(starts)))[0], 2 * x * edges.cumsum()[:-1]
+        )
+        return bool(passes)
+
+    starts = np.arange(0, 290_000, 10)
+    assert check_groups(starts, starts + 10)
+    assert not check_groups(starts + 1, starts + 8)
+    assert check_groups(starts, starts + 12), "they overlap"
+    assert check_groups(starts, np.r_[280_000, starts[1:]]), "one is far longer"
 
 
 def test_a_failure_after_a_hit_is_explained():

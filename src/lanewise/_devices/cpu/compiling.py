@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lanewise._bounded import remember
-from lanewise._compiler.ir import Array, Program
+from lanewise._compiler.ir import Program
 from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.batching import Leg
 from lanewise._devices.cpu.codegen.entry import has_sums, lower
+from lanewise._devices.cpu.codegen.interface import entry_points
 from lanewise._devices.cpu.dispatch import CodeShape, Compiled, Dispatch
 from lanewise._devices.cpu.parallel.team import Lender
 from lanewise._devices.cpu.scheduling.config import CodeConfig, choose_config
-from lanewise._devices.cpu.scheduling.traversal import Traversal
-from lanewise._devices.cpu.summed_outputs import SummedOutput
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.job import Job
 
@@ -29,33 +29,21 @@ class JobDispatch(Dispatch):
     def __init__(
         self,
         job: Job,
-        traversal: Traversal,
-        sums: Sequence[SummedOutput],
+        leg: Leg,
         target: Target,
         lend: Lender | None,
         recover: Callable[[Sequence[int], Sequence[float]], None],
-        parts: np.ndarray | None = None,
-        exclusive: Collection[Array] = (),
+        parts: np.ndarray | None,
     ) -> None:
         program = self.program = job.program
+        exclusive = [program.arrays[number] for number in leg.batching.exclusive]
         self.config = choose_config(
-            program, job.sizes, job.layouts, traversal.axes[-1], target, job.schedule, exclusive
+            program, job.sizes, leg.layouts, leg.traversal.axes[-1], target, job.schedule, exclusive
         )
         counts = len(program.inputs), len(program.floats), self.config.lanes
         shape = CodeShape(tuple(program.sizes), *counts, job.is_bounded)
         load = partial(_compile, program, self.config)
-        super().__init__(
-            shape,
-            load,
-            job.sizes,
-            job.layouts,
-            traversal,
-            lend,
-            recover,
-            sums,
-            parts,
-            bool(exclusive),
-        )
+        super().__init__(shape, load, job.sizes, leg, lend, recover, parts)
 
 
 def _compile(program: Program, config: CodeConfig) -> Compiled:
@@ -63,7 +51,7 @@ def _compile(program: Program, config: CodeConfig) -> Compiled:
     found = known.get(config)
     if found is None:
         module = lower(program, config)
-        names = ("entry", "alone") if has_sums(program) else ("entry",)
+        names = entry_points(has_sums(program))
         found = Compiled.of(module, jit.load(module.text, config.target, not config.lanes, names))
         remember(known, config, found, _MAX_LAYOUTS)
     return found

@@ -13,15 +13,13 @@ import numpy as np
 
 from lanewise._bounded import cached_property
 from lanewise._devices.cpu import jit
+from lanewise._devices.cpu.batching import Leg
 from lanewise._devices.cpu.codegen.interface import MAX_CELLS_ALONE, Module, pack_plan
 from lanewise._devices.cpu.parallel import threads
 from lanewise._devices.cpu.parallel.interrupts import new_status, watcher
 from lanewise._devices.cpu.parallel.slices import Pace, run_slices
 from lanewise._devices.cpu.parallel.team import NO_LOAN, Lender, team
 from lanewise._devices.cpu.parallel.team_code import MAX_MEMBERS, pack_order
-from lanewise._devices.cpu.scheduling.traversal import Traversal
-from lanewise._devices.cpu.summed_outputs import SummedOutput
-from lanewise._devices.job import Layout
 
 # Ctrl-C can wait this long.
 _SHORT_SECONDS = 0.2
@@ -60,9 +58,8 @@ class Dispatch:
     A tiny one is a single call into the machine code. A short one is shared by a team of threads,
     also in machine code. A first or long one is shared in Python, where Ctrl-C can reach it.
 
-    In `layouts`, the `sums` have their copies' layouts. `parts` is the last input of a split
-    grid. `recover` is given the addresses and floating options of a call that failed. One that
-    `counts_terms` is attempted with a counter; see `exclusive_sums`.
+    `parts` is the last input of a split grid. `recover` is given the addresses and floating options
+    of a call that failed. One with exclusive sums is attempted with a counter for their terms.
     """
 
     def __init__(
@@ -70,15 +67,13 @@ class Dispatch:
         shape: CodeShape,
         load: Callable[[], Compiled],
         sizes: Mapping[str, int],
-        layouts: Sequence[Layout],
-        traversal: Traversal,
+        leg: Leg,
         lend: Lender | None,
         recover: Callable[[Sequence[int], Sequence[float]], None],
-        sums: Sequence[SummedOutput] = (),
         parts: np.ndarray | None = None,
-        counts_terms: bool = False,
     ) -> None:
-        self.shape, self.load, self.row = shape, load, traversal.axes[-1]
+        self.batching, traversal, layouts, sums = leg
+        self.shape, self.load, self.sizes, self.row = shape, load, sizes, traversal.axes[-1]
         self.offsets, self.sums, self.parts = traversal.offsets, sums, parts
         self.lend, self.recover = lend, recover
         self.private = [traversal.may_meet_in(total.number) for total in sums]
@@ -87,7 +82,8 @@ class Dispatch:
         self.pace = Pace(is_steady=shape.is_bounded)
         given = [sizes[name] for name in shape.sizes]
         self.plan = pack_plan(given, [layout.core for layout in layouts], traversal.axes)
-        self.pack = struct.Struct(f"{len(layouts)}Q{shape.floats}d{int(counts_terms)}Q").pack
+        counter = "Q" if self.batching.exclusive else ""
+        self.pack = struct.Struct(f"{len(layouts)}Q{shape.floats}d{counter}").pack
         self._orders: dict[Any, bytes] = {}
         self._tiny: tuple[Any, ...] | None = None
 

@@ -8,7 +8,7 @@ runs again with copies, which give the same bits wherever both ways are right.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,13 @@ from lanewise._devices.cpu.summed_outputs import SummedOutput
 
 
 class ExclusiveSums:
-    """`direct` stores to `outputs`. `with_copies` is the same job without the shortcut."""
+    """`direct` stores to `outputs`. `with_copies` runs the same job without the shortcut."""
 
     def __init__(
-        self, direct: Dispatch, outputs: Sequence[SummedOutput], with_copies: Dispatch
+        self,
+        direct: Dispatch,
+        outputs: Sequence[SummedOutput],
+        with_copies: Callable[[Sequence[int], Sequence[float]], Any],
     ) -> None:
         self.direct, self.outputs, self.with_copies = direct, outputs, with_copies
         self.is_hopeless = False
@@ -37,4 +40,4 @@ class ExclusiveSums:
                     return None
                 # Other sums would be cut differently, and their bits must not depend on the past.
                 self.is_hopeless = not self.direct.sums
-        return self.with_copies.run(addresses, floats)
+        return self.with_copies(addresses, floats)

@@ -59,11 +59,11 @@ def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> L
     return _link(code, key, names)
 
 
-def load_cached(key: str) -> LoadedCode | None:
+def load_cached(key: str, names: Sequence[str]) -> LoadedCode | None:
     """What `load` once gave with this key, if the disk still has it."""
     code = disk.read(key)
     with no_fork:
-        return None if code is None else _link(code, key, ("entry",))
+        return None if code is None else _link(code, key, names)
 
 
 def version() -> str:

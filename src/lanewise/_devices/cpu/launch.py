@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -18,11 +18,12 @@ from lanewise._compiler.passes.footprints import Tracer
 from lanewise._compiler.passes.parts import Parted, PartedStage, cut_into_parts, outer_loops
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
-from lanewise._devices.axes import axes_of
 from lanewise._devices.cpu import jit, ragged
+from lanewise._devices.cpu.batching import Batching
 from lanewise._devices.cpu.codegen import runtime
-from lanewise._devices.cpu.codegen.entry import lower
+from lanewise._devices.cpu.codegen.entry import has_sums, lower
 from lanewise._devices.cpu.compiling import JobDispatch
+from lanewise._devices.cpu.dispatch import Dispatch
 from lanewise._devices.cpu.exclusive_sums import ExclusiveSums
 from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
 from lanewise._devices.cpu.parallel.interrupts import raise_interruption
@@ -31,9 +32,8 @@ from lanewise._devices.cpu.ragged import Ragged
 from lanewise._devices.cpu.scheduling import traversal
 from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses, suits_one_item
 from lanewise._devices.cpu.scheduling.split import Split, choose_split, run_in_parts
-from lanewise._devices.cpu.scheduling.sums import for_sums, seems_exclusive
-from lanewise._devices.cpu.summed_outputs import SummedOutput
-from lanewise._devices.cpu.target import Target, host_target
+from lanewise._devices.cpu.scheduling.sums import seems_exclusive
+from lanewise._devices.cpu.target import forced, host_target
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
@@ -46,17 +46,6 @@ Made = TypeVar("Made")
 _derived: WeakKeyDictionary[Program, dict[Any, Any]] = WeakKeyDictionary()
 
 
-@dataclass
-class Forced:
-    """Overrides for tests and benchmarks. Plans made before a change do not see it."""
-
-    schedule: str | None = None
-    target: Target | None = None
-
-
-forced = Forced()
-
-
 def _once(program: Program, key: Any, make: Callable[..., Made], *more: Any) -> Made:
     known = _derived.setdefault(program, {})
     if key not in known:
@@ -65,8 +54,16 @@ def _once(program: Program, key: Any, make: Callable[..., Made], *more: Any) -> 
     return made
 
 
+def _batching(job: Job, **manner: Any) -> Batching:
+    cores = enumerate(job.core_shapes())
+    return Batching(job.steps, [(k, c) for k, c in cores if job.program.arrays[k].summed], **manner)
+
+
 class Launch:
-    """`run` takes the address of each array, and the floating options."""
+    """`run` takes the address of each array, and the floating options.
+
+    `first_try` is all that it runs for usual data. That is empty if items are cut into parts.
+    """
 
     def __init__(self, job: Job, lend: Lender | None = None) -> None:
         # Tracing takes far longer for each pass than the call itself does.
@@ -76,32 +73,30 @@ class Launch:
         program = _once(job.program, given, pipeline.for_device, *given)
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
         self.lend, self.target = lend, forced.target or host_target()
-        self.totals = self._sums(job)
+        self.totals = _batching(job).sums(job.batch, job.layouts)
         self.groups = [] if job.is_bounded else find_groups(job)
         self.guesses = guesses(job, self.groups)
         if self.groups:
             self.job = job = self._for_groups(job)
         self.uneven = (self._few_long_items() or self._ragged()) if job.items else None
-        is_plain = job.items and not self.uneven
-        self.dispatches = self._split() if is_plain else []
-        self.run = self._run_each
-        if is_plain and not self.dispatches:
-            self.dispatches = self._whole(job, adds=False)
-            if len(self.dispatches) == 1:
-                self.run = (self._exclusive() or self.dispatches[0]).run
+        self.dispatches = self._split() if job.items and not self.uneven else []
         self.work = job.items * job.steps
+        self.run = self._run_each
+        self.first_try: Sequence[Dispatch] = ()
+        if isinstance(self.uneven, Ragged):
+            self.first_try = [self.uneven.tries[0][0]]
+        elif job.items and not (self.uneven or self.dispatches):
+            self.first_try = self.dispatches = self._whole(job, adds=False)
+            if exclusive := self._exclusive():
+                self.first_try, self.run = [exclusive.direct], exclusive.run
+            elif len(self.dispatches) == 1:
+                self.run = self.dispatches[0].run
 
     @property
-    def is_plain(self) -> bool:
-        """Whether its dispatches follow from the job's layouts and steps alone."""
-        is_whole = all(own.program is self.job.program for own in self.dispatches)
-        # A small size that is not baked in follows from the calls that came before.
-        is_general = any(size.low <= MAX_BAKED_SIZE for size in self.job.program.sizes.values())
-        is_special = self.totals or self.groups or is_general or forced != Forced()
-        return bool(self.dispatches) and is_whole and not is_special
-
-    def explain_failure(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
-        self._explain(addresses, floats)
+    def may_be_recorded(self) -> bool:
+        """A small size that is not baked in follows from the calls that came before."""
+        sizes = self.job.program.sizes.values()
+        return bool(self.first_try) and all(size.low > MAX_BAKED_SIZE for size in sizes)
 
     def _run_each(self, addresses: Sequence[int], floats: Sequence[float]) -> Any:
         self._clear_totals(addresses)
@@ -124,41 +119,10 @@ class Launch:
             if total.bytes:
                 total.target(addresses[total.number]).fill(0)
 
-    @staticmethod
-    def _sums(job: Job, adds: bool = True) -> list[SummedOutput]:
-        described = zip(job.program.arrays, job.core_shapes(), job.layouts, strict=True)
-        return [
-            SummedOutput(number, job.batch, core, layout, adds)
-            for number, (array, core, layout) in enumerate(described)
-            if array.summed
-        ]
-
-    def _whole(
-        self,
-        job: Job,
-        ordered: bool = False,
-        parts: np.ndarray | None = None,
-        adds: bool = True,
-        exclusive: Collection[int] = (),
-    ) -> list[JobDispatch]:
-        """If it `adds`, the summed outputs hold zeros or what earlier stages have made."""
-        sums, layouts = self._sums(job, adds), list(job.layouts)
-        copied = [total for total in sums if total.number not in exclusive]
-        for total in copied:
-            layouts[total.number] = total.copy_layout
-        job = replace(job, layouts=tuple(layouts))
-        axes = axes_of(job.batch, [layout.batch for layout in layouts])
-        if ordered:
-            orders = [traversal.in_order(axes, 0 if sums else job.steps)]
-        elif sums:
-            orders = [for_sums(axes, job.steps, {s.number: s.bytes for s in sums}, exclusive)]
-        else:
-            orders = traversal.fastest(axes, job.steps)
-        arrays = [job.program.arrays[number] for number in exclusive]
-        return [
-            JobDispatch(job, order, copied, self.target, self.lend, self._explain, parts, arrays)
-            for order in orders
-        ]
+    def _whole(self, job: Job, parts: np.ndarray | None = None, **manner: Any) -> list[JobDispatch]:
+        """`manner` has further fields of a `Batching`."""
+        legs = _batching(job, **manner).legs(job.batch, job.layouts)
+        return [JobDispatch(job, leg, self.target, self.lend, self._explain, parts) for leg in legs]
 
     def _exclusive(self) -> ExclusiveSums | None:
         program = self.job.program
@@ -168,7 +132,7 @@ class Launch:
         if not own:
             return None
         (direct,) = self._whole(self.job, adds=False, exclusive=[total.number for total in own])
-        return ExclusiveSums(direct, own, self.dispatches[0])
+        return ExclusiveSums(direct, own, self.dispatches[0].run)
 
     def _split(self) -> list[JobDispatch]:
         job = self.job
@@ -236,7 +200,7 @@ class Launch:
             layouts=tuple(layouts),
             steps=steps // len(parts),
         )
-        return self._whole(job, not any(array.summed for array in job.program.outputs), parts)
+        return self._whole(job, parts, ordered=not has_sums(job.program))
 
     def _explain(self, addresses: Sequence[int], floats: Sequence[float]) -> None:
         """Something failed. Run again, in order and with no lanes, to find the lowest failure.

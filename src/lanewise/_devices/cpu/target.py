@@ -36,6 +36,17 @@ class Target:
         return self.is_arm or self.has("f16c")
 
 
+@dataclass
+class Forced:
+    """Overrides for tests and benchmarks. Plans made before a change do not see it."""
+
+    schedule: str | None = None
+    target: Target | None = None
+
+
+forced = Forced()
+
+
 @cache
 def host_target() -> Target:
     import llvmlite.binding as llvm

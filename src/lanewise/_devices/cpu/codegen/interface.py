@@ -30,6 +30,10 @@ class Module(NamedTuple):
     polls: bool
 
 
+def entry_points(has_sums: bool) -> tuple[str, ...]:
+    return ("entry", "alone") if has_sums else ("entry",)
+
+
 def pack_plan(
     sizes: Sequence[int],
     core_strides: Sequence[Sequence[int]],

@@ -1,9 +1,8 @@
-"""Chooses how lanes and threads add into an output that items share."""
+"""Chooses how lanes add into an output that items share."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from lanewise._compiler import ir
@@ -12,20 +11,12 @@ from lanewise._compiler.folding import identity
 from lanewise._compiler.ir import Array, Block, Const, Loop, Program
 from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.recompute import steps_to
-from lanewise._devices.axes import Axis, merge
-from lanewise._devices.cpu.scheduling import traversal
-from lanewise._devices.cpu.scheduling.traversal import Traversal
 
 # Past this, a buffer for each lane leaves the nearest cache.
 _MAX_BUFFER_CELLS = 8192
 # So few cells are tried one by one, with no scatter.
 _FEW_CELLS = 16
 _MAX_OWN_CELLS = 32768
-_WANTED_SLICES, _ENOUGH_SLICES = 32, 8
-# Each copy is cleared and added up. A second one, which lets two threads work, may cost more.
-_STEPS_PER_COPIED_BYTE, _STEPS_PER_BYTE_FOR_TWO = 8, 0.5
-_MAX_PRIVATE_BYTES = 32 * 2**20
-_FULL_ROW = 16
 _MIN_EXCLUSIVE_BYTES = 2**19
 
 
@@ -44,44 +35,6 @@ def has_lane_buffers(
     if any(index in varying for n in stores if n.array is array for index in n.indices):
         return cells <= _FEW_CELLS and array.fixed_size() is not None
     return cells * lanes <= _MAX_BUFFER_CELLS
-
-
-def for_sums(
-    axes: Sequence[Axis], steps: int, sums: Mapping[int, int], exclusive: Collection[int] = ()
-) -> Traversal:
-    """`sums` gives the bytes of each array that items add into together.
-
-    Slices need a copy each of the sums in which they can meet, but for the `exclusive` ones. Those
-    change only the number of slices.
-    """
-    axes = merge(axes)
-    items = math.prod(axis.length for axis in axes)
-    work, offsets = items * steps, (0,) * len(axes[0].strides)
-    wanted = min(max(work // (4 * traversal.MIN_SLICE_STEPS), 1), _WANTED_SLICES)
-
-    def cut_along(place: int, numbers: Collection[int]) -> Traversal:
-        cut, others = axes[place], [*axes[:place], *axes[place + 1 :]]
-        if others and 2 * others[-1].length < min(cut.length, 2 * _FULL_ROW):
-            # Lanes need this axis, so slices end within its rows.
-            order, unit = [*others, cut], 1
-        else:
-            order, unit = [cut, *others], items // cut.length
-        found = Traversal(order, offsets, 1, unit)
-        private = sum(sums[number] for number in numbers if found.may_meet_in(number))
-        return found._replace(slices=min(wanted, items // unit, _copies(private, work)))
-
-    def merit(place: int) -> int:
-        return min(cut_along(place, sums).slices, _ENOUGH_SLICES)
-
-    return cut_along(max(range(len(axes)), key=merit), sums.keys() - exclusive)
-
-
-def _copies(size: int, work: int) -> int:
-    if not size:
-        return _WANTED_SLICES
-    most = min(work // (_STEPS_PER_COPIED_BYTE * size), _MAX_PRIVATE_BYTES // size)
-    # A power of two divides evenly between the usual numbers of threads.
-    return max(1 << most.bit_length() >> 1, 2 if work >= _STEPS_PER_BYTE_FOR_TWO * size else 1)
 
 
 def seems_exclusive(program: Program, array: Array, size: int) -> bool:

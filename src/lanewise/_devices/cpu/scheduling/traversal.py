@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from lanewise._devices.axes import Axis, merge
@@ -18,6 +18,10 @@ _SHORT_ROW = 8
 # A row that is one small vector is kept whole, if its items share an input and do some work.
 _STEPS_WORTH_A_ROW = 64
 _TILE = 256
+_ENOUGH_SLICES, _FULL_ROW = 8, 16
+# Each copy of a sum is cleared and added up. A second, which lets two threads work, may cost more.
+_STEPS_PER_COPIED_BYTE, _STEPS_PER_BYTE_FOR_TWO = 8, 0.5
+_MAX_PRIVATE_BYTES = 32 * 2**20
 
 
 class Traversal(NamedTuple):
@@ -70,3 +74,41 @@ def fastest(axes: Sequence[Axis], steps: int) -> list[Traversal]:
         skipped = tuple(tiles * _TILE * stride for stride in long.strides)
         parts.append(in_order([*outer, *inner, Axis(rest, long.strides)], steps, skipped))
     return parts
+
+
+def for_sums(
+    axes: Sequence[Axis], steps: int, sums: Mapping[int, int], exclusive: Collection[int] = ()
+) -> Traversal:
+    """`sums` gives the bytes of each array that items add into together.
+
+    Slices need a copy each of the sums in which they can meet, but for the `exclusive` ones. Those
+    change only the number of slices.
+    """
+    axes = merge(axes)
+    items = math.prod(axis.length for axis in axes)
+    work, offsets = items * steps, (0,) * len(axes[0].strides)
+    wanted = min(max(work // (4 * MIN_SLICE_STEPS), 1), _WANTED_SLICES)
+
+    def cut_along(place: int, numbers: Collection[int]) -> Traversal:
+        cut, others = axes[place], [*axes[:place], *axes[place + 1 :]]
+        if others and 2 * others[-1].length < min(cut.length, 2 * _FULL_ROW):
+            # Lanes need this axis, so slices end within its rows.
+            order, unit = [*others, cut], 1
+        else:
+            order, unit = [cut, *others], items // cut.length
+        found = Traversal(order, offsets, 1, unit)
+        private = sum(sums[number] for number in numbers if found.may_meet_in(number))
+        return found._replace(slices=min(wanted, items // unit, _copies(private, work)))
+
+    def merit(place: int) -> int:
+        return min(cut_along(place, sums).slices, _ENOUGH_SLICES)
+
+    return cut_along(max(range(len(axes)), key=merit), sums.keys() - exclusive)
+
+
+def _copies(size: int, work: int) -> int:
+    if not size:
+        return _WANTED_SLICES
+    most = min(work // (_STEPS_PER_COPIED_BYTE * size), _MAX_PRIVATE_BYTES // size)
+    # A power of two divides evenly between the usual numbers of threads.
+    return max(1 << most.bit_length() >> 1, 2 if work >= _STEPS_PER_BYTE_FOR_TWO * size else 1)
