@@ -51,7 +51,8 @@ def functions_of(case):
 def functions_by_section():
     """Each is listed in the first section that has it."""
     seen, found = set(), {}
-    for section in SECTIONS:
+    # That section tries the other sections' functions on masks.
+    for section in sorted(SECTIONS, key=lambda section: section == "Masked selections"):
         named = dict(pair[::-1] for case in cases_of(section) for pair in functions_of(case))
         found[section] = {shown: name for shown, name in named.items() if shown not in seen}
         seen |= set(named)
