@@ -201,6 +201,10 @@ BODIES = {
         for k, v in enumerate(d["a"]):
             d["a"][2] = 9.0
             total += v
+        d = {"a": w, "b": 2.0}
+        for key, v in d.items():
+            d["b"] += v
+            total += v
         return total + 10 * sum(seen)""",
     "empty ranges": "return len(list(range(2, k))) + np.array(range(k, 1)).size",
     "tuples in a list that grows": """

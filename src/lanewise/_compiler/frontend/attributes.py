@@ -125,9 +125,12 @@ def load(context: Context, owner: Item, name: str) -> Item:
 
 def _of_array(context: Context, owner: View | Number, name: str) -> Item | None:
     shape = owner.shape if isinstance(owner, View) else ()
-    if name in ("shape", "size", "ndim"):
-        size = name == "size" and plain(sizes.product(context.builder, shape))
-        return size or (whole(len(shape)) if name == "ndim" else tuple(map(plain, shape)))
+    if name == "shape":
+        return tuple(map(plain, shape))
+    if name == "size":
+        return plain(sizes.product(context.builder, shape))
+    if name == "ndim":
+        return whole(len(shape))
     if name == "strides":
         return context.call(Method(owner, "<strides>"))
     if name == "itemsize":

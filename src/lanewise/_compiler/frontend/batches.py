@@ -23,11 +23,12 @@ from lanewise._compiler.frontend.values import (
 )
 from lanewise._compiler.ir import INT, Value
 from lanewise._compiler.source import Called
-from lanewise._signature import MAX_SIZE, Size
+from lanewise._signature import Size
 
 _ARITHMETIC: dict[str, type[ast.operator]] = {
     "+": ast.Add, "-": ast.Sub, "*": ast.Mult, "//": ast.FloorDiv, "%": ast.Mod,
 }  # fmt: skip
+# The symbols of size formulas that are IR operations as they stand.
 OPERATIONS = {"min": "min", "max": "max", "==": "eq", "<": "lt", "<=": "le"}
 
 
@@ -154,9 +155,10 @@ def _run(
 
 
 def over(context: Context, batch: Shape, one_item: Any) -> list[Item]:
+    """Arrays of the results that `one_item` gives for each cell of the batch."""
     mark = sizes.mark()
     with context.builder.inside(ir.Block()):
-        samples = one_item(tuple(Value(INT, "", 0, MAX_SIZE) for _ in batch))
+        samples = one_item(sizes.any_cell(len(batch)))
     hoister, results = sizes.Hoister(context.builder, mark, context.capacities), []
     for k, sample in enumerate(samples):
         shape = [hoister.exactly(size) for size in getattr(sample, "shape", ())]

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from lanewise._compiler import ir
-from lanewise._compiler.frontend import changes, memory, merges
+from lanewise._compiler.frontend import changes, memory
 from lanewise._compiler.frontend.context import Context, ReadOnly, Refusal, Unreachable
+from lanewise._compiler.frontend.kinds import is_plain
 from lanewise._compiler.frontend.merges import Merge
 from lanewise._compiler.frontend.pairs import split
 from lanewise._compiler.frontend.values import (
@@ -268,7 +269,7 @@ class Control(Context):
             if not self._share_more(merge, shared):
                 break
         builder.block.statements += attempt.statements
-        self.hints.types.update({(site, n): k for n, k in kinds.items() if merges.is_plain(k)})
+        self.hints.types.update({(site, n): k for n, k in kinds.items() if is_plain(k)})
         take(results)
 
     def _named_elsewhere(self, names: Sequence[str]) -> frozenset[Storage]:

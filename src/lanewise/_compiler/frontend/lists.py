@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from lanewise._compiler import ir
 from lanewise._compiler.builder import Builder
@@ -95,6 +96,7 @@ def element_of(context: Context, own: StoredList, rows: View, position: Value) -
 
 
 def is_hole(item: Item) -> bool:
+    """Whether it is None or `[None]`, with which a list is often filled at first."""
     inner = item.parts if isinstance(item, FixedList) else [item]
     return len(inner) == 1 and is_none(inner[0])
 
@@ -138,8 +140,8 @@ def _learn_element(
     return len(fixed) == own.rows.rank - 1
 
 
-def _is_in_place(context: Context, own: FixedList | StoredList) -> bool:
-    """Whether its parts can simply be changed."""
+def _is_in_place(own: FixedList | StoredList, context: Context) -> TypeGuard[FixedList]:
+    """Whether its parts can simply be changed, as they then are."""
     is_simple = isinstance(own, FixedList) and changes.is_at_home(context, own)
     if is_simple:
         changes.touch(context, own)
@@ -147,7 +149,7 @@ def _is_in_place(context: Context, own: FixedList | StoredList) -> bool:
 
 
 def _resizable(context: Context, own: FixedList | StoredList) -> StoredList | None:
-    """None if it is so only in the next attempt."""
+    """The list, if it is in memory that can grow. If not, the next attempt will put it there."""
     if isinstance(own, StoredList) and own.prelude and not own.is_copied:
         return own
     must_store(context, own)
@@ -171,6 +173,7 @@ def must_store(context: Context, own: FixedList | StoredList) -> None:
 
 
 def _note_moves(context: Context, own: StoredList) -> None:
+    """Rows that can be replaced must be copied where they are read."""
     if own.rows.rank > 1 and (own.site, "moved") not in context.hints.changed:
         context.hints.learn(context.hints.changed, (own.site, "moved"))
 
@@ -231,7 +234,7 @@ def _note_sharing(context: Context, rows: View, item: Item) -> None:
 
 
 def append(context: Context, given: FixedList | StoredList, item: Item) -> None:
-    if _is_in_place(context, given) and isinstance(given, FixedList):
+    if _is_in_place(given, context):
         given.parts.append(item)
         return
     own = _resizable(context, given)
@@ -279,7 +282,7 @@ def _shift(context: Context, own: StoredList, count: Value, first: Value, step: 
 
 def pop(context: Context, given: FixedList | StoredList, key: Item) -> Item:
     index, op = context.integer(key, "a list's index"), context.builder.op
-    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+    if isinstance(index, Const) and _is_in_place(given, context):
         load(context, given, given.parts, key)
         return given.parts.pop(index.value)
     own = _resizable(context, given)
@@ -295,7 +298,7 @@ def pop(context: Context, given: FixedList | StoredList, key: Item) -> Item:
 
 def insert(context: Context, given: FixedList | StoredList, key: Item, item: Item) -> None:
     index, op = context.integer(key, "a list's index"), context.builder.op
-    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+    if isinstance(index, Const) and _is_in_place(given, context):
         given.parts.insert(index.value, item)
     elif own := _resizable(context, given):
         (length, *_) = arrays.rows_of(context, own, True).shape
@@ -309,7 +312,7 @@ def insert(context: Context, given: FixedList | StoredList, key: Item, item: Ite
 def replace_all(context: Context, given: FixedList | StoredList, new: Item) -> None:
     """With none, or with as many elements as it has."""
     parts = parts_of(new)
-    if parts is not None and _is_in_place(context, given) and isinstance(given, FixedList):
+    if parts is not None and _is_in_place(given, context):
         given.parts = list(parts)
     elif (own := _resizable(context, given)) and own.length:
         _note_moves(context, own)
@@ -363,7 +366,7 @@ def load_stored(context: Context, own: StoredList, key: Item) -> Item:
 
 def store(context: Context, given: FixedList | StoredList, key: Item, item: Item) -> None:
     index = context.integer(key, "a list's index")
-    if isinstance(index, Const) and _is_in_place(context, given) and isinstance(given, FixedList):
+    if isinstance(index, Const) and _is_in_place(given, context):
         load(context, given, given.parts, key)
         given.parts[index.value] = item
     elif own := _resizable(context, given):

@@ -6,8 +6,8 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
-from lanewise._compiler.frontend import iteration, lists, memory, streams
-from lanewise._compiler.frontend.calls import Calls
+from lanewise._compiler.frontend import attributes, iteration, lists, memory, streams
+from lanewise._compiler.frontend.comprehensions import Comprehensions
 from lanewise._compiler.frontend.context import Unreachable
 from lanewise._compiler.frontend.control import ALIVE, BROKE, RESULT, RETURNED, SKIP
 from lanewise._compiler.frontend.liveness import (
@@ -24,6 +24,9 @@ from lanewise._compiler.frontend.values import (
     Fields,
     FixedList,
     Item,
+    Iterable,
+    Mapping,
+    Method,
     Number,
     Shape,
     Static,
@@ -32,13 +35,13 @@ from lanewise._compiler.frontend.values import (
     parts_of,
     plain,
 )
-from lanewise._compiler.ir import Value
+from lanewise._compiler.ir import Value, integer
 from lanewise._compiler.primitives import grid
 
 _WRAPPERS = ("enumerate", "zip", "reversed")
 
 
-class Loops(Calls):
+class Loops(Comprehensions):
     @abstractmethod
     def run(self, block: list[ast.stmt]) -> None:
         """Translate a block of statements."""
@@ -61,7 +64,7 @@ class Loops(Calls):
             if isinstance(callee, Static) and callee.value is grid:
                 self.over_grid(node, call)
                 return
-        source = self.evaluate(node.iter)
+        source = self._live_parts(call) or self.evaluate(call)
         watched = [(own, _state_of(own)) for own in self._lists_behind(node.iter)]
         self.each_way(lambda own: self.over(node, own), source)
         for own, state in watched:
@@ -69,6 +72,20 @@ class Loops(Calls):
                 lists.must_store(self, own)
             elif _state_of(own) != state:
                 self.object_to("this loop changes the length of its list; loop over a copy of it")
+
+    def _live_parts(self, node: ast.expr) -> Iterable | None:
+        """`d.items()` or `d.values()`, which give each value as it is when the loop reaches it."""
+        match node:
+            case ast.Call(ast.Attribute(owner, "items" | "values" as name), [], []):
+                own = self._held_by(owner)
+                if isinstance(own, Mapping) and len(own.parts) <= iteration.MAX_UNROLLED:
+                    method = Method(own, name)
+                    return Iterable(
+                        (integer(len(own.parts)),),
+                        lambda i: attributes.subscript(self, self.call(method), plain(i[0])),
+                        is_fixed=True,
+                    )
+        return None
 
     def _lists_behind(self, node: ast.expr) -> list[FixedList | StoredList]:
         """Those whose elements Python would read only as the loop reaches them."""

@@ -11,12 +11,11 @@ from collections.abc import Hashable
 
 from lanewise._compiler import ir
 from lanewise._compiler.folding import identity
-from lanewise._compiler.frontend import memory, types
+from lanewise._compiler.frontend import memory, sizes, types
 from lanewise._compiler.frontend.context import Context
 from lanewise._compiler.frontend.library import selection
 from lanewise._compiler.frontend.values import Lazy, Masked, Number, Shape, Static, View
-from lanewise._compiler.ir import INT, Value
-from lanewise._signature import MAX_SIZE
+from lanewise._compiler.ir import Value
 
 _MAX_DEPTH = 12
 
@@ -54,7 +53,7 @@ def _along(context: Context, masked: Masked, axis: int) -> View:
 
 def _key_of(context: Context, mask: View) -> Hashable:
     """Equal for two masks only if they hold the same cells, and the first is still in scope."""
-    cell = tuple(Value(INT, "", 0, MAX_SIZE) for _ in mask.shape)
+    cell = sizes.any_cell(mask.rank)
 
     def key(value: Value, depth: int) -> Hashable:
         if value in cell:

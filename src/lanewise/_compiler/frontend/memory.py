@@ -14,7 +14,7 @@ from dataclasses import replace
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
 from lanewise._compiler.folding import identity
-from lanewise._compiler.frontend import types
+from lanewise._compiler.frontend import sizes, types
 from lanewise._compiler.frontend.context import Context, Unreachable
 from lanewise._compiler.frontend.pairs import Pair, parts
 from lanewise._compiler.frontend.types import Type
@@ -34,7 +34,6 @@ from lanewise._compiler.frontend.values import (
     items_in,
 )
 from lanewise._compiler.ir import INT, Block, Const, Value
-from lanewise._signature import MAX_SIZE
 
 # A cell that takes more steps than this is stored rather than computed twice.
 _MAX_REPEATED_COST, _MAX_PREVIEWED_COST = 3, 160
@@ -120,7 +119,7 @@ def _try_out(
     context.trial = costs
     try:
         with context.builder.inside(Block()) as block:
-            type_ = compute(tuple(Value(INT, "", 0, MAX_SIZE) for _ in shape)).type
+            type_ = compute(sizes.any_cell(len(shape))).type
     except Unreachable:
         return Type(context.floating), 0, True, True
     finally:

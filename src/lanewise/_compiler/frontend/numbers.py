@@ -183,7 +183,7 @@ def _unsigned_difference(context: Context, a: Number, b: Number) -> Number:
     builder, op = context.builder, context.builder.op
     x, y = (builder.convert(number.value, INT) for number in (a, b))
     value = op("sub", x, y)
-    fits = op("not", op("xor", _less(context, "lt", a, b), op("lt", value, 0)))
+    fits = op("not", op("xor", _holds(context, "lt", a, b), op("lt", value, 0)))
     for number in (a, b):
         if number.type.is_unsigned and number.type.origin:
             is_safe = op("or", fits, op("le", 0, number.value))
@@ -281,12 +281,12 @@ def unary(context: Context, symbol: type[ast.unaryop], a: Number) -> Number:
 def compare(context: Context, symbol: type[ast.cmpop], a: Number, b: Number) -> Number:
     name, swapped = COMPARISONS[symbol]
     is_python = a.type.kind == b.type.kind == "python"
-    value = _less(context, name, *((b, a) if swapped else (a, b)))
+    value = _holds(context, name, *((b, a) if swapped else (a, b)))
     return Number(value, types.PYTHON_BOOL if is_python else types.BOOL)
 
 
-def _less(context: Context, name: str, a: Number, b: Number) -> Value:
-    """`name` is any comparison. Integers compare by their true values, whatever their types."""
+def _holds(context: Context, name: str, a: Number, b: Number) -> Value:
+    """The comparison `name`. Integers compare by their true values, whatever their types."""
     builder, op = context.builder, context.builder.op
     if a.type.is_complex or b.type.is_complex:
         return complex_numbers.compare(context, name, a, b)
@@ -316,11 +316,11 @@ def _less(context: Context, name: str, a: Number, b: Number) -> Value:
             # pass folds this.
             builder.emit(found := ir.Compute(name, (x, y), BOOL))
         return found
-    holds = op(name, unsigned.ordered(builder, x), unsigned.ordered(builder, y))
+    found = op(name, unsigned.ordered(builder, x), unsigned.ordered(builder, y))
     for number, value, answer in ((a, x, name != "eq"), (b, y, name == "ne")):
         if not number.type.is_unsigned:
-            holds = builder.select(op("lt", value, 0), Const(answer, BOOL), holds)
-    return holds
+            found = builder.select(op("lt", value, 0), Const(answer, BOOL), found)
+    return found
 
 
 def _is_exact_in_float32(number: Number) -> bool:

@@ -283,13 +283,10 @@ def _identical(context: Context, a: Item, b: Item) -> Item:
     is_numba = UNDER_NUMBA in context.frames[-1].source.names
     for one, other in ((a, b), (b, a)):
         if isinstance(constant_of(one), bool):
-            is_bool = isinstance(other, Number) and other.type.is_bool
-            if (
-                not is_bool
-                or is_numba
-                or (isinstance(other, Number) and other.type.kind == "python")
-            ):
-                return compare(context, ast.Eq, one, other) if is_bool else flag(False)
+            if not isinstance(other, Number) or not other.type.is_bool:
+                return flag(False)
+            if is_numba or other.type.kind == "python":
+                return compare(context, ast.Eq, one, other)
     context.refuse("`is` compares only with None and other constants; use == on numbers")
 
 
@@ -305,14 +302,10 @@ def _contains(context: Context, container: Item, item: Item) -> Item:
         return dicts.look_up(context, Mapping(dict(marks)), item, lambda: flag(False))
     if method := instances.special(context, container, "contains"):
         return plain(truth(context, context.call(method, item)))
-    if isinstance(kind := constants.python_of(container), enum.EnumMeta):
-        return flag(isinstance(known, kind))
-    if (
-        isinstance(container, Static)
-        and isinstance(container.value, str)
-        and isinstance(known, str)
-    ):
-        return flag(known in container.value)
+    if isinstance(whole_of := constants.python_of(container), enum.EnumMeta):
+        return flag(isinstance(known, whole_of))
+    if isinstance(whole_of, str) and isinstance(known, str):
+        return flag(known in whole_of)
     return plain(truth(context, context.call(Static(np.any), matches(context, container, item))))
 
 

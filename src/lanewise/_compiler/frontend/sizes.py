@@ -10,6 +10,7 @@ from lanewise._compiler.builder import Builder
 from lanewise._compiler.folding import identity
 from lanewise._compiler.frontend.values import ONE, Shape
 from lanewise._compiler.ir import INT, Compute, Const, Value
+from lanewise._signature import MAX_SIZE
 
 _MAX_DEPTH = 40
 _MAX_FIXED_CAPACITY = 2**16
@@ -18,6 +19,11 @@ _MAX_FIXED_CAPACITY = 2**16
 def mark() -> int:
     """Of the values in scope later, those made before this are in scope here too."""
     return Value(INT).serial
+
+
+def any_cell(rank: int) -> Shape:
+    """Indices that stand for all, to find out what code for one cell would do."""
+    return tuple(Value(INT, "", 0, MAX_SIZE) for _ in range(rank))
 
 
 def same(a: Value, b: Value) -> bool:

@@ -12,7 +12,6 @@ from lanewise._compiler.frontend import sizes
 from lanewise._compiler.frontend.context import Context, Stream
 from lanewise._compiler.frontend.values import ONE, ZERO, Iterable, Shape
 from lanewise._compiler.ir import INT, Array, Block, Value
-from lanewise._signature import MAX_SIZE
 
 _COUNTER = "<draws>"
 
@@ -67,7 +66,7 @@ def would_draw(context: Context, elements: Iterable) -> bool:
     if context.stream is None:
         return False
     with context.builder.inside(Block()) as trial:
-        elements.at(tuple(Value(INT, "", 0, MAX_SIZE) for _ in elements.shape))
+        elements.at(sizes.any_cell(len(elements.shape)))
     return any(_draws(node, context.stream.counter) for node in trial.statements)
 
 
@@ -77,6 +76,7 @@ def block(context: Context, stream: Stream, kind: str, number: Value) -> Sequenc
 
 
 def position(context: Context, shape: Shape, cell: Shape) -> Value:
+    """The number of a cell in C order."""
     op, found = context.builder.op, ZERO
     for size, index in zip(shape, cell, strict=True):
         found = op("add", op("mul", found, size), index) if found is not ZERO else index  # type: ignore[assignment]

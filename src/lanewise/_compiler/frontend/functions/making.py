@@ -29,13 +29,9 @@ from lanewise._compiler.frontend.values import (
     Static,
     View,
     is_none,
-    plain,
     whole,
 )
-from lanewise._compiler.ir import INT
 from lanewise._signature import MAX_CORE_AXES, MAX_SIZE
-
-_PRIMITIVES = "lanewise._compiler.frontend.library.primitives"
 
 
 def shape_of(context: Context, item: Item, may_be_open: bool = False) -> Shape:
@@ -82,49 +78,6 @@ def _filled(
 
 handles("numpy.zeros numpy.empty")(partial(_filled, 0))
 handles("numpy.ones")(partial(_filled, 1))
-
-
-@handles(f"{_PRIMITIVES}.unset")
-def _unset(context: Context, shape: Item, dtype: Item) -> Item:
-    type_ = dtype.value if isinstance(dtype, Static) else None
-    own = type_ if isinstance(type_, Type) else constants.type_of(context, dtype)
-    return memory.allocate(context, shape_of(context, shape), own)
-
-
-@handles(f"{_PRIMITIVES}.preview")
-def _preview(context: Context, function: Item, array: Item) -> Item:
-    outer, context.is_previewing = context.is_previewing, True
-    try:
-        return context.number_of(context.call(function, array))
-    finally:
-        context.is_previewing = outer
-
-
-@handles(f"{_PRIMITIVES}.tabulate")
-def _tabulate(context: Context, shape: Item, function: Item) -> Item:
-    def cell(indices: Shape) -> Number:
-        return context.number_of(context.call(function, *map(plain, indices)))
-
-    return memory.tabulate(context, shape_of(context, shape), cell)
-
-
-@handles(f"{_PRIMITIVES}.reduce_axes")
-def _reduce_axes(context: Context, function: Item, a: Item, axis: Item, keepdims: Item) -> Item:
-    view = arrays.as_array(context, a)
-    axes = sorted(views.axes_of(context, axis, view.rank))
-    kept = [k for k in range(view.rank) if k not in axes]
-    moved = views.permuted(view, kept + axes)
-
-    def cell(indices: Shape) -> Number:
-        return context.number_of(context.call(function, views.at(context, moved, indices)))
-
-    found = memory.tabulate(context, moved.shape[: len(kept)], cell) if kept else cell(())
-    if not context.known_integer(keepdims, "keepdims") or not axes:
-        return found
-    result = arrays.as_array(context, found)
-    for k in axes:
-        result = views.with_axis(result, k)
-    return result
 
 
 @handles("numpy.astype ndarray.astype")
@@ -190,20 +143,6 @@ def _result_type(context: Context, first: Item, *rest: Item) -> Item:
     for item in rest:
         found = types.promoted(found, type_of(item))
     return Static(found.stored)
-
-
-@handles(f"{_PRIMITIVES}.sum_type")
-def _sum_type(context: Context, dtype: Item) -> Item:
-    type_ = constants.type_of(context, dtype)
-    if type_.ir == INT and type_.kind == "cast" and type_.name.startswith("u"):
-        return Static(types.cast_type("uint64"))
-    return Static(type_ if type_.part.is_float or type_.is_unsigned else types.INT64)
-
-
-@handles(f"{_PRIMITIVES}.float_type")
-def _float_type(context: Context, dtype: Item) -> Item:
-    type_ = constants.type_of(context, dtype)
-    return Static(type_ if type_.part.is_float else context.python_float)
 
 
 def _on_dtypes(function: Any, context: Context, *args: Item) -> Item:

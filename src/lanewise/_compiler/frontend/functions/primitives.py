@@ -13,16 +13,93 @@ from lanewise._compiler.frontend import (
     memory,
     numbers,
     operators,
+    types,
     views,
 )
 from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.functions.making import shape_of
 from lanewise._compiler.frontend.library import primitives
 from lanewise._compiler.frontend.registry import handles
-from lanewise._compiler.frontend.values import NONE, Item, Number, View, flag, parts_of, whole
+from lanewise._compiler.frontend.types import Type
+from lanewise._compiler.frontend.values import (
+    NONE,
+    Item,
+    Number,
+    Shape,
+    Static,
+    View,
+    flag,
+    parts_of,
+    plain,
+    whole,
+)
+from lanewise._compiler.ir import INT
 
 
 def _primitive(handler: Callable[..., Any]) -> Callable[..., Any]:
     return handles(f"{primitives.__name__}.{handler.__name__.removeprefix('_')}")(handler)
+
+
+@_primitive
+def _axis_of(context: Context, axis: Item, ndim: Item) -> Item:
+    return whole(views.axis_of(context, axis, context.known_integer(ndim, "ndim")))
+
+
+@_primitive
+def _unset(context: Context, shape: Item, dtype: Item) -> Item:
+    type_ = dtype.value if isinstance(dtype, Static) else None
+    own = type_ if isinstance(type_, Type) else constants.type_of(context, dtype)
+    return memory.allocate(context, shape_of(context, shape), own)
+
+
+@_primitive
+def _preview(context: Context, function: Item, array: Item) -> Item:
+    outer, context.is_previewing = context.is_previewing, True
+    try:
+        return context.number_of(context.call(function, array))
+    finally:
+        context.is_previewing = outer
+
+
+@_primitive
+def _tabulate(context: Context, shape: Item, function: Item) -> Item:
+    def cell(indices: Shape) -> Number:
+        return context.number_of(context.call(function, *map(plain, indices)))
+
+    return memory.tabulate(context, shape_of(context, shape), cell)
+
+
+@_primitive
+def _reduce_axes(context: Context, function: Item, a: Item, axis: Item, keepdims: Item) -> Item:
+    view = arrays.as_array(context, a)
+    axes = sorted(views.axes_of(context, axis, view.rank))
+    kept = [k for k in range(view.rank) if k not in axes]
+    moved = views.permuted(view, kept + axes)
+
+    def cell(indices: Shape) -> Number:
+        return context.number_of(context.call(function, views.at(context, moved, indices)))
+
+    found = memory.tabulate(context, moved.shape[: len(kept)], cell) if kept else cell(())
+    if not context.known_integer(keepdims, "keepdims") or not axes:
+        return found
+    result = arrays.as_array(context, found)
+    for k in axes:
+        result = views.with_axis(result, k)
+    return result
+
+
+@_primitive
+def _sum_type(context: Context, dtype: Item) -> Item:
+    type_ = constants.type_of(context, dtype)
+    if type_.ir == INT and type_.kind == "cast" and type_.name.startswith("u"):
+        return Static(types.cast_type("uint64"))
+    return Static(type_ if type_.part.is_float or type_.is_unsigned else types.INT64)
+
+
+@_primitive
+def _float_type(context: Context, dtype: Item) -> Item:
+    type_ = constants.type_of(context, dtype)
+    return Static(type_ if type_.part.is_float else context.python_float)
 
 
 @_primitive

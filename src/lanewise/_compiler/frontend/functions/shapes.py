@@ -194,8 +194,3 @@ def _ndindex(context: Context, *shape: Item) -> Item:
 def _ndenumerate(context: Context, arr: Item) -> Item:
     cells = iteration.flat(context, arrays.as_array(context, arr))
     return Iterable(cells.shape, lambda i: (tuple(map(plain, i)), cells.at(i)))
-
-
-@handles("lanewise._compiler.frontend.library.primitives.axis_of")
-def _axis_of(context: Context, axis: Item, ndim: Item) -> Item:
-    return whole(views.axis_of(context, axis, context.known_integer(ndim, "ndim")))

@@ -63,7 +63,7 @@ def isqrt(n: int) -> int:
     return root
 
 
-def checked_product(a: int, b: int) -> int:
+def _checked_product(a: int, b: int) -> int:
     if b != 0 and a > 0x7FFFFFFFFFFFFFFF // b:
         raise OverflowError("the result does not fit in a 64-bit integer")
     return a * b
@@ -74,7 +74,7 @@ def perm(n: int, k: int) -> int:
         raise ValueError("the arguments must not be negative")
     result = 1 if k <= n else 0
     for i in range(k if k <= n else 0):
-        result = checked_product(result, n - i)
+        result = _checked_product(result, n - i)
     return result
 
 
@@ -88,7 +88,7 @@ def comb(n: int, k: int) -> int:
     result = 1 if k <= n else 0
     for i in range(min(k, n - k)):
         shared = gcd(result, i + 1)
-        result = checked_product(result // shared, (n - i) // ((i + 1) // shared))
+        result = _checked_product(result // shared, (n - i) // ((i + 1) // shared))
     return result
 
 
@@ -217,18 +217,18 @@ def fsum(x: Any) -> Any:
         plain += x[i]
         carry, kept = detach(parts.dtype.type(x[i])), 0
         for j in range(count if math.isfinite(carry) else 0):
-            carry, lost = two_sum(carry, parts[j])
+            carry, lost = _two_sum(carry, parts[j])
             if lost != 0:
                 parts[kept] = lost
                 kept += 1
         if not math.isfinite(carry):
-            return plain_sum(x)
+            return _plain_sum(x)
         parts[kept] = carry
         count = kept + 1
     total, lost = 0.0, 0.0
     while count > 0 and lost == 0:
         count -= 1
-        total, lost = two_sum(total, parts[count])
+        total, lost = _two_sum(total, parts[count])
     # What seemed a tie is none if the smaller parts lean the same way.
     leans = count > 0 and (lost < 0) == (parts[count - 1] < 0)
     if leans and (total + 2 * lost) - total == 2 * lost:
@@ -237,14 +237,14 @@ def fsum(x: Any) -> Any:
     return total + (plain - detach(plain)) if math.isfinite(plain) else total
 
 
-def plain_sum(x: Any) -> Any:
+def _plain_sum(x: Any) -> Any:
     total = 0.0
     for i in range(len(x)):
         total += x[i]
     return total
 
 
-def two_sum(a: Any, b: Any) -> Any:
+def _two_sum(a: Any, b: Any) -> Any:
     """The rounded sum, and what the rounding lost."""
     large, small = (b, a) if abs(a) < abs(b) else (a, b)
     total = large + small

@@ -93,7 +93,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return np.concatenate((*before, steps, *after), None) if before or after else steps
 
 
-@implements("numpy.trapezoid")
+@implements("numpy.trapezoid scipy.integrate.trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = np.asarray(y)
     axis = axis_of(axis, y.ndim)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise._compiler.frontend.library.logistic import entr, rel_entr
 from lanewise._compiler.frontend.library.normal import log_ndtr, ndtr, ndtri
-from lanewise._compiler.frontend.library.primitives import unsupported
+from lanewise._compiler.frontend.library.primitives import each, unsupported
 from lanewise._compiler.frontend.registry import implements
 
 _LOG_ROOT_TAU, _ROOT_TAU = 0.9189385332046728, 2.5066282746310002
@@ -62,10 +62,6 @@ def _standardised_moment(a: Any, axis: Any, order: int) -> Any:
     return np.where(is_flat, np.nan, ratio)[()]
 
 
-def _count(a: Any, axis: Any) -> Any:
-    return np.size(a) if axis is None else np.shape(a)[axis]
-
-
 @implements("scipy.stats.moment")
 def moment(a: Any, order: Any = 1, axis: Any = 0) -> Any:
     return np.mean(_centred(a, axis) ** order, axis=axis) * (order != 1)
@@ -73,13 +69,13 @@ def moment(a: Any, order: Any = 1, axis: Any = 0) -> Any:
 
 @implements("scipy.stats.skew")
 def skew(a: Any, axis: Any = 0, bias: Any = True) -> Any:
-    n, found = _count(a, axis), _standardised_moment(a, axis, 3)
+    n, found = np.size(a, axis), _standardised_moment(a, axis, 3)
     return found if bias or n <= 2 else found * np.sqrt((n - 1.0) * n) / (n - 2.0)
 
 
 @implements("scipy.stats.kurtosis")
 def kurtosis(a: Any, axis: Any = 0, fisher: Any = True, bias: Any = True) -> Any:
-    n, found = _count(a, axis), _standardised_moment(a, axis, 4)
+    n, found = np.size(a, axis), _standardised_moment(a, axis, 4)
     if not bias and n > 3:
         found = ((n * n - 1.0) * found - 3.0 * (n - 1) ** 2) / ((n - 2.0) * (n - 3.0)) + 3
     return found - 3 if fisher else found
@@ -94,7 +90,7 @@ def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Any:
 
 @implements("scipy.stats.sem")
 def sem(a: Any, axis: Any = 0, ddof: Any = 1) -> Any:
-    return np.std(a, axis=axis, ddof=ddof) / np.sqrt(_count(a, axis))
+    return np.std(a, axis=axis, ddof=ddof) / np.sqrt(np.size(a, axis))
 
 
 @implements("scipy.stats.gmean")
@@ -117,9 +113,9 @@ def median_abs_deviation(x: Any, axis: Any = 0, *, scale: Any = 1.0) -> Any:
 def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
     p = np.asarray(pk) / np.sum(pk, axis=axis, keepdims=True)
     if qk is None:
-        terms = np.vectorize(entr)(p)
+        terms = each(entr, p)
     else:
-        terms = np.vectorize(rel_entr)(p, np.asarray(qk) / np.sum(qk, axis=axis, keepdims=True))
+        terms = each(rel_entr, p, np.asarray(qk) / np.sum(qk, axis=axis, keepdims=True))
     return np.sum(terms, axis=axis) / (1 if base is None else np.log(base))
 
 

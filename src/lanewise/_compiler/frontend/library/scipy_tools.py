@@ -8,11 +8,6 @@ from lanewise._compiler.frontend.library.primitives import tabulate, unsupported
 from lanewise._compiler.frontend.registry import implements
 
 
-@implements("scipy.integrate.trapezoid")
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    return np.trapezoid(y, x, dx, axis)
-
-
 @implements("scipy.integrate.cumulative_trapezoid")
 def cumulative_trapezoid(
     y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
