@@ -144,7 +144,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return results[0] if len(results) == 1 else tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *gradients: Any) -> Any:
         (planned, options), saved, wanted = ctx.given, ctx.saved_tensors, ctx.needs_input_grad
         operands = saved
         for gradient in gradients:
