@@ -631,7 +631,7 @@ DIFFERENCES = {
         "Views that NumPy makes read-only, such as `np.diagonal` and `np.broadcast_to`, can be "
         "written.",
     ],
-    "Types": ["`np.errstate` and `np.seterr` change nothing, and cannot ask for an error."],
+    "Types": ["Only `np.errstate` can ask for an error. `np.seterr` changes nothing."],
     "Joining and splitting": [
         "`np.r_` and `np.c_` take arrays, numbers and slices, but no strings or complex steps.",
         "An array splits into at most 16 parts, and their number must be known while compiling.",

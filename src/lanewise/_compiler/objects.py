@@ -70,6 +70,16 @@ def is_plain_class(kind: type, is_foreign: Callable[[type], bool]) -> bool:
     )
 
 
+def record_problem(kind: type) -> str | None:
+    """Why a named tuple's class cannot be treated as a plain tuple, if it cannot."""
+    for own in kind.__mro__[: kind.__mro__.index(tuple)]:
+        # The class that holds the fields has a `__new__` that only stores them.
+        changing = SPECIAL | {"count", "index"} | (set() if "_fields" in vars(own) else {"__new__"})
+        if name := min(changing & vars(own).keys(), default=None):
+            return f"the named tuple {kind.__name__} has its own {name}; make it a dataclass"
+    return None
+
+
 def own_names(value: Any) -> tuple[str, ...]:
     if isinstance(value, type):
         return tuple(n for n, v in vars(value).items() if not isinstance(v, MemberDescriptorType))

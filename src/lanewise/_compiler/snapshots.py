@@ -326,6 +326,8 @@ class _Taker:
         items = tuple(map(self.freeze, parts))
         if isinstance(value, tuple):
             named = getattr(value, "_fields", None)
+            if named is not None and (problem := objects.record_problem(type(value))):
+                return Refused(problem)
             return items if named is None else Frozen("namedtuple", items, tuple(named))
         if isinstance(value, _DICTS):
             return Frozen("dict", items, tuple(value))

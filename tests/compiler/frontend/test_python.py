@@ -164,9 +164,16 @@ def pair(v):
 
 
 Point = collections.namedtuple("Point", "a b")
+
+
+class Sum(Point):
+    def __add__(self, other):
+        return Sum(self.a + other.a, self.b + other.b)
+
+
 SQUARE, LOG = Square(2.0), logging.getLogger("kernel")
 RATES, CLIPPED = {0.5: 1.0, 1.5: 2.0}, functools.partial(np.clip, a_min=0, a_max=1)
-SMALL, COUNTS = {1, 2}, collections.Counter(a=2)
+SMALL, COUNTS, ORIGIN = {1, 2}, collections.Counter(a=2), Sum(0, 0)
 MODULES = {own.__name__: own for own in (copy, scipy, itertools, operator, types, warnings)}
 NAMES = MODULES | {name: value for name, value in globals().items() if name[0] not in "_@"}
 
@@ -178,7 +185,9 @@ BODIES = {
             return v * scale
         a, b = [scaled(v) for v in x], np.vectorize(lambda v: v + scale)(x)
         c, later = list(map(scaled, x)), [lambda: scale for _ in range(1)]
-        scale = 5.0
+        table = {0: w, 1: 2.0}
+        b = b + np.vectorize(table.get)((x > 0) * 1)
+        scale = table[1] = 5.0
         return sum(a) + 10 * b.sum() + 100 * sum(c) + 1000 * later[0]()""",
     "a lambda that is kept sees what a loop sets": """
         a = b = c = total = 0.0
@@ -200,6 +209,10 @@ BODIES = {
         d = {"a": [w, 1.0, 2.0]}
         for k, v in enumerate(d["a"]):
             d["a"][2] = 9.0
+            total += v
+        row = [w, 1.0]
+        for v in (lambda: row)():
+            row[1] = 9.0
             total += v
         d = {"a": w, "b": 2.0}
         for key, v in d.items():
@@ -562,6 +575,13 @@ def test_it_is_stored_with_its_classes(name):
             "y = 0\ntry:\n    y, x[k + 3] = w, 0\nexcept IndexError:\n    pass\nreturn y",
             lw.KernelError,
             "may or may not have been",
+        ),
+        ("return len(Sum(w, w) + Sum(w, w))", lw.KernelError, "its own __add__"),
+        ("return len(ORIGIN + ORIGIN)", lw.KernelError, "its own __add__"),
+        (
+            "m = np.outer(x, x)\nnp.ascontiguousarray(m[:, :k])[...] = 9\nreturn m[0, 0]",
+            lw.KernelError,
+            "share its cells",
         ),
         ("return COUNTS['a']", lw.KernelError, "ways of its own"),
         ("y = x[::2].ravel()\ny[0] = 9\nreturn x[0]", lw.KernelError, "share its cells"),

@@ -17,6 +17,7 @@ from lanewise._compiler.frontend import (
     arrays,
     attributes,
     batches,
+    changes,
     constants,
     dicts,
     evaluation,
@@ -51,7 +52,7 @@ from lanewise._compiler.frontend.values import (
     is_none,
     plain,
 )
-from lanewise._compiler.objects import Object
+from lanewise._compiler.objects import Object, record_problem
 from lanewise._compiler.snapshots import snapshot
 from lanewise._compiler.source import (
     MAX_HELPER_DEPTH,
@@ -133,6 +134,8 @@ class Calls(Expressions):
             return self.each_way(one, callee, *args, *keywords.values())
         if isinstance(callee, Method):
             called = callee.name
+            if self.trying:
+                changes.note_read(self, callee)
             return self.each_way(
                 lambda own: self.call_method(Method(own, called), args, keywords), callee.owner
             )
@@ -309,6 +312,8 @@ class Calls(Expressions):
         return result
 
     def make_record(self, kind: Any, args: Sequence[Item], keywords: dict[str, Item]) -> Item:
+        if problem := record_problem(kind):
+            self.refuse(problem)
         defaults = {n: constants.item_of(self, v) for n, v in kind._field_defaults.items()}
         given = defaults | dict(zip(kind._fields, args, strict=False)) | keywords
         if len(args) > len(kind._fields) or given.keys() != set(kind._fields):

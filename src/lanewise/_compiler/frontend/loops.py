@@ -65,7 +65,10 @@ class Loops(Comprehensions):
                 self.over_grid(node, call)
                 return
         source = self._live_parts(call) or self.evaluate(call)
-        watched = [(own, _state_of(own)) for own in self._lists_behind(node.iter)]
+        behind = (
+            [source] if isinstance(source, FixedList | StoredList) else self._lists_behind(call)
+        )
+        watched = [(own, _state_of(own)) for own in behind]
         self.each_way(lambda own: self.over(node, own), source)
         for own, state in watched:
             if isinstance(own, FixedList) and _state_of(own) != state:

@@ -245,8 +245,8 @@ def is_contiguous(view: View) -> bool:
     )
 
 
-def is_dense(view: View) -> bool:
-    """Whether it is certain to be in C order with no gaps, which NumPy ravels with no copy."""
+def has_dense_rows(view: View) -> bool:
+    """Whether it is certain to have no gaps along the last axis that is longer than 1."""
     storage = view.storages[0]
     real = [axis for axis, size in enumerate(view.shape) if not sizes.same(size, ONE)]
     if not real:
@@ -254,7 +254,7 @@ def is_dense(view: View) -> bool:
     inner = max((k for k, size in enumerate(storage.shape) if not sizes.same(size, ONE)), default=0)
     steps = enumerate(view.steps[real[-1]])
     has_no_gaps = all(sizes.same(step, ONE if k == inner else ZERO) for k, step in steps)
-    return has_no_gaps and is_contiguous(view) and not isinstance(storage, Component)
+    return has_no_gaps and not isinstance(storage, Component)
 
 
 def maybe_copied(context: Context, view: View, label: str) -> View:

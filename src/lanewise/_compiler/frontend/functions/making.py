@@ -108,7 +108,9 @@ def _asarray(
 @handles("numpy.ascontiguousarray")
 def _ascontiguousarray(context: Context, a: Item, dtype: Item = NONE) -> Item:
     view = arrays.as_array(context, _array(context, a, dtype, copy=FALSE, ndmin=whole(1)))
-    return view if views.is_dense(view) else memory.snapshot(context, view)
+    if not views.has_dense_rows(view):
+        return memory.snapshot(context, view)
+    return view if views.is_contiguous(view) else views.maybe_copied(context, view, "copy")
 
 
 @handles("numpy.array")

@@ -97,7 +97,7 @@ def _reshape_method(context: Context, a: Item, *shape: Item) -> Item:
 @handles("numpy.ravel ndarray.ravel")
 def _ravel(context: Context, a: Item) -> Item:
     view = arrays.as_array(context, a)
-    if views.is_contiguous(view) and not views.is_dense(view):
+    if views.is_contiguous(view) and not views.has_dense_rows(view):
         view = views.maybe_copied(context, view, "ravel")
     return views.reshaped(context, view, (sizes.product(context.builder, view.shape),))
 
