@@ -110,6 +110,13 @@ def running_total(x, out):
         out[i] = total
 
 
+@lw.kernel("(n,n)->(n*(n+1)//2)")
+def upper_half(x, out):
+    for i in range(len(x)):
+        for j in range(i, len(x)):
+            out[i * len(x) - i * (i + 1) // 2 + j] = x[i, j]
+
+
 @lw.kernel("(),()->()")
 def gated(x, gate):
     return x * gate / (1 + np.exp(-gate))
@@ -195,6 +202,7 @@ def kernels():
         Case("layer_norm 768", layer_norm, [(768,), (768,)], library_layer_norm, shared=(1,)),
         Case("argmax 4096", peak_place, [(4096,)], lambda xp, x: x.argmax(-1)),
         Case("running_total 256", running_total, [(256,)], lambda xp, x: x.cumsum(-1)),
+        Case("upper_half 255", upper_half, [(255, 255)], pack_triangle),
     ]
 
 

@@ -29,7 +29,7 @@ class _Writer(Chooser):
     def term(self, place):
         return self.usually(
             self.any("x[i, j]", "x[i, j]", f"v[{place}]"),
-            *("w[i]", "j", "v[j]", "v[i + j + 1]", "x[m - 1 - i, j]", "x[i, n - 1 - j]"),
+            *("w[i]", "(j + v[0])", "v[j]", "v[i + j + 1]", "x[m - 1 - i, j]", "x[i, n - 1 - j]"),
             *("x[i, j - 1]", "x[j % m, i % n]", "(x[i, j + 2] if j + 2 < n else 1)"),
             *("(x[i - 1, j] if i > 0 else 2)", "(v[j - 5] if j >= 5 else x[i, j])"),
         )
@@ -44,7 +44,7 @@ class _Writer(Chooser):
         return self.usually(
             [plain],
             [f"if {test}:", f"    {plain}"],
-            [f"if {test}:", f"    {plain}", "else:", f"    {own} = 3"],
+            [f"if {test}:", f"    {plain}", "else:", f"    {own} = v[1]"],
             [f"{own} = ({own} + {value}) % 5"],
             not is_grid and [f"{own} = square[i - 1, j] % 5 + {value}"],
             not is_grid and [f"{own} = square[i, j - 1] % 5 + {value}"],
@@ -61,7 +61,7 @@ class _Writer(Chooser):
             is_grid = outer == "lw.grid" and "," not in bounds and self.chance(0.5)
             inner = f"for j in {'lw.grid' if is_grid else 'range'}({bounds}):"
             return [f"for i in {outer}(m):", *indent([inner, *indent(body)])]
-        rest = ["else:", "    square[i, j] = -1"] if self.chance(0.2) else []
+        rest = ["else:", "    square[i, j] = v[2]"] if self.chance(0.2) else []
         return ["for i, j in lw.grid(m, n):", *indent([f"if {test}:", *indent(body), *rest])]
 
     def body(self):
@@ -78,6 +78,8 @@ class _Skewed(PlainProgram):
 def write_triangles(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
     body, n = _Writer(chooser).body(), chooser.choice([7, 18, 33, 36, 39, 42])
+    if differentiable:
+        body = [line.replace(" % 5", " / 4") for line in body]
     m, batch = chooser.choice([n, n, n, n + 5, 5]), chooser.choice([1, 2, 3])
     shapes = {"(m,n)": (m, n), "(m)": (m,), "(p)": (m * max(m, n, 19) + n + chooser.randrange(4),)}
     dtype = np.float64 if differentiable or chooser.random() < 0.25 else np.float32

@@ -51,6 +51,12 @@ def test_packs_end_with_the_batch(device, dtype):
     assert_array_equal(device.get(x), np.arange(1024).astype(dtype) * dtype([2] * 1001 + [1] * 23))
 
 
+def test_triangles_at_odd_addresses(device):
+    x = noise(3, 38, 38)
+    packed = lw.pack_triangle(device.put(x)[:, 1:, 1:])
+    assert_array_equal(device.get(lw.unpack_triangle(packed)), np.triu(x[:, 1:, 1:]))
+
+
 @lw.kernel("(n),(n,n)->(n),(),(n)")
 def described(x, matrix):
     ranked = np.sort(x)

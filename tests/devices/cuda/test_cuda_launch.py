@@ -27,8 +27,8 @@ def ones(*shape):
         (lw.matmul, [(300, 3, 3), (300, 3, 3)], "thread per item", 300),
         (lw.matmul, [(5, 8, 8), (5, 8, 8)], "thread per grid index", 5 * 64),
         (lw.matmul, [(2, 40, 40), (2, 40, 40)], "thread per grid index", 2 * 1600),
-        (lw.pack_triangle, [(5, 16, 16)], "thread per grid index", 5 * 256),
-        (lw.unpack_triangle, [(5, 820)], "thread per grid index", 5 * 1600),
+        (lw.pack_triangle, [(5, 16, 16)], "thread per 4 grid indices of a triangle", 5 * 8 * 7),
+        (lw.unpack_triangle, [(5, 820)], "thread per 4 grid indices of a triangle", 5 * 20 * 12),
         (lw.transform, [(2, 40, 64), (2, 64)], "warp per grid index", 2 * 40 * 32),
         (lw.vecdot, [(9, 100), (9, 100)], "warp per item", 9 * 32),
         (lw.length, [(9, 100)], "warp per item", 9 * 32),
@@ -112,7 +112,8 @@ def test_negative_and_unaligned_strides(emulator):
 def test_threads_and_offsets_count_in_64_bits():
     kernel = kernels.outer.source("cuda", ones(2, 50), ones(50)).partition("__global__")[2]
     assert "i64(blockIdx.x) * blockDim.x" in kernel
-    assert not re.search(r"\b(int|unsigned)\b", kernel)
+    narrow = re.findall(r"\b(?:int|unsigned)\b ?([a-z]*)", kernel)
+    assert set(narrow) == {"begin", "cell", "written"}, "only the cells of a pack"
 
 
 @pytest.mark.parametrize(

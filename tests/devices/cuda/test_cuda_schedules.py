@@ -37,6 +37,30 @@ def test_a_warp_shares_softmax_and_log_sum_exp(interpreter):
         assert not serial_loops(each.source)
 
 
+@lw.kernel("(n)->()")
+def reduced(x):
+    return np.logaddexp.reduce(x)
+
+
+def test_a_warp_shares_numpys_log_sum_exp(interpreter):
+    x = 50 * noise(6, 100)
+    x[1], x[2, 7], x[3, 70], x[4, :99] = -np.inf, np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        assert_allclose(reduced(x), np.logaddexp.reduce(x.astype(float), -1), 1e-6)
+    assert not serial_loops(interpreter.launches[-1].source)
+
+
+@lw.kernel("(n)->(n)")
+def cumulated(x):
+    return np.cumsum(x)
+
+
+def test_an_output_that_is_set_throughout_is_not_cleared_first(interpreter):
+    x = np.round(noise(33, 70))
+    assert_array_equal(cumulated(x), x.cumsum(-1))
+    assert len(interpreter.launches) == 1
+
+
 def test_a_warp_keeps_the_pass_that_the_plain_loop_would(interpreter):
     rng = np.random.default_rng(0)
     pools = [0.0, -0.0], [0, 1, -1], [0, -0.0, -1], [np.nan], [*range(40), np.nan], [np.inf]

@@ -71,9 +71,9 @@ def share_in_vectors(moves, move):
 def test_a_triangle_moves_16_bytes_with_few_idle_threads(interpreter, moves, pack):
     x = skewed(counting(2, 101, 101), 1)
     assert_array_equal(pack(x), x[:, *np.triu_indices(101)])
-    launched = interpreter.launches[-1]
+    (launched,) = interpreter.launches
     assert "One thread per 4 grid indices of a triangle" in launched.source
-    assert not any("lowest" in each.source for each in interpreter.launches)
+    assert "lowest" not in launched.source
     ptx = nvrtc.compile_for(launched.source, "compute_90").ptx.decode()
     assert not re.search(r"\b(div|rem)\.|\.local", ptx)
     assert min(share_in_vectors(moves, "ld"), share_in_vectors(moves, "st")) > 0.9
@@ -131,6 +131,19 @@ def test_the_gradients_of_triangles(interpreter):
     x, weights = torch.tensor(counting(2, 37, 37), requires_grad=True), counting(2, 37, 37)
     lw.unpack_triangle(plainly(x), symmetric=True).backward(torch.tensor(weights))
     assert_array_equal(x.grad, np.triu(weights) + np.triu(weights.mT, 1))
+
+
+@lw.kernel("(n,n)->(n*(n+1)//2)")
+def overlapping(x, out):
+    """Each row's last cell is the next row's first."""
+    for i in range(len(x)):
+        for j in range(i + 1):
+            out[i * (i - 1) // 2 + j] = x[i, j]
+
+
+def test_plain_loops_whose_rows_meet_stay_in_order(interpreter):
+    x = counting(2, 40, 40)
+    assert_array_equal(overlapping(x), overlapping.reference(x))
 
 
 @lw.kernel("(n,n),(p)->(n,n)")

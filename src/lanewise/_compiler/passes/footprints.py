@@ -54,21 +54,21 @@ class Tracer:
         """It looks at no more than `most` passes of any loop."""
         trace = _Trace(self.outputs, known, most)
         with np.errstate(all="ignore"):
-            trace.block(self.body, _Passes(1, {}, known), True)
+            trace.block(self.body, Passes(1, {}, known), True)
         covered = frozenset(array for array in self.outputs if trace.covers(array))
         return Footprint(self.has_bounds and trace.in_range, covered)
 
 
-class _Passes:
+class Passes:
     """`count` passes of the enclosing loops, with an array for each of their `counters`."""
 
     def __init__(self, count: int, counters: dict[Value, Any], known: Mapping[Value, int]) -> None:
         self.count, self.counters, self.known = count, counters, known
         self.values = dict(counters)
 
-    def pick(self, places: Any, more: dict[Value, Any]) -> _Passes:
+    def pick(self, places: Any, more: dict[Value, Any]) -> Passes:
         counters = {index: values[places] for index, values in self.counters.items()}
-        return _Passes(len(places), counters | more, self.known)
+        return Passes(len(places), counters | more, self.known)
 
     def get(self, value: Value, depth: int = 24) -> Any:
         """An array, or None if the value depends on the data."""
@@ -91,7 +91,7 @@ class _Trace:
         # For each array, the first and the last cells of stretches that are certain to be set.
         self.stretches: dict[Array, list[tuple[Any, Any]]] = {array: [] for array in outputs}
 
-    def block(self, block: Block, passes: _Passes, is_certain: bool) -> None:
+    def block(self, block: Block, passes: Passes, is_certain: bool) -> None:
         for node in block.statements if passes.count else ():
             if isinstance(node, ir.Bound):
                 self.in_range = self.in_range and _within(node.index, node.size, passes) is not None
@@ -107,7 +107,7 @@ class _Trace:
             elif isinstance(node, Loop):
                 self.loop(node, passes, is_certain and node.alive is None)
 
-    def loop(self, loop: Loop, passes: _Passes, is_certain: bool) -> None:
+    def loop(self, loop: Loop, passes: Passes, is_certain: bool) -> None:
         counts = None if loop.index.count is None else passes.get(loop.index.count)
         if counts is None or counts.max() > _MAX_COUNT:
             self.block(loop.body, passes, False)
@@ -133,7 +133,7 @@ class _Trace:
                 if node.array in self.stretches and steps == [0] * (len(steps) - 1) + [1]:
                     self.note(node, *ends)
 
-    def note(self, store: ir.Store, *ends: _Passes) -> None:
+    def note(self, store: ir.Store, *ends: Passes) -> None:
         cells: list[Any] = [0, 0]
         for index, size in zip(store.indices, store.array.shape, strict=True):
             for k, end in enumerate(ends):
@@ -153,7 +153,7 @@ class _Trace:
         return bool((np.r_[firsts[order], cells] <= np.r_[0, reached + 1]).all())
 
 
-def _within(index: Value, size: Value, passes: _Passes) -> Any:
+def _within(index: Value, size: Value, passes: Passes) -> Any:
     """The index, if it lies from 0 up to the size in all the passes."""
     found, limit = passes.get(index), passes.get(size)
     is_known = found is not None and limit is not None

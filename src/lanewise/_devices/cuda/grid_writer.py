@@ -27,7 +27,7 @@ class GridWriter:
         """Those of the grid of units."""
         extents, lengths = self.schedule.extents, self.schedule.lengths
         if lengths is None:
-            return (*extents[:-1], *((n + self._padding) // self._cells for n in extents[-1:]))
+            return extents and (*extents[:-1], (extents[-1] + self._padding) // self._cells)
         slots, half = (lengths + self._padding) // self._cells, len(lengths) // 2
         folded = np.append(slots[:half] + slots[::-1][:half], slots[half : len(slots) - half])
         return (*extents[:-2], len(folded), int(folded.max()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from lanewise._compiler import ir, operations
+from lanewise._compiler import folding, ir, operations
 from lanewise._compiler.ir import BOOL, INT, Compute, Const, Value
 
 _DEPTH = 16
@@ -50,9 +50,7 @@ class Limits:
             return decisive if decisive in sides else None if None in sides else not decisive
         if args[0].type != INT or op not in ("lt", "le", "eq", "ne"):
             return None
-        a, b = map(self.of, args)
-        least, most = a.low - b.high, a.high - b.low
         exact = operations.OPERATIONS[op].exact
         assert exact is not None
-        outcomes = {exact(gap, 0) for gap in (least, most, min(max(least, 0), most))}
-        return bool(outcomes.pop()) if len(outcomes) == 1 else None
+        outcome = folding.comparison(exact, *map(self.of, args))
+        return bool(outcome.value) if isinstance(outcome, Const) else None

@@ -16,6 +16,7 @@ from lanewise._compiler.ir import Array, Block, Const, Program, Value
 from lanewise._compiler.passes.parts import PartedStage, cut_into_parts, outer_loops
 from lanewise._compiler.passes.stages import Stage
 from lanewise._compiler.rewriter import Rewriter
+from lanewise._devices.cuda.memory import dense_byte_strides
 from lanewise._devices.job import MAX_SCRATCH_BYTES, Job, Layout
 from lanewise._dtypes import ITEMSIZE
 
@@ -57,10 +58,10 @@ def with_temporaries(job: Job, program: Program) -> tuple[Job, dict[Array, int]]
     job, count = replace(job, program=program), len(job.layouts)
     layouts, sizes, rank = list(job.layouts), {}, len(job.batch)
     for array, core in [*zip(program.arrays, job.core_shapes(), strict=True)][count:]:
-        shape, size = (*job.batch, *core), ITEMSIZE[array.dtype]
-        strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        shape = (*job.batch, *core)
+        strides = dense_byte_strides(shape, array.dtype)
         layouts.append(Layout(array.dtype, strides[:rank], strides[rank:]))
-        sizes[array] = size * math.prod(shape)
+        sizes[array] = ITEMSIZE[array.dtype] * math.prod(shape)
     return replace(job, layouts=tuple(layouts), summed=job.summed + (False,) * len(sizes)), sizes
 
 

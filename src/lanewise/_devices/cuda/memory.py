@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, bare, call
+from lanewise._dtypes import ITEMSIZE
 
 
 def product(factors: Sequence[str]) -> str:
@@ -28,6 +29,10 @@ def offset(indices: Sequence[str], strides: Sequence[Sequence[str]]) -> str:
 
 def dense_strides(shape: Sequence[str]) -> list[list[str]]:
     return [list(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def dense_byte_strides(shape: Sequence[int], dtype: str) -> tuple[int, ...]:
+    return tuple(ITEMSIZE[dtype] * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)

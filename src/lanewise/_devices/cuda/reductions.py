@@ -40,9 +40,14 @@ def cells_of(job: Job, number: int) -> int:
     return math.prod(own) * math.prod(job.core_shapes()[number])
 
 
+def _shared_lengths(job: Job, number: int) -> list[int]:
+    """The batch's, with 1 along each axis where the items have cells of their own."""
+    return [1 if step else n for n, step in zip(job.batch, job.layouts[number].batch, strict=True)]
+
+
 def copies_of(job: Job, number: int) -> Copies | None:
     layout, cells = job.layouts[number], cells_of(job, number)
-    lengths = [1 if step else n for n, step in zip(job.batch, layout.batch, strict=True)]
+    lengths = _shared_lengths(job, number)
     terms, size = math.prod(lengths), ITEMSIZE[layout.dtype]
     count = min(
         terms // _MIN_TERMS_PER_COPY, 4 * math.isqrt(terms), _MAX_BYTES // max(cells * size, 1)
@@ -64,9 +69,8 @@ def copies_of(job: Job, number: int) -> Copies | None:
 
 def items_per_copy(job: Job, number: int) -> int:
     """How many items add to the same cells of one copy, or of the output if it has no copies."""
-    shared = (n for n, step in zip(job.batch, job.layouts[number].batch, strict=True) if not step)
     copies = copies_of(job, number)
-    return math.prod(shared) // (copies.count if copies else 1)
+    return math.prod(_shared_lengths(job, number)) // (copies.count if copies else 1)
 
 
 def zeroing(cells: int, type_: str) -> Job:

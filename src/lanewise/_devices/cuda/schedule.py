@@ -12,6 +12,8 @@ from lanewise._compiler import ir, pipeline
 from lanewise._compiler.cost import Cost, evaluate
 from lanewise._compiler.ir import Array, Loop, Program, Value
 from lanewise._compiler.passes.cell_sums import long_cell_sums
+from lanewise._compiler.passes.footprints import Tracer
+from lanewise._compiler.passes.inner_loops import trust_indices
 from lanewise._compiler.passes.parts import PartedStage
 from lanewise._compiler.passes.stages import Stage, split_stages
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
@@ -33,6 +35,7 @@ _FREE_SETUP_STEPS = 64
 # With fewer units than this, a thread for each would leave most of a GPU idle.
 _FEW_UNITS = 2048
 _SUM_BLOCK = 256
+_MAX_TRACED_PASSES = 2**16
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ def schedules_of(job: Job, is_aligned: bool) -> list[Schedule]:
 
 
 def _stages(job: Job, program: Program) -> list[Stage]:
-    program = pipeline.for_device(drop_idle_checks(program, job.sizes), job.summed)
+    footprint = Tracer(program).trace(program.known(job.sizes), _MAX_TRACED_PASSES)
+    program = drop_idle_checks(trust_indices(program) if footprint.in_range else program, job.sizes)
+    program = pipeline.for_device(program, job.summed, footprint._replace(in_range=False))
     for version in (with_triangles_as_grids(program, job.sizes), program):
         stages = split_stages(version)
         if stages is not None and len(stages) <= _MAX_STAGES:

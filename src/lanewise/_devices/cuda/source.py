@@ -15,7 +15,7 @@ from lanewise._devices.cuda.body import Body, Exit
 from lanewise._devices.cuda.expressions import ELEMENT_TYPES, VALUE_TYPES, call
 from lanewise._devices.cuda.function import Function, Parameter, identifier
 from lanewise._devices.cuda.grid_writer import GridWriter
-from lanewise._devices.cuda.memory import Memory, dense_strides, offset
+from lanewise._devices.cuda.memory import Memory, dense_byte_strides, dense_strides, offset
 from lanewise._devices.cuda.reductions import Copies
 from lanewise._devices.cuda.runs import runs_of
 from lanewise._devices.cuda.schedule import Schedule
@@ -205,10 +205,8 @@ class _Writer:
             copy = f"({term} - {quotient} * {count})"
             start += f" + {copy} * {f.number(f'{name}_copy', copies.step // size)}"
         dense = dense_strides(self.body.each(array.shape))
-        is_dense = [
-            not unaligned and (length <= 1 or stride == size * math.prod(shape[axis + 1 :]))
-            for axis, (length, stride) in enumerate(zip(shape, layout.core, strict=True))
-        ]
+        axes = zip(shape, layout.core, dense_byte_strides(shape, layout.dtype), strict=True)
+        is_dense = [not unaligned and (length <= 1 or a == b) for length, a, b in axes]
         strides = [
             dense[axis] if is_dense[axis] else [f.number(f"{name}_stride{axis}", stride // size)]
             for axis, stride in enumerate(layout.core)

@@ -19,6 +19,7 @@ from lanewise._compiler.passes.induction import Induction
 from lanewise._devices.axes import axes_of, merge
 from lanewise._devices.cuda.checks import has_checks
 from lanewise._devices.cuda.hoisting import can_hoist
+from lanewise._devices.cuda.memory import dense_byte_strides
 from lanewise._devices.cuda.warp import BLOCK_THREADS, WARP
 from lanewise._devices.cuda.workspace import SizeBounds
 from lanewise._devices.job import Job, Layout
@@ -169,5 +170,5 @@ def _depth(array: Array, layout: Layout, axis: int) -> int:
     if not all(isinstance(size, Const) for size in after):
         return 0
     sizes = [size.high for size in after]
-    dense = [ITEMSIZE[layout.dtype] * math.prod(sizes[k:]) for k in range(len(sizes) + 1)]
-    return math.prod(sizes) if list(layout.core[axis:]) == dense else 0
+    is_dense = layout.core[axis:] == dense_byte_strides([1, *sizes], layout.dtype)
+    return math.prod(sizes) if is_dense else 0

@@ -1,38 +1,31 @@
 """Loop nests whose rows differ in length, which get a thread only for the cells that exist.
 
-The ends of every row are worked out on the host. They also show that an index such as
-`i * (i + 1) // 2 + j` is in range, and that no two rows meet in a cell.
+The ends of every row are worked out on the host. They also show whether two rows meet in a cell,
+which for an index such as `i * (i + 1) // 2 + j` no formula would.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import evaluate
-from lanewise._compiler.folding import is_constant
-from lanewise._compiler.ir import Array, Block, Compute, Const, Loop, Program, Value
-from lanewise._compiler.operations import is_always_defined
+from lanewise._compiler.ir import Array, Block, Compute, Loop, Program, Value
+from lanewise._compiler.passes.footprints import Passes
 from lanewise._compiler.passes.induction import Induction
 from lanewise._compiler.passes.inner_loops import narrow_loops
 from lanewise._compiler.passes.outputs import uses_of
 from lanewise._compiler.passes.stages import Stage
-from lanewise._compiler.rewriter import Rewriter
+from lanewise._devices.cuda.hoisting import can_hoist
 
 MAX_SMALL_CELLS = 36
 _MAX_ROWS = 2**20
 _MAX_ROW_SETUP = 64
 # Between two ends within these limits, an index cannot wrap.
 _MAX_LENGTH, _MAX_END = 2**30, 2**62
-_ON_ARRAYS: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs,
-    "min": np.minimum, "max": np.maximum, "floordiv": np.floor_divide, "mod": np.mod,
-    "shr": np.right_shift,
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -70,17 +63,12 @@ def with_triangles_as_grids(program: Program, sizes: Mapping[str, int]) -> Progr
 def _triangle(program: Program, sizes: Mapping[str, int]) -> Triangle | None:
     """Of the nest that ends the program."""
     *before, last = program.body.statements
-    if len(_nest(last)) < 2:
+    # Threads take the cells in another order, so they would not agree on the first failure.
+    if len(_nest(last)) < 2 or any(
+        isinstance(node, ir.Check | ir.Bound | ir.Push | ir.Pop) for node in ir.walk(last)
+    ):
         return None
     alone = narrow_loops(replace(program, body=Block([last])))
-    rows = _rows_of(alone, sizes)
-    if rows is None:
-        return None
-    alone = _Prover(rows).rewrite(alone)
-    # Threads take the cells in another order, so they would not agree on the first failure.
-    nodes = ir.walk(*alone.body.statements)
-    if any(isinstance(node, ir.Check | ir.Bound | ir.Push | ir.Pop) for node in nodes):
-        return None
     rows = _rows_of(alone, sizes)
     shared = rows.shared_outputs() if rows else None
     if rows is None or shared is None:
@@ -100,8 +88,7 @@ def _nest(statement: ir.Statement) -> tuple[Loop, ...]:
         return ()
     inner = _nest(last)
     is_light = len(setup) <= _MAX_ROW_SETUP and all(
-        isinstance(node, Compute | ir.Bound)
-        or (isinstance(node, ir.Load) and node.array.role == "input")
+        isinstance(node, Compute) or (isinstance(node, ir.Load) and node.array.role == "input")
         for node in setup
     )
     return (statement, *(inner[:1] if setup else inner)) if is_light else (statement,)
@@ -118,60 +105,44 @@ def _rows_of(program: Program, sizes: Mapping[str, int]) -> _Rows | None:
             return None
         if evaluate(row_length, known) is not None:
             continue
-        if count > _MAX_ROWS:
+        if not (0 < count <= _MAX_ROWS and can_hoist(row_length, loop, Induction(loop))):
             return None
-        lengths = _evaluate(row_length, {**known, loop.index: np.arange(count)})
-        if np.ndim(lengths) != 1:
+        lengths = _evaluate(row_length, {loop.index: np.arange(count)}, known)
+        if lengths is None:
             return None
         lengths = np.maximum(lengths, 0)
-        longest = int(lengths.max(initial=0))
-        is_fit = longest < _MAX_LENGTH and count * longest > MAX_SMALL_CELLS
+        is_fit = MAX_SMALL_CELLS // count < lengths.max() < _MAX_LENGTH
         return _Rows(nest[: depth + 2], lengths, known) if is_fit else None
     return None
 
 
-def _evaluate(value: Value, found: dict[Value, Any]) -> Any:
-    """As `cost.evaluate`, for many rows at once. It wraps as the kernel does."""
-    if isinstance(value, Const) and value.type == ir.INT:
-        return np.int64(value.value)
-    if value not in found and isinstance(value, Compute):
-        is_known = value.op in _ON_ARRAYS and is_always_defined(value)
-        args = [_evaluate(arg, found) for arg in value.args] if is_known else [None]
-        found[value] = None if any(a is None for a in args) else _ON_ARRAYS[value.op](*args)
-    return found.get(value)
+def _evaluate(
+    value: Value, counters: dict[Value, np.ndarray], known: Mapping[Value, int]
+) -> np.ndarray | None:
+    count = max(map(len, counters.values()))
+    with np.errstate(all="ignore"):
+        found: np.ndarray | None = Passes(count, counters, known).get(value)
+    return found
 
 
 class _Rows:
     def __init__(self, nest: tuple[Loop, ...], lengths: np.ndarray, known: Mapping[Value, int]):
-        self.nest, self.lengths = nest, lengths
+        self.nest, self.lengths, self._known = nest, lengths, known
         self._inductions = [Induction(loop) for loop in nest]
-        down, along, filled = nest[-2].index, nest[-1].index, np.flatnonzero(lengths)
-        self._every_row: dict[Value, Any] = {**known, down: np.arange(len(lengths))}
-        ends = np.stack([np.zeros_like(filled), lengths[filled] - 1])
-        self._row_ends: dict[Value, Any] = {**known, down: filled, along: ends}
-
-    def _reach(self, index: Value) -> np.ndarray | None:
-        """The least and the greatest that it is in each row that has cells."""
-        ends = _evaluate(index, self._row_ends)
-        if ends is None or self._inductions[-1].step(index) is None:
-            return None
-        ends = np.sort(np.broadcast_to(ends, self._row_ends[self.nest[-1].index].shape), 0)
-        return ends if ends.min() > -_MAX_END and ends.max() < _MAX_END else None
-
-    def is_always_less(self, a: Value, b: Value) -> bool:
-        """In every cell. If both come from outside the last loop, in rows with no cells too."""
-        if self._inductions[-1].inner.isdisjoint((a, b)):
-            low, high = (_evaluate(side, self._every_row) for side in (a, b))
-            return low is not None and high is not None and bool(np.all(low < high))
-        low, high = map(self._reach, (a, b))
-        return low is not None and high is not None and bool(np.all(low[1] < high[0]))
 
     def _keeps_rows_apart(self, index: Value) -> bool:
-        reach = self._reach(index)
-        if reach is None:
+        """For an index that moves in a line along each row."""
+        *_, down, along = (loop.index for loop in self.nest)
+        rows = np.flatnonzero(self.lengths)
+        first, last = (
+            _evaluate(index, {down: rows, along: end}, self._known)
+            for end in (0 * rows, self.lengths[rows] - 1)
+        )
+        if first is None or last is None:
             return False
-        lows, highs = reach[:, np.argsort(reach[0])]
-        return bool((highs[:-1] < lows[1:]).all())
+        ends = np.sort([first, last], 0)
+        lows, highs = ends[:, np.argsort(ends[0])]
+        return bool(lows[0] > -_MAX_END and highs[-1] < _MAX_END and (highs[:-1] < lows[1:]).all())
 
     def _apart(self, array: Array) -> Sequence[bool]:
         """For each loop, whether its passes provably touch different cells."""
@@ -195,26 +166,3 @@ class _Rows:
             elif meeting and uses != {"set"}:
                 return None
         return shared
-
-
-class _Prover(Rewriter):
-    """Drops the index checks, and the tests for an index that counts from the end, that it can."""
-
-    def __init__(self, rows: _Rows) -> None:
-        super().__init__()
-        self.rows = rows
-
-    def is_non_negative(self, index: Value) -> bool:
-        return self.rows.is_always_less(ir.integer(-1), index)
-
-    def bound(self, old: ir.Bound) -> None:
-        if self.is_non_negative(old.index) and self.rows.is_always_less(old.index, old.size):
-            self.define(old, self.value(old.index))
-        else:
-            super().bound(old)
-
-    def compute(self, old: Compute) -> None:
-        if old.op == "lt" and is_constant(old.args[1], 0) and self.is_non_negative(old.args[0]):
-            self.define(old, ir.FALSE)
-        else:
-            super().compute(old)

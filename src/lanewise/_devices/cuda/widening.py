@@ -6,7 +6,6 @@ for the output, and one more job rounds it into the output.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,9 +14,9 @@ from lanewise._compiler.ir import F32, F64, Array, Program
 from lanewise._compiler.passes.accumulators import MAX_PLAIN_TERMS
 from lanewise._compiler.passes.cell_sums import most_terms
 from lanewise._devices.cuda import reductions
+from lanewise._devices.cuda.memory import dense_byte_strides
 from lanewise._devices.cuda.schedule import schedules_of
 from lanewise._devices.job import Job, Layout
-from lanewise._dtypes import ITEMSIZE
 
 
 def widen(job: Job) -> tuple[Job, dict[int, Job]]:
@@ -29,7 +28,8 @@ def widen(job: Job) -> tuple[Job, dict[int, Job]]:
 
 
 def _long_atomic_sums(job: Job) -> Iterator[int]:
-    for schedule in schedules_of(job, is_aligned=True) if job.items else ():
+    may_add = job.items and any(array.type == F32 for array in job.program.outputs)
+    for schedule in schedules_of(job, is_aligned=True) if may_add else ():
         program = schedule.program
         for number, array in enumerate(program.arrays):
             if array in schedule.atomic and array.type == F32 and reductions.cells_of(job, number):
@@ -45,10 +45,8 @@ def _stand_in(job: Job, number: int) -> tuple[Layout, Job]:
         length if stride else 1 for length, stride in zip(job.batch, layout.batch, strict=True)
     ]
     shape = (*batch, *job.core_shapes()[number])
-    strides = tuple(
-        ITEMSIZE[F64] * math.prod(shape[axis + 1 :]) if length > 1 or axis >= rank else 0
-        for axis, length in enumerate(shape)
-    )
+    dense = enumerate(dense_byte_strides(shape, F64))
+    strides = tuple(stride * (axis >= rank or shape[axis] > 1) for axis, stride in dense)
     layouts = Layout(F64, strides, ()), Layout(F32, layout.batch + layout.core, ())
     rounding = Job("round", _rounding_program(), shape, {}, layouts, (False,), 1)
     return Layout(F64, strides[:rank], strides[rank:]), rounding

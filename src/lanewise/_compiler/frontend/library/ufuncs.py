@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.frontend.library.logistic import logsumexp
 from lanewise._compiler.frontend.library.primitives import (
     axes_of,
     axis_of,
@@ -52,6 +53,8 @@ def reduce(
     if ufunc in (np.maximum, np.minimum):
         extreme = np.max if ufunc is np.maximum else np.min
         return extreme(a.astype(own), axis, keepdims=keepdims, initial=initial)
+    if ufunc is np.logaddexp and initial is None:
+        return logsumexp(a.astype(own), axis, keepdims=keepdims)
     if start is None and ufunc not in (np.fmax, np.fmin) and len(axes_of(axis, a.ndim)) > 1:
         raise ValueError("this reduction is not reorderable, so at most one axis may be specified")
 
