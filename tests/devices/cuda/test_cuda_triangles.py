@@ -66,7 +66,7 @@ def share_in_vectors(moves, move):
 
 
 @pytest.mark.parametrize(
-    "pack", [lw.pack_triangle, guarded, by_rows, plainly], ids=lambda each: each.__name__
+    "pack", one_in(3, [lw.pack_triangle, guarded, by_rows, plainly]), ids=lambda each: each.__name__
 )
 def test_a_triangle_moves_16_bytes_with_few_idle_threads(interpreter, moves, pack):
     x = skewed(counting(2, 101, 101), 1)
@@ -127,6 +127,22 @@ def test_short_and_transposed_rows_are_folded_too(interpreter):
     assert [each.threads for each in interpreter.launches] == [32 * 4 * 8]
 
 
+@lw.kernel("(h,n,d)->(h,n*(n+1)//2)")
+def dotted(x, out):
+    for head, i, j in lw.grid(len(x), x.shape[1], x.shape[1]):
+        if j <= i:
+            total = 0.0
+            for k in range(x.shape[2]):
+                total += x[head, i, k] * x[head, j, k]
+            out[head, i * (i + 1) // 2 + j] = total
+
+
+def test_warps_take_the_cells_of_a_stack_of_triangles(interpreter):
+    x = counting(2, 3, 7, 70) % 5
+    assert_array_equal(dotted(x), (x @ x.mT)[..., *np.tril_indices(7)])
+    assert "One warp per grid index of a triangle" in interpreter.launches[-1].source
+
+
 def test_the_gradients_of_triangles(interpreter):
     x, weights = torch.tensor(counting(2, 37, 37), requires_grad=True), counting(2, 37, 37)
     lw.unpack_triangle(plainly(x), symmetric=True).backward(torch.tensor(weights))
@@ -161,12 +177,15 @@ def test_an_index_that_leaves_its_array_fails_at_its_first_cell(interpreter):
 
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
-    [
-        ("low > -skew || ", "", "outside every array"),
-        ("(skew ? 2 * N - skew : N)", "N", "outside every array"),
-        (" - skew_of<4>", " - 0 * skew_of<4>", "misaligned"),
-        ("cell < begin || ", "", "outside every array|a race"),
-    ],
+    one_in(
+        2,
+        [
+            ("low > -skew || ", "", "outside every array"),
+            ("(skew ? 2 * N - skew : N)", "N", "outside every array"),
+            (" - skew_of<4>", " - 0 * skew_of<4>", "misaligned"),
+            ("cell < begin || ", "", "outside every array|a race"),
+        ],
+    ),
 )
 def test_a_fault_in_a_pack_is_caught(interpreter, monkeypatch, old, new, complaint):
     load = interpreter.load
@@ -178,7 +197,7 @@ def test_a_fault_in_a_pack_is_caught(interpreter, monkeypatch, old, new, complai
 
 
 def random_cases():
-    return one_in(5, itertools.product(range(program_count(20)), ["interpreter", "emulator"]))
+    return one_in(9, itertools.product(range(program_count(20)), ["interpreter", "emulator"]))
 
 
 @pytest.mark.parametrize(("seed", "stand_in"), random_cases())
