@@ -38,8 +38,7 @@ def in_parts(job: Job, program: Program) -> list[Stage] | None:
     useful = {
         loop: min(count, math.isqrt(steps))
         for loop in outer_loops(program.body)
-        if loop.index.count is not None
-        and (count := evaluate(loop.index.count, known))
+        if (count := evaluate(loop.index.count, known))
         and (steps := Cost([loop])(known)) >= MIN_STEPS
     }
     parts = min(MAX_WARPS // job.items, max(useful.values(), default=0))

@@ -138,7 +138,7 @@ def _extents(
     """The counts of as many of the grid's loops as may, and should, be spread over workers."""
     extents: tuple[int, ...] = ()
     for depth, loop in enumerate(stage.grid, 1):
-        count = None if loop.index.count is None else evaluate(loop.index.count, known)
+        count = evaluate(loop.index.count, known)
         if isinstance(stage, Triangle) and loop is stage.grid[-1]:
             count = int(stage.lengths.max())
         contested = stage.contested(stage.grid[:depth])

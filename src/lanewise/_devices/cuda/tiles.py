@@ -97,7 +97,7 @@ class _Finder:
         for node in statements:
             if isinstance(node, ir.If) and evaluate(node.condition, known) is not None:
                 yield from self.loops(node.then.statements + node.orelse.statements, known, width)
-            if not isinstance(node, Loop) or node.index.count is None or node.alive is not None:
+            if not isinstance(node, Loop) or node.alive is not None:
                 continue
             count, inside = evaluate(node.index.count, known), {**known, node.index: 0}
             if count is None:

@@ -99,7 +99,7 @@ def _rows_of(program: Program, sizes: Mapping[str, int]) -> _Rows | None:
     nest = _nest(program.body.statements[-1]) if program.body.statements else ()
     for depth, loop in enumerate(nest[:-1]):
         row_length = nest[depth + 1].index.count
-        assert loop.index.count is not None and row_length is not None
+        assert row_length is not None
         count = evaluate(loop.index.count, known)
         if count is None:
             return None
@@ -154,8 +154,7 @@ class _Rows:
     def shared_outputs(self) -> list[Array] | None:
         """None if passes might meet in a way that atomic additions cannot mend."""
         along, shared = self._inductions[-1], []
-        own = {node.array for node in along.nodes if isinstance(node, ir.Alloc)}
-        for array in (each for each in along.accesses if each in along.changed - own):
+        for array in (each for each in along.accesses if each in along.changed - along.own):
             uses = uses_of(array, self.nest[0])
             pairs = zip(self.nest, self._apart(array), strict=True)
             meeting = [loop for loop, is_apart in pairs if not is_apart]

@@ -65,7 +65,7 @@ def gain(
         if isinstance(node, ir.If):
             total += max(gain(block.statements, shared, known) for block in ir.blocks_of(node))
         elif isinstance(node, Loop):
-            count = None if node.index.count is None else evaluate(node.index.count, known)
+            count = evaluate(node.index.count, known)
             count = WARP if count is None else max(count, 0)
             inside = {**known, node.index: count // 2}
             if node in shared and count >= WARP:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from lanewise._compiler import ir
-from lanewise._compiler.ir import Compute, Const, Loop, Value
+from lanewise._compiler.ir import Compute, Loop, Value
 from lanewise._compiler.passes.reductions import Selection, condition_of, find_reductions
 from lanewise._devices.cuda import expressions
 from lanewise._devices.cuda.body import Body
@@ -43,12 +43,7 @@ class WarpBody(Body):
             return
         reductions, nodes = find_reductions(node), list(ir.walk(node))
         assert reductions is not None and node.index.count is not None
-        # It does no harm for every lane to repeat the first value of a maximum.
-        starts = [
-            Const(-0.0, init.type) if reductions.operations.get(k) in ("add", "xor") else init
-            for k, init in enumerate(node.inits)
-        ]
-        pairs = zip(node.carried, self.each(starts), strict=True)
+        pairs = zip(node.carried, self.each(reductions.starts(node.inits)), strict=True)
         names = [self.declare(carried, start, "") for carried, start in pairs]
         for selection in reductions.selections:
             won = self.declare(Value(ir.INT, "won"), "-1", "")
