@@ -131,9 +131,24 @@ class RowWriter(Chooser):
         return ["n = len(x)", *starts, *loops, *end]
 
 
+class _TakingWriter(RowWriter):
+    """Some cells of a copy are read and then overwritten, so a masked load must stay put."""
+
+    def step(self):
+        steps = ["held = t[i]", f"t[i] = {self.any('0.0', self.term)}"]
+        if self.chance(0.7):
+            test = self.any("i % 2 == 0", "i > k", self.condition)
+            steps = ["held = w", f"if {test}:", *indent(steps)]
+        return [*steps, self.any("out[i] = held", lambda: f"{self.variable('s', '0.0')} += held")]
+
+    def loops(self):
+        loop = [f"for i in range({self.any('n', 'n', 'k', 'k, n')}):", *indent(self.step())]
+        return ["t = y.copy()", *loop, f"{self.variable('e', 'w')} = t[k]"]
+
+
 def write_rows(seed, differentiable=False):
     chooser, numbers = random.Random(seed), np.random.default_rng(seed)
-    writer = RowWriter(chooser)
+    writer = (_TakingWriter if seed % 8 == 7 else RowWriter)(chooser)
     body = writer.body()
     names, written = mentioned("xypkw", body), mentioned(["out"], body)
     n = chooser.choice([7, 17, 24, 32, 33, 47, 64, 67, 131, 300])

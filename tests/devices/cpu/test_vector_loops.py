@@ -214,3 +214,28 @@ def test_columns_of_short_rows_stay_within_the_array(width):
         out = np.zeros(rows)
         total = function(points, out)
         np.testing.assert_equal(kernel(points), (out, total))
+
+
+@pytest.mark.parametrize("size", [17, 200])
+def test_a_cell_is_read_before_it_is_overwritten_under_the_same_mask(size):
+    """LLVM 22 moves such a load past the store, in our vector loops and in its own."""
+
+    def take(x, is_wanted, count, out):
+        left, total = x.copy(), 0.0
+        for i in range(min(count, len(x))):
+            total += left[i]
+            left[i] = 0.0
+        for i in range(len(x)):
+            held = 1.0
+            if is_wanted[i]:
+                held = left[i]
+                left[i] = 0.0
+            out[i] = held
+        return total + left[count]
+
+    x, expected = np.random.default_rng(0).integers(-9, 9, size).astype(float), np.zeros(size)
+    total = take(x, x > 0, 3, expected)
+    with forcing(schedule="within"):
+        found = lw.kernel("(n),(n),()->(n),()")(take)(x, x > 0, 3)
+    np.testing.assert_array_equal(found[0], expected)
+    assert found[1] == total

@@ -239,8 +239,8 @@ class Function:
     def place(self, label: str) -> None:
         self._lines.append(f"{label}:")
 
-    def jump(self, label: str) -> None:
-        self._lines.append(f"  br label %{label}")
+    def jump(self, label: str, note: str = "") -> None:
+        self._lines.append(f"  br label %{label}{note}")
 
     def finish(self, value: Operand) -> None:
         """Return. What is written next is unreachable."""
@@ -274,13 +274,15 @@ class Function:
         self.place(done)
 
     @contextmanager
-    def forever(self) -> Iterator[str]:
+    def forever(self, may_unroll: bool = True) -> Iterator[str]:
         """A loop, which `leave_unless` ends with the label given here."""
         head, done = self.label(), self.label()
         self.jump(head)
         self.place(head)
         yield done
-        self.jump(head)
+        if not may_unroll:
+            self.declarations["!0"] = '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}'
+        self.jump(head, "" if may_unroll else ", !llvm.loop !0")
         self.place(done)
 
     def leave_unless(self, condition: Operand, done: str) -> None:

@@ -29,6 +29,11 @@ def dense_strides(f: Function, shape: Sequence[Operand], cell_bytes: int) -> lis
     return strides
 
 
+def pinned(f: Function, loaded: Operand) -> Operand:
+    """LLVM 22 moves a masked load down to a select on the same mask, even past a store."""
+    return f.unary("freeze", loaded)
+
+
 def constant_table(f: Function, data: np.ndarray, type_: str) -> Memory:
     """An array that is part of the code, and that all lanes share."""
     name, text = f"@table{len(f.declarations)}", "\\" + data.tobytes().hex("\\")
@@ -150,7 +155,7 @@ class RowMemory(Memory):
                 self._turn(mask),
                 f.spread(constant(raw, 0), self.lanes),
             ]
-            cells = f.call(self._masked("load"), raw, given, self.lanes)
+            cells = pinned(f, f.call(self._masked("load"), raw, given, self.lanes))
         return self.storage.decode(f, self._turn(cells))
 
     def store(

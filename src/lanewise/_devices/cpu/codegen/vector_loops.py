@@ -22,7 +22,7 @@ from lanewise._devices.cpu.codegen import merging, prefetch
 from lanewise._devices.cpu.codegen.body import Body, assign
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
 from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, i64, vector
-from lanewise._devices.cpu.codegen.memory import Memory, RowMemory
+from lanewise._devices.cpu.codegen.memory import Memory, RowMemory, pinned
 from lanewise._devices.cpu.codegen.polling import MAX_PASSES
 from lanewise._devices.cpu.codegen.runtime import Runtime
 from lanewise._devices.cpu.target import Target
@@ -56,6 +56,16 @@ def _follows_data(value: Value, depth: int = 8) -> bool:
     return isinstance(value, ir.Load)
 
 
+def _overwritten_loads(program: Program) -> set[ir.Load]:
+    """Those in a loop that also stores to their array."""
+    found = set()
+    for loop in (node for node in ir.walk(*program.body.statements) if isinstance(node, Loop)):
+        nodes = list(ir.walk(loop))
+        changed = {node.array for node in nodes if isinstance(node, ir.Store)}
+        found |= {node for node in nodes if isinstance(node, ir.Load) and node.array in changed}
+    return found
+
+
 class VectorBody(Body):
     """With `exact_failures`, a loop that can fail stays scalar: lanes do not say which did."""
 
@@ -67,6 +77,7 @@ class VectorBody(Body):
         self.chosen: dict[Loop, tuple[Induction, Reductions] | None] = {}
         loops = [node for node in program.body.statements if isinstance(node, Loop)]
         self.costliest = max(loops, key=lambda x: Cost([x])({})) if len(loops) > 1 else None
+        self.overwritten = _overwritten_loads(program)
         self.next_item: dict[ir.Array, Operand] = {}
         self.induction: Induction | None = None
         # For an integer that moves in a line, its value in the first lane.
@@ -141,6 +152,9 @@ class VectorBody(Body):
         width = self.row_width(node)
         if not width:
             super().on_Load(node)
+            if not self.lanes and node in self.overwritten:
+                # LLVM's own vectoriser may mask it.
+                self.values[node] = pinned(self.f, self.values[node])
             return
         memory, column = self.memory[node.array], node.indices[-1]
         assert isinstance(column, ir.Const)
