@@ -18,6 +18,7 @@ TESTS = (
     "tests/devices",
     "tests/fuzzing",
     "tests/hosts/torch/test_torch_kernels.py",
+    "tests/kernel",
     "tests/numpy_library",
     "tests/ops",
 )
@@ -28,7 +29,7 @@ OPTIONS = (
     "-p",
     "no:xdist",
     "-m",
-    "not gpu and not soak",
+    "not gpu",
     "--tb=no",
 )
 
@@ -52,23 +53,33 @@ class _Tracer:
         self.seconds, self.failed = {}, set()
         self.translated, self.test = defaultdict(set), None
 
+    def pytest_collection_modifyitems(self, items):
+        """The long tests of the devices take most of an hour."""
+        items[:] = [
+            i for i in items if not i.get_closest_marker("soak") or "/devices/" not in i.nodeid
+        ]
+
     def pytest_sessionstart(self):
         """Code in the kernel language is translated and never run, so coverage cannot see it."""
-        from lanewise._compiler.source import Source
+        from lanewise._compiler.frontend.values import Frame
 
-        locate = Source.locate
+        def noting(frame, name, value):
+            object.__setattr__(frame, name, value)
+            if name == "node" and hasattr(frame, "source"):
+                self.translated[frame.source.file, getattr(value, "lineno", 0)].add(self.test)
 
-        def noting(source, node):
-            self.translated[source.file, getattr(node, "lineno", 0)].add(self.test)
-            return locate(source, node)
-
-        Source.locate = noting
+        Frame.__setattr__ = noting
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
         self.coverage.switch_context(item.nodeid)
         self.test, start = item.nodeid, cpu_seconds()
+        # The long tests are here for the library, and would take twice as long under coverage.
+        if is_long := item.get_closest_marker("soak"):
+            self.coverage.stop()
         result = yield
+        if is_long:
+            self.coverage.start()
         self.seconds[item.nodeid] = round(cpu_seconds() - start, 3)
         return result
 
@@ -106,7 +117,7 @@ def survey(tree):
         for path in [tree / place] if place.endswith(".py") else (tree / place).rglob("test_*.py"):
             key = source + workspace.digest(path)
             if key not in known:
-                (known[key],) = reports_of(_trace, tree, str(path), patience=900)
+                (known[key],) = reports_of(_trace, tree, str(path), patience=1800)
                 if isinstance(known[key], Death):
                     raise SystemExit(f"{path}: {known[key].cause} with no mutant")
                 journal.add(key=key, tests=known[key])
