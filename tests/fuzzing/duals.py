@@ -55,6 +55,9 @@ class Dual:
     def __rtruediv__(self, other):
         return _divide(other, self)
 
+    def __mod__(self, divisor):
+        return Dual(self.value % divisor, self.slope)
+
     def __pow__(self, exponent):
         assert exponent == 2
         return self * self

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fuzzing.complex_numbers import write_complex
 from fuzzing.containers import write_containers
-from fuzzing.decompositions import write_decompositions
+from fuzzing.decompositions import write_decompositions, write_repeats
 from fuzzing.differences import check_by_differences
 from fuzzing.draws import write_draws
 from fuzzing.edges import write_edges
@@ -23,7 +23,7 @@ from fuzzing.rows import write_rows
 from fuzzing.scans import write_scans
 from fuzzing.schedules import SCHEDULES, THREADED, check_schedule
 from fuzzing.slopes import MODES, check_slopes
-from fuzzing.stores import write_stores
+from fuzzing.stores import write_recurrences, write_stores
 from fuzzing.triangles import write_triangles
 from fuzzing.weights import write_weights
 from fuzzing.whole_arrays import slopes_by_differences, write_whole_arrays
@@ -39,7 +39,7 @@ class Family(NamedTuple):
     """`share` is how many of its programs there are in each round of a long run."""
 
     write: Callable
-    share: int
+    share: float
     modes: tuple = _ANY_ORDER
     check_derivative: Callable = check_slopes
     schedules: tuple = ("within", *SCHEDULES, "across", THREADED)
@@ -47,6 +47,9 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "stores": Family(write_stores, 10),
+    "recurrences": Family(
+        write_recurrences, 3, ("reverse",) * 6 + _ANY_ORDER, schedules=("across", "wide")
+    ),
     "rows": Family(
         write_rows, 5, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
     ),
@@ -75,13 +78,20 @@ FAMILIES = {
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
-    "complex": Family(write_complex, 1, _FIRST_ORDER, check_by_differences),
-    "draws": Family(write_draws, 1, (VALUES, *_FIRST_ORDER), check_by_differences),
+    "complex": Family(write_complex, 1 / 3, _FIRST_ORDER, check_by_differences),
+    "draws": Family(write_draws, 1 / 3, (VALUES, *_FIRST_ORDER), check_by_differences),
     "decompositions": Family(
         write_decompositions,
-        1,
+        1 / 3,
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
+    ),
+    "repeats": Family(
+        write_repeats,
+        1 / 5,
+        ("reverse", "forward"),
+        # A chain of decompositions stops at a repeated value, and starts again.
+        partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6, may_fail=True),
     ),
     "types": Family(write_number_types, 2, (VALUES,)),
     "triangles": Family(write_triangles, 1, (VALUES, VALUES, VALUES, "reverse")),
@@ -123,5 +133,5 @@ def in_order():
     """Families and seeds without end, each family by its share."""
     for turn in itertools.count():
         for name, family in FAMILIES.items():
-            for seed in range(turn * family.share, (turn + 1) * family.share):
+            for seed in range(int(turn * family.share), int((turn + 1) * family.share)):
                 yield name, seed

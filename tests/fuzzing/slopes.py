@@ -32,7 +32,7 @@ def derivative(program, mode, wanted, given, extras, summed=(), out=None):
     return as_tuple(NUMPY.run(operator, inputs, out, program.options, dtype, summed))
 
 
-def check_slopes(program, mode, schedule, oracle=slopes_by_duals, tolerance=1e-9):
+def check_slopes(program, mode, schedule, oracle=slopes_by_duals, tolerance=1e-9, may_fail=False):
     """False where there is nothing to compare: nothing floating, an overflow, or no slope."""
     chooser, numbers = random.Random(program.seed), np.random.default_rng(program.seed)
     floats = [k for k, array in enumerate(program.expected) if array.dtype.kind == "f"]
@@ -65,7 +65,7 @@ def check_slopes(program, mode, schedule, oracle=slopes_by_duals, tolerance=1e-9
     summed = tuple((-1,) * (mode == "reverse" and len(way) < program.batch) for way in last)
     wholes = [np.broadcast_to(way, (program.batch, *way.shape[1:])) for way in last]
     out = None if any(summed) else dirty(slopes if mode == "forward" else wholes, chooser)
-    with running(schedule):
+    with running(schedule, may_fail=may_fail):
         results = derivative(program, mode, wanted, given, extras, summed * any(summed), out)
     if mode == "forward":
         scale = 1 + sum(_by_item(np.abs(slope), np.max) for slope in slopes)

@@ -11,7 +11,7 @@ so it is attached to each output, and to the matrix of any later decomposition, 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lanewise._compiler import ir, pipeline
@@ -34,7 +34,7 @@ def with_splitting(translate: Callable[..., Program], may_restart: bool) -> Prog
     it would at a warning. The call then starts again with a program that may not.
     """
     program = translate()
-    if not program.orders or not _marks(program, *_MARKS):
+    if not program.orders or not _marks(program.body.statements, *_MARKS):
         return program
     if _passes_through_a_rule(program):
         if may_restart:
@@ -46,20 +46,28 @@ def with_splitting(translate: Callable[..., Program], may_restart: bool) -> Prog
 def _passes_through_a_rule(program: Program) -> bool:
     """Whether the mixed derivative needs the second derivative of a decomposition."""
     both = _turning(program) & _opening(program)
-    return any(node.args[0] in both for node in _marks(program, "detach"))
+    return any(node.args[0] in both for node in _marks(_after_a_turn(program.body), "detach"))
 
 
-def _marks(program: Program, *ops: str) -> list[Compute]:
-    nodes = ir.walk(*program.body.statements)
+def _after_a_turn(block: ir.Block) -> list[ir.Statement]:
+    for place, node in enumerate(block.statements):
+        if _marks([node], "turn"):
+            sides = [own for side in ir.blocks_of(node) for own in _after_a_turn(side)]
+            return ([node] if isinstance(node, ir.Loop) else sides) + block.statements[place + 1 :]
+    return []
+
+
+def _marks(statements: Sequence[ir.Statement], *ops: str) -> list[Compute]:
+    nodes = ir.walk(*statements)
     return [node for node in nodes if isinstance(node, Compute) and node.op in ops]
 
 
 def _turning(program: Program) -> set[object]:
-    return find_active(program, _marks(program, "turn"))
+    return find_active(program, _marks(program.body.statements, "turn"))
 
 
 def _opening(program: Program) -> set[object]:
-    marks = _marks(program, "open")
+    marks = _marks(program.body.statements, "open")
     return find_active(program, [m for m in marks if not is_constant(m.args[1], 0)], marks)
 
 
