@@ -165,7 +165,7 @@ def screening() -> Iterator[Row]:
     """What the search's two devices for skipping work are each worth."""
     queries, corpus = normal(1000, 384), normal(30_000, 384)
     for name, setting, off, inputs in (
-        ("the int16 screen", "screens._MIN_PACKED_WIDTH", 2**20, (queries, corpus)),
+        ("the integer screen", "screens._MIN_ROUNDED_WIDTH", 2**20, (queries, corpus)),
         ("symmetry in self-search", "sweeps._MAX_SYMMETRY_K", 0, (corpus[:, :128].copy(),)),
     ):
         search = partial(lw.cosine_topk, *inputs, k=10)

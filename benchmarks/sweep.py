@@ -10,8 +10,7 @@ import numpy as np
 from benchmarks.families import FAMILIES, MORE_FAMILIES, Member
 from benchmarks.measure import OURS, Row, avx2_target, race, seconds
 from benchmarks.size_tables import CLIFF, STEPS
-from lanewise._devices.cpu import launch
-from lanewise._devices.cpu.target import host_target
+from lanewise._devices.cpu.target import current_target, forced
 from lanewise._operator import registry
 
 SIZES = (3, 8, 12, 16, 24, 32, 48, 64, 128, 256)
@@ -48,11 +47,10 @@ def _pace(member: Member) -> float:
 @contextmanager
 def _own_code(avx2: bool) -> Iterator[None]:
     """Each size gets the code that it would in a process of its own, on such a processor."""
-    target = avx2_target() if avx2 else launch.forced.target or host_target()
+    target = avx2_target() if avx2 else current_target()
     with (
         mock.patch("lanewise._compiler.specializer._FREE_VARIANTS", len(SMALL_STEPS)),
-        mock.patch("lanewise._devices.lifting.host_target", lambda: target),
-        mock.patch.object(launch.forced, "target", target),
+        mock.patch.object(forced, "target", target),
     ):
         _forget_plans()
         yield

@@ -8,9 +8,13 @@ from search_truth import KINDS, METRICS, a_threshold, all_scores, check_pairs, c
 from sklearn.datasets import load_digits
 
 import lanewise as lw
+from lanewise._devices.cpu.target import Target, host_target
 from lanewise._hosts.numpy import NUMPY
 from lanewise._search import bounds, rescoring, screens, sweeps
 
+HOST = host_target()
+NARROW = HOST if HOST.is_arm else Target(HOST.triple, "x86-64", "+sse2")
+soak = [pytest.mark.soak]
 pytestmark = pytest.mark.usefixtures("small_tiles")
 
 IN_CI = [("dot", 67, "float32"), ("euclidean", 67, "float32")]
@@ -52,19 +56,52 @@ def test_handwritten_digits(metric):
     check_topk(lw.topk(pixels, k=3, metric=metric), pixels, None, 3, metric)
 
 
+def marked(screen, rows, levels):
+    """(queries, rows) of bools."""
+    words = screen.words(rows, np.float32(levels)).astype(int)
+    return (words.T[..., None] >> np.arange(24) & 1).reshape(screen.count, -1)[:, : len(rows)] == 1
+
+
+def screen_of(queries, metric, digits):
+    screen = screens.WordScreen(NUMPY, queries, "float32", metric)
+    screen._start(digits)
+    return screen
+
+
+@pytest.mark.parametrize("digits", [4, 2])
 @pytest.mark.parametrize("metric", ["dot", "euclidean"])
-def test_the_integer_screen_is_tight_and_holds_where_every_element_rounds_one_way(metric):
+def test_the_integer_screen_is_tight_and_holds_where_every_element_rounds_one_way(metric, digits):
     width = 67
-    row = np.full(width, np.floor(bounds.SCALE / np.sqrt(width)) + 0.499)
-    row[-1] = np.sqrt(bounds.SCALE**2 - (row[:-1] ** 2).sum())
+    row = np.full(width, (100 if digits == 4 else np.floor(32700 / np.sqrt(width))) + 0.499)
+    row[-1] = 127 if digits == 4 else np.sqrt(32700**2 - (row[:-1] ** 2).sum())
     # Opposite rows keep the centre at the origin.
     rows = np.resize(np.float32([row, -row]), (48, width))
-    screen = screens.WordScreen(NUMPY, rows, "float32", metric)
-    square, margin = float(np.square(row).sum()), bounds.rounding_margin(width)
-    key, gap = (square, square * margin) if metric == "dot" else (0.0, 2 * square * margin)
-    for level, passes in ((bounds.level_of(key, metric), True), (key + gap / 4, False)):
-        words = screen.words(rows, np.full(48, level, np.float32))
-        assert bool(int(words[0, 0]) & 1) == passes
+    screen = screen_of(rows, metric, digits)
+    key, lost = (row @ row, row.sum()) if metric == "dot" else (0.0, 2 * row.sum())
+    for level, passes in ((bounds.level_of(key, metric), True), (key + lost / 4, False)):
+        assert marked(screen, rows, np.full(48, level))[0, 0] == passes
+
+
+@pytest.mark.parametrize(
+    ("metric", "digits", "target"),
+    [
+        pytest.param(metric, digits, target, marks=soak * (metric != "dot" or bool(target)))
+        for metric in METRICS
+        for digits in (4, 2, 1)
+        for target in (None, NARROW)
+    ],
+)
+def test_words_mark_every_row_that_reaches_its_level(metric, digits, target):
+    for kind in KINDS:
+        x, y = (hard_rows(kind, count, 67, "float32", count) for count in (40, 90))
+        with np.errstate(all="ignore"):
+            scores = all_scores(x, y, metric)[0].astype(np.float32)
+        keys = np.nan_to_num(-scores if metric == "euclidean" else scores, nan=-np.inf)
+        with forcing(target=target):
+            screen = screen_of(x, metric, digits)
+            for column in keys.T[::7]:
+                found = marked(screen, y, [bounds.level_of(key, metric) for key in column])
+                assert found[(keys >= column[:, None]) & np.isfinite(scores)].all(), kind
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
-from lanewise._hosts.numpy import NUMPY
-from lanewise._search import bounds, heap, screens, sweeps
+from lanewise._search import heap, screens, sweeps
 
 
 def brute_force(x, y):
@@ -141,32 +140,18 @@ def test_symmetry_changes_nothing(monkeypatch):
         np.testing.assert_array_equal(ours, whole)
 
 
-def test_the_integer_screen_keeps_to_its_margin():
-    """Rows built so that every element rounds the same way, against a query that adds that up."""
-    width, scale = 67, bounds.SCALE
-    level = np.floor(scale / np.sqrt(width)) + 0.499
-    row = np.full(width, level)
-    row[-1] = np.sqrt(scale**2 - (row[:-1] ** 2).sum())
-    rows = np.tile(row, (8, 1)).astype(np.float32)
-    screen = screens.WordScreen(NUMPY, rows, "float32", "cosine")
-    rough = np.square(screen.prepared[0][0].view(np.int16).astype(float)).sum() / scale**2
-    assert screen.packed
-    assert 0.8 < (1 - rough) / bounds.rounding_margin(width) < 1
-    assert len(lw.cosine_pairs(rows, threshold=1.0).rows) == 28
-
-
 def test_crowded_rows_leave_the_integer_screen(monkeypatch):
     rng = np.random.default_rng(2)
-    x = (1 + 0.01 * rng.standard_normal((7000, 67))).astype(np.float32)
+    x = (1 + 0.01 * rng.standard_normal((17_000, 67))).astype(np.float32)
     modes, original = [], screens.WordScreen._start
 
-    def spy(self, packed):
-        modes.append(packed)
-        original(self, packed)
+    def spy(self, digits):
+        modes.append(digits)
+        original(self, digits)
 
     monkeypatch.setattr(screens.WordScreen, "_start", spy)
-    check_top_k(lw.cosine_topk(x[:20], x, k=3), x[:20], x, 3)
-    assert modes == [True, False]
+    check_top_k(lw.cosine_topk(x[:24], x, k=3), x[:24], x, 3)
+    assert modes in ([4, 2, 1], [2, 1])
 
 
 def test_cosine_of_a_row_with_itself_is_one():

@@ -351,6 +351,7 @@ OPERATIONS: dict[str, Operation] = {
 
     # See `primitives`. The search uses these, on a CPU only.
     "add_pair_products": Operation("TTT", "T", "f", ".add_pair_products"),
+    "add_quad_products": Operation("TTT", "T", "f", ".add_quad_products"),
     "from_int_bits": Operation(
         "T", "T", "f", lambda f, a: f.cast("sitofp", f.cast("bitcast", a, "i32"), "float")),
 }

@@ -43,24 +43,7 @@ def significand_bits(x: Any) -> int:
     return 24 if isinstance(x, np.float32) else 53
 
 
-def add_pair_products(total: Any, a: Any, b: Any) -> Any:
-    """Three float32s, as bits: an int32, plus the dot product of two pairs of int16s."""
-    halves = (np.array([x], np.float32).view(np.int16).astype(np.int64) for x in (a, b))
-    wide = np.array([total], np.float32).view(np.int32) + np.dot(*halves)
-    return wide.astype(np.int32).view(np.float32)[0]
-
-
-def from_int_bits(total: Any) -> Any:
-    """The int32 whose bits a float32 holds, as a float32."""
-    return np.float32(np.array([total], np.float32).view(np.int32)[0])
-
-
-def pack_pair(a: Any, b: Any) -> Any:
-    """Two numbers within ±32767, rounded to int16, as the bits of one float32."""
-    return np.rint([a, b]).astype(np.int16).view(np.float32)[0]
-
-
-# The functions that `elementary` is written with, and the operation that each one names.
+# The functions that `elementary` and the search are written with, and each one's operation.
 OPERATION_NAMES: dict[Any, str] = {}
 
 
@@ -81,6 +64,10 @@ has_avx512: Callable[..., Any] = _operation("has_avx512")
 getexp, getmant, scalef = map(_operation, ("getexp", "getmant", "scalef"))
 sin_if, cos_if, tan_if = map(_operation, ("sin_if", "cos_if", "tan_if"))
 fmod_if, remainder_if, lgamma_if = map(_operation, ("fmod_if", "remainder_if", "lgamma_if"))
+# On the bits of float32s: an int32 plus the dot product of two pairs of int16s, or of four uint8s
+# with four int8s; and an int32 as a float.
+add_pair_products, add_quad_products = map(_operation, ("add_pair_products", "add_quad_products"))
+from_int_bits = _operation("from_int_bits")
 
 
 def polynomial(x: float, coefficients: tuple[float, ...]) -> float:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from lanewise._compiler import ir
 from lanewise._compiler.specializer import MAX_BAKED_SIZE, MAX_SHORT_SIZE, Specializer
-from lanewise._devices.cpu.target import NARROWEST_VECTOR, host_target
+from lanewise._devices.cpu.target import NARROWEST_VECTOR, current_target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
@@ -94,7 +94,7 @@ def choose_lift(
 
 def _fills_lanes(count: int, type_: str, is_baked: bool, is_whole: bool) -> bool:
     """Short loops of baked length are fast as they stand, and give way only to full lanes."""
-    lanes = host_target().vector_bytes // ITEMSIZE[type_]
+    lanes = current_target().vector_bytes // ITEMSIZE[type_]
     if count >= _MIN_MASKED_WIDTH and not lanes < count < 2 * lanes <= 16:
         return True
     if count < lanes or count <= MIN_TILE_WIDTH:

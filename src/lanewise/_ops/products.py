@@ -1,6 +1,6 @@
-"""Loops that multiply rows of unit length, many by many, for the similarities and the searches.
+"""Loops that multiply rows of unit length, many by many, for the similarities.
 
-One side lies across two vectors of lanes and six rows of the other are read at a time, so twelve
+One side lies across two vectors of lanes and several rows of the other are read at a time, so their
 sums stay in registers: the inner loop of a tuned matrix product, from an ordinary kernel.
 """
 
@@ -8,28 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.primitives import add_pair_products, from_int_bits
 from lanewise._operator import Hints, Routes, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import FRACTIONAL, builtin
-
-ROWS = 6
-
-
-def multiply_rows(item: Any, rows: Any, top: Any, packed: bool) -> Any:
-    """The dot products of `item` with six rows from `top`; the last row repeats past the end."""
-    last = len(rows) - 1
-    sums = np.zeros(ROWS)
-    for k in range(len(item)):
-        for r in range(ROWS):
-            if packed:
-                sums[r] = add_pair_products(sums[r], item[k], rows[min(top + r, last), k])
-            else:
-                sums[r] += item[k] * rows[min(top + r, last), k]
-    if packed:
-        for r in range(ROWS):
-            sums[r] = from_int_bits(sums[r])
-    return sums
 
 
 def _row_of_scores(x: Any, units: Any, out: Any) -> None:

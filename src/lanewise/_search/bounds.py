@@ -4,9 +4,8 @@ For distances the bound is on minus the square. `level_of` puts a key on the sam
 
 With u = 2**-24, a float32 sum of d terms is off by at most d u times the sum of their magnitudes.
 So a length is off by (d / 2 + 1) u of itself, and a product of rows of lengths a and b by d u a b.
-`float_margin` is twice d u, and 24 u for the roundings around the sums. Rounding unit rows to
-multiples of 1 / S moves each by at most sqrt(d) / (2 S), and so their product by at most
-sqrt(d) / S + d / (4 S**2). With e for the margin and s for the rough product of the unit rows:
+`float_margin` is twice d u, and 24 u for the roundings around the sums. With e for the margin and
+s for the rough product of the unit rows:
 
     cosine         <= s + e
     dot product    <= a b (s + e)
@@ -21,22 +20,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.primitives import (
-    add_pair_products,
-    from_int_bits,
-    multiply_add,
-    pack_pair,
-)
+from lanewise._compiler.primitives import multiply_add
 from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._operator import Hints, Operator, Routes, Typing
 from lanewise._ops import norms
 from lanewise._ops.builtin import builtin
 from lanewise._search.heap import is_open, is_zero
 
-# This is below the largest int16 by more than a unit row's own error.
-SCALE = 32700.0
-# A float32 holds this many yes-or-no answers exactly.
-WORD_BITS = 24
 # With rows in two vectors of lanes, twelve sums stay in registers, as in a tuned matrix product.
 QUERIES_IN_STEP = 6
 # Between these sums of squares, no bound overflows, and what underflows is far below its margin.
@@ -45,13 +35,9 @@ _LEAST_SQUARES, _MOST_SQUARES = 2.0**-80, 2.0**100
 _SLACK, _TINY = 2.0**-20, 2.0**-120
 
 
-def float_margin(width: int) -> float:
-    """Longer sums are made in blocks, with compensation between them."""
-    return (2 * min(width, MAX_SHORT_SIZE + 8) + 24) * 2.0**-24 * 1.01
-
-
-def rounding_margin(width: int) -> float:
-    return 1.02 * math.sqrt(width) / SCALE + width / SCALE**2
+def float_margin(width: int, in_blocks: bool = True) -> float:
+    """The compiler makes a longer plain sum in blocks, with compensation between them."""
+    return (2 * (min(width, MAX_SHORT_SIZE + 8) if in_blocks else width) + 24) * 2.0**-24 * 1.01
 
 
 def level_of(key: Any, metric: str) -> Any:
@@ -72,7 +58,7 @@ def _level(key: Any, tag: Any, ceiling: Any, least: Any, first: Any, *, metric: 
     return max(least, level_to_enter(key, tag, ceiling, first, metric))
 
 
-def _length(x: Any, squares: Any, metric: str) -> Any:
+def length_of(x: Any, squares: Any, metric: str) -> Any:
     """What to divide `x` by for a row of length at most 1, or NaN for a scale out of reach."""
     is_in_reach = squares < _MOST_SQUARES
     if metric == "cosine" and squares < _LEAST_SQUARES:
@@ -91,7 +77,7 @@ def _middle(column: Any) -> Any:
 
 def _plain(x: Any, out: Any, *, metric: str) -> Any:
     """A query as `_direct` takes it, and its length."""
-    length = 1.0 if metric == "euclidean" else _length(x, norms.dot(x, x), metric)
+    length = 1.0 if metric == "euclidean" else length_of(x, norms.dot(x, x), metric)
     for i in range(len(x)):
         out[i] = x[i] / length
     return length
@@ -101,7 +87,7 @@ def _term(x: Any, query: Any, metric: str) -> Any:
     return (x - query) * (x - query) if metric == "euclidean" else x * query
 
 
-def _of_sum(total: Any, length: Any, query_length: Any, margin: float, metric: str) -> Any:
+def of_sum(total: Any, length: Any, query_length: Any, margin: float, metric: str) -> Any:
     if metric == "euclidean":
         return total * (margin - 1)
     if metric == "dot":
@@ -111,12 +97,12 @@ def _of_sum(total: Any, length: Any, query_length: Any, margin: float, metric: s
 
 def _direct(row: Any, queries: Any, lengths: Any, out: Any, *, margin: float, metric: str) -> None:
     """A row's bounds for each query, in the rows' own type. Infinity stands for NaN."""
-    length = 1.0 if metric == "euclidean" else _length(row, norms.dot(row, row), metric)
+    length = 1.0 if metric == "euclidean" else length_of(row, norms.dot(row, row), metric)
     for q in range(len(queries)):
         total = 0.0
         for i in range(len(row)):
             total += _term(row[i], queries[q, i], metric)
-        bound = _of_sum(total, length, lengths[q], margin, metric)
+        bound = of_sum(total, length, lengths[q], margin, metric)
         out[q] = bound if bound < math.inf else math.inf
 
 
@@ -126,48 +112,29 @@ def _direct_in_lanes(
     _direct(row, queries, lengths, out, margin=margin, metric=metric)
 
 
-def _centred(x: Any, centre: Any, i: Any, metric: str) -> Any:
+def centred(x: Any, centre: Any, i: Any, metric: str) -> Any:
     return np.float32(x[i] - centre[i] if metric == "euclidean" else x[i])
 
 
-def _unit(x: Any, centre: Any, out: Any, *, metric: str, packed: bool) -> Any:
-    """A unit row in float32, or in pairs of int16, with its length and its sum of squares."""
+def _unit(x: Any, centre: Any, out: Any, *, metric: str) -> Any:
+    """A unit row in float32, with its length and its sum of squares."""
     squares = np.float32(0)
     for i in range(len(x)):
-        squares += _centred(x, centre, i, metric) * _centred(x, centre, i, metric)
-    length = np.float32(_length(x, squares, metric))
-    if packed:
-        half, factor = len(x) // 2, SCALE / length
-        for i in range(half):
-            low, high = _centred(x, centre, i, metric), _centred(x, centre, half + i, metric)
-            out[i] = pack_pair(low * factor, high * factor)
-        if half < len(out):
-            out[half] = pack_pair(_centred(x, centre, len(x) - 1, metric) * factor, 0.0)
-    else:
-        for i in range(len(x)):
-            out[i] = _centred(x, centre, i, metric) / length
+        squares += centred(x, centre, i, metric) * centred(x, centre, i, metric)
+    length = np.float32(length_of(x, squares, metric))
+    for i in range(len(x)):
+        out[i] = centred(x, centre, i, metric) / length
     return length / length if metric == "cosine" else length, squares
 
 
 def _of_product(
     product: Any, length: Any, squares: Any, other_length: Any, other_squares: Any, *,
-    unit: float, margin: float, shrink: float, metric: str,
-) -> Any:  # fmt: skip
-    """`product` is that of two unit rows, in multiples of `unit`."""
-    if metric != "euclidean":
-        return multiply_add(product, unit * length, margin * length) * other_length
-    twice = multiply_add(product, 2 * unit * length, 2 * margin * length)
-    return multiply_add(twice, other_length, -shrink * squares) - shrink * other_squares
-
-
-def _of_library_product(
-    product: Any, length: Any, squares: Any, other_length: Any, other_squares: Any, *,
     margin: float, shrink: float, metric: str,
 ) -> Any:  # fmt: skip
-    bound = _of_product(
-        product, length, squares, other_length, other_squares,
-        unit=1.0, margin=margin, shrink=shrink, metric=metric,
-    )  # fmt: skip
+    """`product` is that of two unit rows."""
+    bound = (product + margin) * length * other_length
+    if metric == "euclidean":
+        bound = 2 * bound - shrink * squares - shrink * other_squares
     return bound if bound < math.inf else math.inf
 
 
@@ -175,77 +142,21 @@ def _masked(bound: Any, is_allowed: Any) -> Any:
     return bound if is_allowed else -math.inf
 
 
-def _mark(
-    row: Any, centre: Any, queries: Any, lengths: Any, all_squares: Any, levels: Any,
-    own_level: Any, out: Any, *, margin: float, shrink: float, metric: str, packed: bool,
-    mutual: bool,
-) -> None:  # fmt: skip
-    """Bit q of the words says that the row reaches query q's level or, if `mutual`, its own."""
-    if packed:
-        item = np.empty(queries.shape[1])
-        length, squares = _unit(row, centre, item, metric=metric, packed=True)
-    else:
-        item = row
-        length = 1.0 if metric == "euclidean" else _length(row, norms.dot(row, row), metric)
-    word, bit = np.float32(0), np.float32(1)
-    # This is one loop, and not one for each word, so that the next rows are fetched all along it.
-    for step in range(len(queries) // QUERIES_IN_STEP):
-        top, sums = step * QUERIES_IN_STEP, np.zeros(QUERIES_IN_STEP)
-        for i in range(len(item)):
-            for r in range(QUERIES_IN_STEP):
-                if packed:
-                    sums[r] = add_pair_products(sums[r], item[i], queries[top + r, i])
-                else:
-                    sums[r] += _term(item[i], queries[top + r, i], metric)
-        bits = np.float32(0)
-        for r in range(QUERIES_IN_STEP):
-            q = top + r
-            if packed:
-                bound = _of_product(
-                    from_int_bits(sums[r]), length, squares, lengths[q], all_squares[q],
-                    unit=SCALE**-2, margin=margin, shrink=shrink, metric=metric,
-                )  # fmt: skip
-            else:
-                bound = _of_sum(sums[r], length, lengths[q], margin, metric)
-            level = min(levels[q], own_level) if mutual else levels[q]
-            bits = bits if bound < level else bits + (1 << r)
-        word, bit = word + bits * bit, bit * (1 << QUERIES_IN_STEP)
-        out[top // WORD_BITS] = word
-        if bit == 1 << WORD_BITS:
-            word, bit = np.float32(0), np.float32(1)
-
-
-def _mark_packed(
-    row: Any, centre: Any, queries: Any, lengths: Any, all_squares: Any, levels: Any,
-    own_level: Any, out: Any, *, margin: float, shrink: float, metric: str, mutual: bool,
-) -> None:  # fmt: skip
-    _mark(
-        row, centre, queries, lengths, all_squares, levels, own_level, out,
-        margin=margin, shrink=shrink, metric=metric, packed=True, mutual=mutual,
-    )  # fmt: skip
-
-
-def _operator(
+def screening(
     signature: str, loop: Any, outputs: str, unpromoted: tuple[int, ...] = (), schedule: Any = None
 ) -> Operator:
     typing = Typing("fractional", tuple(outputs.split()), unpromoted)
     return builtin("topk", signature, loop, typing, hints=Hints(in_range=True, schedule=schedule))
 
 
-_WORDS = f"(d),(c),(q,h),(q),(q),(q),()->((q+{WORD_BITS - 1})//{WORD_BITS})"
-
-LEVEL = _operator("(),(),(),(),()->()", _level, "float32", (1, 2, 3, 4))
-MIDDLE = _operator("(n)->()", _middle, "wide")
-PLAIN = _operator("(d)->(d),()", _plain, "wide wide")
-DIRECT = _operator("(d),(q,d),(q)->(q)", _direct, "float32", (), "within")
-DIRECT_IN_LANES = _operator("(d),(q,d),(q)->(q)", _direct_in_lanes, "float32", (), "wide")
-# These two run in float32, but subtract the centre in the rows' own type.
-UNIT = _operator(
-    "(d),(c)->((d+packed)//(1+packed)),(),()", _unit, "float32 float32 float32", (0, 1)
-)
-MARK_PACKED = _operator(_WORDS, _mark_packed, "float32", (0, 1), "wide")
-MARK = _operator(_WORDS, _mark, "float32", (5, 6), "wide")
-OF_PRODUCT = builtin("topk", "(),(),(),(),()->()", _of_library_product, routes=Routes(ufunc=True))
+LEVEL = screening("(),(),(),(),()->()", _level, "float32", (1, 2, 3, 4))
+MIDDLE = screening("(n)->()", _middle, "wide")
+PLAIN = screening("(d)->(d),()", _plain, "wide wide")
+DIRECT = screening("(d),(q,d),(q)->(q)", _direct, "float32", (), "within")
+DIRECT_IN_LANES = screening("(d),(q,d),(q)->(q)", _direct_in_lanes, "float32", (), "wide")
+# This runs in float32, but subtracts the centre in the rows' own type.
+UNIT = screening("(d),(c)->(d),(),()", _unit, "float32 float32 float32", (0, 1))
+OF_PRODUCT = builtin("topk", "(),(),(),(),()->()", _of_product, routes=Routes(ufunc=True))
 MASKED = builtin(
     "topk", "(),()->()", _masked, Typing("all", indices=(1,)), routes=Routes(ufunc=True)
 )

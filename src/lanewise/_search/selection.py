@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from lanewise._search import heap
-from lanewise._search.bounds import WORD_BITS, level_of, level_to_enter
+from lanewise._search.bounds import level_of, level_to_enter
 from lanewise._search.heap import heap_operator, is_open, offer
+from lanewise._search.marks import WORD_BITS
 from lanewise._search.rescoring import exact_score, scoring
 
 
@@ -65,25 +66,21 @@ def _from_bounds(
 
 
 def _from_words(
-    group: Any, tile: Any, words: Any, mask: Any, old_keys: Any, old_tags: Any, ceilings: Any,
-    top: Any, own: Any, first: Any, keys: Any, tags: Any, *, metric: str,
+    query: Any, tile: Any, words: Any, allowed: Any, old_keys: Any, old_tags: Any, ceiling: Any,
+    own: Any, first: Any, keys: Any, tags: Any, *, metric: str,
 ) -> Any:  # fmt: skip
-    """For one word's queries, from `top` on. The first one's own row is `own`. Counts offers."""
-    for r in range(len(group)):
-        heap.copy(old_keys[r], old_tags[r], keys[r], tags[r])
+    """Counts the offers."""
+    heap.copy(old_keys, old_tags, keys, tags)
     offers = 0
-    for j in range(len(tile)):
-        if words[j] != 0:
-            bits, index = int(words[j]), first + j
+    for w in range(len(words)):
+        if words[w] != 0:
+            bits = int(words[w])
             while bits:
-                r = _lowest_bit(bits)
+                j = w * WORD_BITS + _lowest_bit(bits)
                 bits &= bits - 1
-                if (
-                    is_open(keys[r, 0], tags[r, 0], ceilings[r], index)
-                    and index != own + top + r
-                    and mask[min(top + r, len(mask) - 1), j]
-                ):
-                    offer(group[r], tile[j], index, keys[r], tags[r], metric)
+                is_candidate = j < len(tile) and first + j != own and allowed[j]
+                if is_candidate and is_open(keys[0], tags[0], ceiling, first + j):
+                    offer(query, tile[j], first + j, keys, tags, metric)
                     offers += 1
     return offers
 
@@ -99,19 +96,20 @@ def _lowest_bit(bits: Any) -> Any:
     )
 
 
-def _from_column(
-    row: Any, queries: Any, words: Any, old_keys: Any, old_tags: Any, ceiling: Any, first: Any,
-    keys: Any, tags: Any, *, metric: str,
+def _back_from_words(
+    tile: Any, queries: Any, words: Any, old_keys: Any, old_tags: Any, ceilings: Any, top: Any,
+    first: Any, keys: Any, tags: Any, *, metric: str,
 ) -> None:  # fmt: skip
-    """The same answers read the other way: the queries are offered to one row of the tile."""
-    heap.copy(old_keys, old_tags, keys, tags)
-    for w in range(len(words)):
-        bits = int(words[w])
+    """The same answers read the other way: the queries are offered to the rows from `top` on."""
+    for r in range(len(keys)):
+        heap.copy(old_keys[r], old_tags[r], keys[r], tags[r])
+    for q in range(len(words)):
+        bits = int(words[q])
         while bits:
-            q = w * WORD_BITS + _lowest_bit(bits)
+            r = _lowest_bit(bits)
             bits &= bits - 1
-            if q < len(queries) and is_open(keys[0], tags[0], ceiling, first + q):
-                offer(row, queries[q], first + q, keys, tags, metric)
+            if top + r < len(tile) and is_open(keys[r, 0], tags[r, 0], ceilings[r], first + q):
+                offer(tile[top + r], queries[q], first + q, keys[r], tags[r], metric)
 
 
 def _top_of_class(bounds: Any, c: Any, classes: Any, own: Any) -> Any:
@@ -167,12 +165,11 @@ FROM_BOUNDS = heap_operator(
     "(d),(t,d),(t),(t),(k),(k),(),(),()->(k),(k)", _from_bounds, (2, 3, 5, 6, 7, 8)
 )
 FROM_WORDS = heap_operator(
-    "(g,d),(t,d),(t),(r,t),(g,k),(g,k),(g),(),(),()->(g,k),(g,k),()",
-    _from_words,
-    (2, 3, 5, 6, 7, 8, 9),
-    "int64",
+    "(d),(t,d),(w),(t),(k),(k),(),(),()->(k),(k),()", _from_words, (2, 3, 5, 6, 7, 8), "int64"
 )
-FROM_COLUMN = heap_operator("(d),(n,d),(w),(k),(k),(),()->(k),(k)", _from_column, (2, 4, 5, 6))
+BACK_FROM_WORDS = heap_operator(
+    "(t,d),(n,d),(n),(g,k),(g,k),(g),(),()->(g,k),(g,k)", _back_from_words, (2, 4, 5, 6, 7)
+)
 TOP_OF_CLASS = scoring("topk", "(t),(),(),()->(),()", _top_of_class, (1, 2, 3), "float32", "int64")
 RANK = scoring("topk", "(c),()->()", _rank, (1,), "int64")
 LEADING_LEVEL = scoring("topk", "(d),(t,d),(),(),()->()", _leading_level, (2, 3, 4), "float32")

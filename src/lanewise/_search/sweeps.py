@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from lanewise._operator import HostProtocol, Operator
 from lanewise._search import bounds, heap, screens, selection
-from lanewise._search.bounds import QUERIES_IN_STEP, WORD_BITS
-from lanewise._search.screens import WordScreen, padded
+from lanewise._search.bounds import QUERIES_IN_STEP
+from lanewise._search.marks import WORD_BITS
+from lanewise._search.screens import WordScreen, in_words
 
 # The sample that gives each query a first level. A corpus of a few samples needs none.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_PLACE, _MIN_SAMPLES = 1024, 8, 6
@@ -87,7 +88,7 @@ class Search:
 
     def _blocks(self) -> Iterator[slice]:
         count, width = self.queries.shape[-2:]
-        return _cuts(0, count, screens.queries_at_once(width, self.k), WORD_BITS)
+        return _cuts(0, count, screens.queries_at_once(width, self.k), 2 * WORD_BITS)
 
     def _run(self, operator: Operator, *inputs: Any) -> Any:
         options = {"metric": self.metric} if operator.option_names else {}
@@ -177,29 +178,21 @@ class Search:
         """With `every` row's heaps, the queries are the corpus, and a pair is multiplied once."""
         host, queries, rows = self.host, self.queries[block], len(self.corpus)
         screen = WordScreen(host, queries, self.dtype, self.metric)
-
-        def in_words(array: Any, value: float) -> Any:
-            whole = padded(host, array.reshape(len(array), -1), WORD_BITS, value)
-            return whole.reshape(len(whole) // WORD_BITS, WORD_BITS, *array.shape[1:])
-
-        # The heaps that fill the last word are closed to every row.
-        groups = in_words(queries, 0)
-        heaps = Heaps(*map(in_words, heaps, (math.inf, 0, 0, math.inf)))
-        tops = (self._range(len(groups))) * WORD_BITS
-        own = self._number(block.start if self.itself else _NO_ROW)
+        own = self._own_rows(block)
         first = block.start if every else 0
         while first < rows:
             # A tile is held to the levels at its start, so it is little larger than all before it.
             seen = max(first, rows // spacing)
             growth = 1 if len(queries) > 4 * WORD_BITS else 3
             end = block.stop if every and first < block.stop else rows
-            part = next(_cuts(first, end, min(screen.tile_rows, growth * seen)))
+            most = min(screen.tile_rows, -(-growth * seen // WORD_BITS) * WORD_BITS)
+            part = next(_cuts(first, end, most, WORD_BITS))
             tile, mutual = self.corpus[part], every.of(part) if every and end > block.stop else None
-            levels = self._levels(heaps, first).reshape(-1)[: len(queries)]
+            levels = self._levels(heaps, first)
             words = screen.words(tile, levels, mutual and self._levels(mutual, block.start))
             keys, tags, offers = self._run(
-                selection.FROM_WORDS, groups, tile, words, self._allowed(block, part), *heaps[:3],
-                tops, own, self._number(first),
+                selection.FROM_WORDS, queries, tile, words.T, self._allowed(block, part), *heaps[:3],
+                own, self._number(first),
             )  # fmt: skip
             heaps = heaps._replace(keys=keys, tags=tags)
             if mutual:
@@ -210,9 +203,12 @@ class Search:
             screen.review(int(offers.sum()) - expected, tile)
             self.advance(len(queries) * len(tile) * (2 if mutual else 1))
             first = part.stop
-        keys, tags = (array.reshape(-1, self.k)[: len(queries)] for array in heaps[:2])
-        return keys, tags
+        return heaps.keys, heaps.tags
 
     def _offer_back(self, block: slice, tile: Any, words: Any, heaps: Heaps) -> None:
-        answers = self.queries[block], words.T, *heaps[:3], self._number(block.start)
-        heaps.keys[...], heaps.tags[...] = self._run(selection.FROM_COLUMN, tile, *answers)
+        grouped = (in_words(self.host, array, 0) for array in heaps[:3])
+        places = self._range(len(words)) * WORD_BITS, self._number(block.start)
+        found = self._run(
+            selection.BACK_FROM_WORDS, tile, self.queries[block], words, *grouped, *places
+        )
+        heaps.keys[...], heaps.tags[...] = (x.reshape(-1, self.k)[: len(tile)] for x in found)

@@ -10,7 +10,8 @@ import numpy as np
 from lanewise._dtypes import value_type
 from lanewise._hosts.base import Host
 from lanewise._search import screens
-from lanewise._search.bounds import WORD_BITS, level_of
+from lanewise._search.bounds import level_of
+from lanewise._search.marks import WORD_BITS
 from lanewise._search.progress import progress_bar
 from lanewise._search.rescoring import WIDE_PAIR
 from lanewise._search.screens import WordScreen
@@ -68,7 +69,7 @@ def find_pairs(
             screen, size = make(host, queries, dtype, wanted.metric), _FIRST_TILE_ROWS
             blocks.append([])
             while left < len(y):
-                is_trial = isinstance(screen, WordScreen) and screen.packed
+                is_trial = isinstance(screen, WordScreen) and screen.digits > 1
                 tile = y[left : left + min(screen.tile_rows, size if is_trial else len(y))]
                 lowest = top + 1 - left if itself else None
                 for places in _hits(screen, tile, wanted, lowest):
@@ -118,11 +119,12 @@ def _marked(screen: WordScreen, tile: Any, level: float) -> Iterator[Any]:
     words = host.to_numpy(screen.words(tile, levels))
     places, step = np.flatnonzero(words != 0), _CANDIDATES_AT_ONCE // WORD_BITS
     for start in range(0, len(places), step):
-        word, col = np.divmod(places[start : start + step], len(tile))
-        octets = words[word, col].astype("<u4").view(np.uint8).reshape(-1, 4)
+        word, row = np.divmod(places[start : start + step], screen.count)
+        octets = words[word, row].astype("<u4").view(np.uint8).reshape(-1, 4)
         which, bit = np.nonzero(np.unpackbits(octets, axis=1, bitorder="little"))
-        found = np.sort(((word[which] * WORD_BITS + bit) * len(tile) + col[which]).astype(np.int32))
-        yield host.from_numpy(found[found < screen.count * len(tile)].astype(np.int64), tile)
+        col = word[which] * WORD_BITS + bit
+        found = (row[which] * len(tile) + col)[col < len(tile)].astype(np.int32)
+        yield host.from_numpy(np.sort(found).astype(np.int64), tile)
 
 
 def _sorted_on_device(

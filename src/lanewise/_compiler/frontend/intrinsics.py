@@ -15,13 +15,6 @@ from lanewise._compiler.operations import OPERATIONS
 _MAX_CHAIN = 5
 
 
-def _pack_pair(context: Context, a: Any, b: Any) -> Value:
-    builder, op = context.builder, context.builder.op
-    # Adding this rounds to an integer, which is then the low bits of the sum.
-    low, high = (op("add", builder.convert(context.number(x), F32), 1.5 * 2**23) for x in (a, b))
-    return op("bits_xor", op("bits_and", low, 0xFFFF), op("bits_shl", high, 16))
-
-
 def _operation(name: str, context: Context, *items: Any) -> Value:
     types = {"T": context.floating, "B": BOOL, "I": INT}
     operands = zip(items, OPERATIONS[name].operands, strict=True)
@@ -45,12 +38,7 @@ def _polynomial(context: Context, x: Any, coefficients: Any) -> Value:
 
 HANDLERS: dict[Any, Callable[..., Value]] = {
     primitives.detach: lambda c, x: c.builder.op("detach", c.real(x)),
-    primitives.from_int_bits: lambda c, x: c.builder.op("from_int_bits", c.real(x)),
-    primitives.add_pair_products: lambda c, total, a, b: c.builder.op(
-        "add_pair_products", *map(c.real, (total, a, b))
-    ),
     primitives.polynomial: _polynomial,
     **{f: partial(_operation, name) for f, name in primitives.OPERATION_NAMES.items()},
-    primitives.pack_pair: _pack_pair,
     primitives.significand_bits: lambda c, x: Const(24 if c.real(x).type == F32 else 53, INT),
 }

@@ -33,7 +33,7 @@ from lanewise._devices.cpu.scheduling import traversal
 from lanewise._devices.cpu.scheduling.lengths import find_groups, guesses, suits_one_item
 from lanewise._devices.cpu.scheduling.split import Split, choose_split, run_in_parts
 from lanewise._devices.cpu.scheduling.sums import seems_exclusive
-from lanewise._devices.cpu.target import forced, host_target
+from lanewise._devices.cpu.target import current_target, forced
 from lanewise._devices.job import Job, Layout, item_error, scratch_error
 
 _MAX_ITEMS_TO_SPLIT = 32
@@ -72,7 +72,7 @@ class Launch:
         given = job.summed, tracer.trace(job.program.known(job.sizes), most)
         program = _once(job.program, given, pipeline.for_device, *given)
         self.job = job = replace(job, program=program, schedule=forced.schedule or job.schedule)
-        self.lend, self.target = lend, forced.target or host_target()
+        self.lend, self.target = lend, current_target()
         self.totals = _batching(job).sums(job.batch, job.layouts)
         self.groups = [] if job.is_bounded else find_groups(job)
         self.guesses = guesses(job, self.groups)

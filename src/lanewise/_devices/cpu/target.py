@@ -32,6 +32,14 @@ class Target:
         return self.is_arm or self.has("fma")
 
     @property
+    def registers(self) -> int:
+        return 32 if self.is_arm or self.has("avx512f") else 16
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        return self.has("avx512vnni") or self.has("avxvnni")
+
+    @property
     def converts_half(self) -> bool:
         return self.is_arm or self.has("f16c")
 
@@ -45,6 +53,10 @@ class Forced:
 
 
 forced = Forced()
+
+
+def current_target() -> Target:
+    return forced.target or host_target()
 
 
 @cache

@@ -58,6 +58,24 @@ class Arithmetic:
         pairs = f.cast("bitcast", f.add(even, odd), "i32", lanes)
         return f.cast("bitcast", f.add(f.cast("bitcast", total, "i32"), pairs), "float")
 
+    def add_quad_products(self, node: Compute, total: Operand, a: Operand, b: Operand) -> Operand:
+        """LLVM finds the instruction only in a sum over all lanes, so it is named."""
+        f, lanes = self.f, max(total.lanes, a.lanes, b.lanes)
+        words = [f.bits(f.spread(x, lanes)) for x in (total, a, b)]
+        width = self.target.vector_bytes // 4
+        if self.target.multiplies_bytes and lanes >= width:
+            name, parts = f"llvm.x86.avx512.vpdpbusd.{32 * width}", []
+            for start in range(0, lanes, width):
+                own = [f.shuffle(x, x, range(start, start + width)) for x in words]
+                parts.append(f.call(name, "i32", own, width))
+            return f.cast("bitcast", f.concatenate(parts), "float")
+        result, x, y = words
+        for shift in range(0, 32, 8):
+            unsigned = f.binary("lshr", f.binary("shl", x, shift), 24)
+            signed = f.binary("ashr", f.binary("shl", y, shift), 24)
+            result = f.add(result, f.mul(unsigned, signed))
+        return f.cast("bitcast", result, "float")
+
     def wrapping(self, node: Compute, a: Operand, b: Operand) -> Operand:
         # An idle lane may hold anything, so only scalars are promised not to wrap.
         bounded = (node.low, node.high) != (ir.INT_MIN, ir.INT_MAX) and not (a.lanes or b.lanes)

@@ -29,6 +29,9 @@ from lanewise._devices.cpu.target import Target
 
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNSWITCHED_STEPS = 400
+_SUMS_IN_A_TILE = 6
+# Memory brings a cache line in about the time of so many.
+_PRODUCTS_PER_LINE = 96
 
 
 class Body:
@@ -47,6 +50,7 @@ class Body:
         self.real: Operand | None = None
         self.main_loop = prefetch.main_loop(program.body)
         self.ahead: list[prefetch.Stretch] = []
+        self.next_matrix: prefetch.Trickle | None = None
         self.uses = count_uses(*program.body.statements)
         self.work = polled_loops(program)
         # The outcomes of tests in the copy of a loop that `unswitch` is writing.
@@ -287,7 +291,9 @@ class Body:
         assign(results, self.each(node.inits))
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
-        with self.runtime.loop(passes, 1, self.work.get(node, 0)) as (number, done):
+        # Unrolled, a tile of sums has its loads moved ahead, and they spill.
+        is_tile = bool(self.lanes) and len(carried) >= _SUMS_IN_A_TILE
+        with self.runtime.loop(passes, 1, self.work.get(node, 0), not is_tile) as (number, done):
             index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
             self.values[node.index] = index
             self.values.update(zip(node.carried, (v.get() for v in carried), strict=True))
@@ -302,6 +308,8 @@ class Body:
                 goes_on = f.reduce("or", self.mask)
             f.leave_unless(goes_on, done)
             prefetch.fetch(f, ahead, number)
+            if is_tile and self.next_matrix:
+                self.next_matrix.fetch(max(len(carried) * self.lanes // _PRODUCTS_PER_LINE, 1))
             ends = self.block(node.body)
             if diverges and self.mask is not None:
                 kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]

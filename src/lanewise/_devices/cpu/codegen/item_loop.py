@@ -33,6 +33,8 @@ class ItemLoop:
         self.ports, self.has_running_sums = ports, False
         arrays = program.arrays
         width = f'"min-legal-vector-width"="{8 * config.target.vector_bytes}"'
+        # Without a frame pointer, spilled vectors are not aligned, and straddle cache lines.
+        width += ' "frame-pointer"="all"'
         unshared = "ptr noalias"
         parameters = [*[unshared] * len(arrays), "i64", unshared, unshared, "ptr", "ptr"]
         # With a loop around one group, LLVM would first copy all that is shared to the stack.
@@ -121,14 +123,23 @@ class ItemLoop:
         with self.f.count(self.count) as item:
             self.body.memory.update(group := self.at(item))
             if isinstance(self.body, VectorBody):
-                for array, access in self.accesses.items():
-                    if len(array.shape) == 1 and access.core == "dense" and access.step == "any":
-                        here = self.f.cast("ptrtoint", group[array].base, "i64")
-                        self.body.next_item[array] = self.f.add(here, self.steps[array])
+                self.look_to_next_item(self.body, group)
             self.body.block(self.program.body)
             if self.only_copies_cells():
                 # LLVM would take many items at once by gathers and scatters, at a third the speed.
                 self.f.call(_EMPTY_ASSEMBLY, "void", [])
+
+    def look_to_next_item(self, body: VectorBody, item: dict[Array, Memory]) -> None:
+        f = self.f
+        for array, access in self.accesses.items():
+            if access.core != "dense" or access.step not in ("any", "packed"):
+                continue
+            start = f.add(f.cast("ptrtoint", item[array].base, "i64"), self.steps[array])
+            if len(array.shape) == 1 and access.step == "any":
+                body.next_item[array] = start
+            elif len(array.shape) > 1 and array.role == "input" and not body.next_matrix:
+                size = dense_strides(f, body.each(array.shape), item[array].storage.size)[0]
+                body.next_matrix = prefetch.Trickle(f, prefetch.Stretch(start, size))
 
     def only_copies_cells(self) -> bool:
         cells = max(array.fixed_size() or 0 for array in self.program.arrays)

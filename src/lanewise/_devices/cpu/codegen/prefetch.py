@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
-from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, constant, i64
+from lanewise._devices.cpu.codegen.llvm_text import Function, Operand, Variable, constant, i64
 
 _LINE = 64
 # More than this would push the items at work out of the cache.
@@ -52,6 +52,19 @@ def fetch(f: Function, stretches: Sequence[Stretch], number: Operand | None = No
         else:
             with f.count(_limited(f, size), _LINE) as along:
                 _touch(f, start, f.add(first, along))
+
+
+class Trickle:
+    """Fetches a stretch a few lines at a time, from wherever there is time to spare."""
+
+    def __init__(self, f: Function, stretch: Stretch) -> None:
+        self.f, self.place = f, Variable(f, stretch.start)
+        self.end = f.add(stretch.start, _limited(f, stretch.size))
+
+    def fetch(self, lines: int) -> None:
+        f, place = self.f, self.place.get()
+        fetch(f, [Stretch(place, i64(lines * _LINE))])
+        self.place.set(f.intrinsic("umin", f.add(place, lines * _LINE), self.end))
 
 
 def _limited(f: Function, size: Operand) -> Operand:

@@ -51,7 +51,9 @@ class Runtime:
         self.stop_if(condition, len(self.failures), payload)
 
     @contextmanager
-    def loop(self, stop: Operand, step: int, work: int) -> Iterator[tuple[Operand, str]]:
+    def loop(
+        self, stop: Operand, step: int, work: int, may_unroll: bool = True
+    ) -> Iterator[tuple[Operand, str]]:
         """Gives a counter, and the label by which to leave early.
 
         A loop that may be long states the `work` of a pass. It then pauses between runs of passes
@@ -66,7 +68,7 @@ class Runtime:
                 f.leave_unless(f.compare("slt", start, stop), done)
                 run = step << (_STEPS_BETWEEN_POLLS // work).bit_length()
                 limit = f.add(start, f.intrinsic("smin", f.sub(stop, start), run))
-            with f.forever() as paused:
+            with f.forever(may_unroll) as paused:
                 number = counter.get()
                 f.leave_unless(f.compare("slt", number, limit), paused if work else done)
                 yield number, done
