@@ -191,8 +191,8 @@ class Search:
             levels = self._levels(heaps, first)
             words = screen.words(tile, levels, mutual and self._levels(mutual, block.start))
             keys, tags, offers = self._run(
-                selection.FROM_WORDS, queries, tile, words.T, self._allowed(block, part), *heaps[:3],
-                own, self._number(first),
+                selection.FROM_WORDS, queries, tile, words.T, self._allowed(block, part),
+                *heaps[:3], own, self._number(first),
             )  # fmt: skip
             heaps = heaps._replace(keys=keys, tags=tags)
             if mutual:
