@@ -46,6 +46,7 @@ def soak(count):
     importlib.import_module("torch")
     # Compiling makes much garbage, and each collection would walk all of PyTorch.
     gc.freeze()
+    gc.set_threshold(50_000)
     journal, commit = workspace.Journal("programs"), workspace.commit()
     rows = {(row["family"], row["seed"]): row for row in journal.rows}
     pending = [program for program, row in rows.items() if row["outcome"] == "failed"]

@@ -91,19 +91,23 @@ def drop_dead_fills(program: Program) -> Program:
 
     def prune(block: Block) -> Block:
         kept: list[ir.Statement] = []
+        touched = [_arrays_of(node) for node in block.statements]
         for place, node in enumerate(block.statements):
-            array = _filled(node)
-            if (
-                array
-                and _axes_covered(array, Block(block.statements[place + 1 :]), (), False) == ()
-            ):
-                continue
+            if array := _filled(node):
+                later = zip(block.statements[place + 1 :], touched[place + 1 :], strict=True)
+                uses = Block([statement for statement, arrays in later if array in arrays])
+                if _axes_covered(array, uses, (), False) == ():
+                    continue
             if isinstance(node, ir.If):
                 node = replace(node, then=prune(node.then), orelse=prune(node.orelse))
             kept.append(replace(node, body=prune(node.body)) if isinstance(node, ir.Loop) else node)
         return Block(kept, block.yields)
 
     return replace(program, body=prune(program.body))
+
+
+def _arrays_of(statement: ir.Statement) -> set[Array]:
+    return {node.array for node in ir.walk(statement) if isinstance(node, ir.Load | ir.Store)}
 
 
 def _filled(node: ir.Statement) -> Array | None:
