@@ -88,7 +88,7 @@ FAMILIES = {
     ),
     "repeats": Family(
         write_repeats,
-        1 / 5,
+        1 / 10,
         ("reverse", "forward"),
         # A chain of decompositions stops at a repeated value, and starts again.
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6, may_fail=True),
