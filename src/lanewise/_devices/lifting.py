@@ -23,8 +23,8 @@ TILED_SIDES = range(4, 161)
 _LONG_LOOP = 32
 MIN_TILE_WIDTH = 8
 _SHORT_SUM = 16
-# From here, rows that fill their last vector in part still beat a matrix in each lane.
-# That is not so for short rows that take two narrow vectors.
+# With no cheap masks, it is from here that rows which fill their last vector in part still beat a
+# matrix in each lane. That is not so for short rows that take two narrow vectors.
 _MIN_MASKED_WIDTH = 13
 
 _known: WeakKeyDictionary[Specializer, list[tuple[Liftable, Specializer]]] = WeakKeyDictionary()
@@ -94,7 +94,10 @@ def choose_lift(
 
 def _fills_lanes(count: int, type_: str, is_baked: bool, is_whole: bool) -> bool:
     """Short loops of baked length are fast as they stand, and give way only to full lanes."""
-    lanes = current_target().vector_bytes // ITEMSIZE[type_]
+    target = current_target()
+    lanes = target.vector_bytes // ITEMSIZE[type_]
+    if target.has("avx512f") and count > MIN_TILE_WIDTH:
+        return True
     if count >= _MIN_MASKED_WIDTH and not lanes < count < 2 * lanes <= 16:
         return True
     if count < lanes or count <= MIN_TILE_WIDTH:

@@ -17,12 +17,16 @@ def _row_of_scores(x: Any, units: Any, out: Any) -> None:
     """The cosines of `x` with rows that are already of unit length."""
     unit = np.empty(len(x))
     norms.direction(x, unit)
-    for j in range(len(units)):
-        out[j] = norms.clipped(norms.dot(unit, units[j]))
+    _column_of_products(units, unit, out)
 
 
 def _column_of_scores(units: Any, y: Any, out: Any) -> None:
     _row_of_scores(y, units, out)
+
+
+def _column_of_products(units: Any, unit: Any, out: Any) -> None:
+    for j in range(len(units)):
+        out[j] = norms.clipped(norms.dot(unit, units[j]))
 
 
 def _unit_row(x: Any, out: Any) -> None:
@@ -40,4 +44,5 @@ UNIT_ROWS = builtin(
 )
 ROW_SCORES = builtin(_NAME, "(d),(m,d)->(m)", _row_of_scores, FRACTIONAL, hints=_IN_TILES)
 COLUMN_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_scores, FRACTIONAL, hints=_IN_TILES)
+UNIT_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_products, FRACTIONAL, hints=_IN_TILES)
 CLIP = builtin(_NAME, "()->()", _clip, routes=Routes(ufunc=True))

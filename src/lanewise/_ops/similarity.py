@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._dtypes import value_type
 from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function, by_operator
 from lanewise._operator import Call, Route, Routes, Rules
@@ -23,12 +24,14 @@ from lanewise._ops.builtin import (
     with_rows,
 )
 from lanewise._ops.matmul import MATMUL, summed_product
-from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS
+from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS, UNIT_SCORES
 
 # From here on it pays to make unit rows first, and then only multiply.
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
 _MAX_ROWS_AT_ONCE = 256
+# With rows this short, transposing the scores out of the lanes takes as long as making them.
+_MAX_WIDTH_FOR_BLOCKS, _BLOCK_ROWS = 48, 40
 _TILE_BYTES = 3 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
@@ -62,7 +65,35 @@ def _suits_columns(n: int, m: int) -> bool:
     return n < min(m, _MAX_ROWS_AT_ONCE)
 
 
+def _suits_blocks(n: int, m: int, d: int) -> bool:
+    return min(n, m) >= _MAX_ROWS_AT_ONCE and d <= _MAX_WIDTH_FOR_BLOCKS
+
+
+def _by_blocks(call: Call, x: Any, y: Any, out: Any) -> None:
+    """Rows of y are in the lanes, and meet a few rows of x at a time."""
+    host, dtype, d = call.host, call.dtype, x.shape[1]
+    rows = max(_tile_rows(d) // _BLOCK_ROWS, 1) * _BLOCK_ROWS
+    for left in range(0, len(y), rows):
+        part = y[left : left + rows]
+        columns = host.empty((d, len(part)), value_type(dtype), y).T
+        host.run(UNIT_ROWS, [part], columns, {}, dtype)
+        for top in range(0, len(x), rows):
+            units = host.run(UNIT_ROWS, [x[top : top + rows]], None, {}, dtype)
+            tile, count = out[top : top + rows, left : left + rows], len(units) // _BLOCK_ROWS
+            whole = count * _BLOCK_ROWS
+            blocks = units[:whole].reshape(count, 1, _BLOCK_ROWS, d)
+            scores = transposed(tile[:whole].reshape(count, _BLOCK_ROWS, len(part)))
+            host.run(UNIT_SCORES, [blocks, columns], scores, {}, dtype)
+            if whole < len(units):
+                # Going back keeps the size of a block, and so its code.
+                last = slice(-_BLOCK_ROWS, None)
+                host.run(UNIT_SCORES, [units[last], columns], tile[last].T, {}, dtype)
+
+
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
+    if _suits_blocks(len(x), *y.shape):
+        _by_blocks(call, x, y, out)
+        return
     if _suits_columns(len(x), len(y)):
         x, y, out = y, x, out.T
     run, rows = call.host.run, _tile_rows(x.shape[1])
@@ -107,7 +138,8 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
         return None if _is_small(n, m, d) and not on_gpu else _BY_PAIRS
     route, side = (_BY_COLUMNS, 0) if _suits_columns(n, m) else (_BY_ROWS, 1)
     is_one_tile = math.prod(call.inputs[side].shape[:-1]) <= _tile_rows(d)
-    return route if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
+    is_plain = is_one_tile and not _suits_blocks(n, m, d)
+    return route if is_plain and not (on_gpu or pays(False)) else _by_tiles
 
 
 def _units(call: Call) -> list[Any]:

@@ -113,15 +113,21 @@ class _Jammer(Rewriter):
             return self.block(rest)
 
         def group(number: Value, state: list[Value]) -> list[Value]:
-            first, *others = (op("add", op("mul", number, width), k) for k in range(width))
-            # Passes past the end read what the last one does, and are then dropped.
-            indices = [first, *(op("min", index, op("sub", count, 1)) for index in others)]
+            first = op("mul", number, width)
+            # The last group goes back over passes already made, or else repeats the last one.
+            goes_back = count.low >= width
+            start = op("min", first, op("sub", count, width)) if goes_back else first
+            wanted = [op("add", start, k) for k in range(width)]
+            indices = wanted if goes_back else [op("min", i, op("sub", count, 1)) for i in wanted]
             passes = [{**outer, old.index: index} for index in indices]
             self.in_step(old.body.statements[:length], passes)
-            state = finish(passes[0], state)
-            for index, values in zip(others, passes[1:], strict=True):
-                is_real = op("lt", index, count)
-                state = builder.branch(is_real, partial(finish, values, state), state.copy)
+            is_even = isinstance(count, Const) and not count.value % width
+            for k, (index, values) in enumerate(zip(wanted, passes, strict=True)):
+                if is_even or k == (width - 1 if goes_back else 0):
+                    state = finish(values, state)
+                    continue
+                is_new = op("le", first, index) if goes_back else op("lt", index, count)
+                state = builder.branch(is_new, partial(finish, values, state), state.copy)
             self.values = outer
             return state
 

@@ -37,8 +37,9 @@ class JobDispatch(Dispatch):
     ) -> None:
         program = self.program = job.program
         exclusive = [program.arrays[number] for number in leg.batching.exclusive]
+        row, ordered = leg.traversal.axes[-1], leg.batching.ordered
         self.config = choose_config(
-            program, job.sizes, leg.layouts, leg.traversal.axes[-1], target, job.schedule, exclusive
+            program, job.sizes, leg.layouts, row, target, job.schedule, exclusive, ordered
         )
         counts = len(program.inputs), len(program.floats), self.config.lanes
         shape = CodeShape(tuple(program.sizes), *counts, job.is_bounded)

@@ -12,7 +12,7 @@ from lanewise._devices.cpu.codegen import prefetch, runtime
 from lanewise._devices.cpu.codegen.body import Body
 from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, i64, vector
-from lanewise._devices.cpu.codegen.memory import Memory, dense_strides, product
+from lanewise._devices.cpu.codegen.memory import Memory, ShortRowMemory, dense_strides, product
 from lanewise._devices.cpu.codegen.outer_products import Panels
 from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
 from lanewise._devices.cpu.codegen.storage import Storage
@@ -148,6 +148,13 @@ class ItemLoop:
             isinstance(node, ir.Load | ir.Store) for node in statements
         )
 
+    def in_place(self, memory: Memory, remaining: Operand) -> Memory:
+        f, lanes = self.f, self.lanes
+        if not self.config.masked:
+            return replace(memory, lanes=lanes)
+        real = f.compare("slt", vector("i32", range(lanes)), f.cast("trunc", remaining, "i32"))
+        return ShortRowMemory(f, memory.base, memory.strides, memory.storage, lanes, real=real)
+
     def across_items(self, shared: set[Array]) -> None:
         f, body, lanes = self.f, self.body, self.lanes
         nodes = ir.walk(*self.program.body.statements)
@@ -182,6 +189,8 @@ class ItemLoop:
             for array, memory in group.items():
                 if array in shared or (array in body.unbuffered and self.steps[array] == i64(0)):
                     body.memory[array] = memory
+                elif self.accesses[array].in_place:
+                    body.memory[array] = self.in_place(memory, remaining)
                 elif array not in buffers:
                     apart = lane_offsets(f, lanes, self.steps[array], remaining)
                     body.memory[array] = replace(memory, lanes=lanes, apart=apart)

@@ -183,3 +183,19 @@ class RowMemory(Memory):
         for index, stride in zip(indices, self.strides, strict=True):
             distance = f.add(distance, f.mul(index, stride))
         return f.offset(self.base, distance, inbounds=False)
+
+
+@dataclass(kw_only=True)
+class ShortRowMemory(RowMemory):
+    """Only the `real` lanes have cells."""
+
+    real: Operand
+
+    def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
+        return super().load(indices, self.real)
+
+    def store(
+        self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
+    ) -> None:
+        both = self.real if mask is None else self.f.binary("and", self.real, mask)
+        super().store(indices, value, both)

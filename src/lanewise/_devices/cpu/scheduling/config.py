@@ -14,14 +14,15 @@ from lanewise._compiler.passes.cell_sums import CellSum, long_cell_sums, most_te
 from lanewise._compiler.passes.outer_products import find_outer_products
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
+from lanewise._devices.cpu.scheduling.in_place import choose_in_place
 from lanewise._devices.cpu.scheduling.schedule import choose_vectors
 from lanewise._devices.cpu.scheduling.sums import has_lane_buffers
 from lanewise._devices.cpu.target import NARROWEST_VECTOR, Target
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
-# By the vectors that each takes. Sixteen registers hold these and their factors.
-_SUMS_AT_ONCE = {0: 4, 1: 8, 2: 6, 4: 3}
+# By the registers, which also hold their factors, and then by the vectors that each sum takes.
+_SUMS_AT_ONCE = {16: {0: 4, 1: 8, 2: 6, 4: 3}, 32: {0: 4, 1: 8, 2: 8, 4: 6}}
 _MAX_STAGED_CELLS = 32768
 _MAX_ITEMS_BETWEEN_FLUSHES = 1024
 
@@ -31,7 +32,8 @@ class Access(NamedTuple):
 
     `core`: an item is contiguous ("dense"), only its last axis is ("rows"), or neither.
     `step`, from one item to the next: none ("shared"), one element ("adjacent"), one whole item of
-    fixed size ("packed"), or any. Lanes copy a `staged` array to their own layout before use.
+    fixed size ("packed"), or any. Lanes copy a `staged` array to their own layout before use. One
+    that already has that layout may be used `in_place`.
     The terms of an `exclusive` sum are stored and counted, not added.
     """
 
@@ -41,13 +43,15 @@ class Access(NamedTuple):
     step: Literal["shared", "adjacent", "packed", "any"]
     staged: bool = False
     exclusive: bool = False
+    in_place: bool = False
 
 
 class CodeConfig(NamedTuple):
     """`lanes` is 0 for the schedule that runs one item at a time.
 
     `sums` is how many running totals a loop should keep at once. With `one_group`, every row
-    of the batch is exactly as long as the lanes. Lanes add to a summed output in the kernel's own
+    of the batch is exactly as long as the lanes. With `masked`, rows are shorter, and arrays in
+    place are read and written under a mask. Lanes add to a summed output in the kernel's own
     type, and hand over to float64 after `items_between_flushes`; if that is 0 they add in float64.
     With `exact_failures`, the code says which check failed first, and with what values.
     """
@@ -56,6 +60,7 @@ class CodeConfig(NamedTuple):
     lanes: int
     sums: int
     one_group: bool
+    masked: bool
     target: Target
     cell_sums: tuple[CellSum, ...]
     items_between_flushes: int
@@ -70,8 +75,9 @@ def choose_config(
     target: Target,
     schedule: str | None,
     exclusive: Collection[Array] = (),
+    ordered: bool = False,
 ) -> CodeConfig:
-    """`row` is the innermost batch axis."""
+    """`row` is the innermost batch axis. A run that is `ordered` may start at any item."""
     known = program.known(sizes)
     shapes = [[known.get(size, size.high) for size in array.shape] for array in program.arrays]
     cells = dict(zip(program.arrays, map(math.prod, shapes), strict=True))
@@ -81,7 +87,7 @@ def choose_config(
     sums = [array for array in shared if array.summed]
     varying = find_varying(program.body, lambda array: array not in shared) if sums else set()
     multiplies = bool(find_outer_products(program, sums, varying))
-    vectors = choose_vectors(program, known, row, vector, schedule, multiplies)
+    vectors = choose_vectors(program, known, row, vector, schedule, multiplies, target)
     lanes = NARROWEST_VECTOR if vectors and row.length == NARROWEST_VECTOR else vectors * vector
     accesses = []
     for array, shape, layout, step in zip(
@@ -95,6 +101,11 @@ def choose_config(
             has_buffers = has_lane_buffers(program, array, cells[array], lanes, not step, varying)
             staged = bool(lanes) and has_buffers and array not in exclusive
         accesses.append(access._replace(staged=staged, exclusive=array in exclusive))
+    in_place = () if ordered else choose_in_place(program, known, layouts, row, lanes, target)
+    accesses = [
+        access._replace(staged=False, in_place=True) if array in in_place else access
+        for array, access in zip(program.arrays, accesses, strict=True)
+    ]
     one_group = row.length == lanes and any(access.step == "shared" for access in accesses)
     buffered = (a for a, access in zip(program.arrays, accesses, strict=True) if access.staged)
     summed = [array for array in buffered if array.summed and array.type == ir.F32]
@@ -105,8 +116,9 @@ def choose_config(
     return CodeConfig(
         tuple(accesses),
         lanes,
-        _SUMS_AT_ONCE[vectors],
+        _SUMS_AT_ONCE[target.registers][vectors],
         one_group,
+        bool(in_place) and row.length < lanes,
         target,
         cell_sums,
         flush,

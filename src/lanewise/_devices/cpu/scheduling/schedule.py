@@ -20,11 +20,13 @@ from lanewise._compiler.passes.paired_draws import draws_bits
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
 from lanewise._devices.cpu.codegen.vector_loops import independent_passes
-from lanewise._devices.cpu.target import NARROWEST_VECTOR
+from lanewise._devices.cpu.target import NARROWEST_VECTOR, Target
 from lanewise._dtypes import ITEMSIZE
 
 # More vectors take longer to compile, which a short batch does not repay.
 _MIN_ROW_FOR_TWO_VECTORS, _MIN_ROW_FOR_FOUR_VECTORS = 32, 8192
+# Rows of so many vectors, which fill groups of four and are short enough to be a matrix's.
+_FOUR_VECTOR_ROWS = 4, 7, 8, 11, 12
 _FEW_CELLS, _MAX_STEPS_FOUR_TIMES = 16, 120
 _MAX_STEPS_WITH_A_DRAW = 2 * _MAX_STEPS_FOUR_TIMES
 _MAX_CARRIED_TWICE = 6
@@ -49,7 +51,8 @@ def choose_vectors(
     row: Axis,
     lanes: int,
     schedule: str | None,
-    has_outer_products: bool = False,
+    has_outer_products: bool,
+    target: Target,
 ) -> int:
     """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
     if has_outer_products and schedule in (None, "across") and 2 * row.length >= lanes:
@@ -58,6 +61,8 @@ def choose_vectors(
         return 1
     if schedule is None and row.length >= NARROWEST_VECTOR:
         schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
+    if schedule == "across" and _multiplies_shared(program, row):
+        return _vectors_for_tiles(row.length, lanes, target)
     if schedule == "across":
         return _vectors(program, row, lanes)
     return 2 if schedule == "wide" else 0
@@ -75,8 +80,6 @@ def _decomposes(program: Program, known: dict[Value, int]) -> bool:
 def _vectors(program: Program, row: Axis, lanes: int) -> int:
     """How many vectors of items to run side by side."""
     length = row.length
-    if _multiplies_shared(program, row):
-        return _vectors_for_products(length, lanes)
     if length < _MIN_ROW_FOR_TWO_VECTORS:
         return 1
     nodes = list(ir.walk(*program.body.statements))
@@ -108,6 +111,14 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
 def _vectors_for_products(length: int, lanes: int) -> int:
     """Each shared number serves twice, unless the second vector would mostly be idle."""
     return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
+
+
+def _vectors_for_tiles(length: int, lanes: int, target: Target) -> int:
+    """With one vector, each product needs a load of its own, so a little waste is better."""
+    count = -(-length // lanes)
+    if target.registers == 32 and count in _FOUR_VECTOR_ROWS:
+        return 4
+    return 1 if count in (1, 3) else 2
 
 
 def _tapes_and_scatters(nodes: Sequence[ir.Statement], loops: Sequence[Loop]) -> bool:

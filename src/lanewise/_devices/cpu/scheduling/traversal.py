@@ -37,12 +37,16 @@ class Traversal(NamedTuple):
         return self.axes[0].strides[number] == 0 or (self.unit == 1 and len(self.axes) > 1)
 
     def cuts(self, lanes: int) -> list[int]:
-        """The items at which slices start and end."""
-        items = math.prod(axis.length for axis in self.axes)
+        """The items at which slices start and end. No row is cut shorter than the lanes."""
+        items, row = math.prod(axis.length for axis in self.axes), self.axes[-1].length
         unit = self.unit if self.unit > 1 else max(lanes, 1)
         units = -(-items // unit)
         count = min(self.slices, units)
-        return [min(units * k // count * unit, items) for k in range(count + 1)]
+        starts = [units * k // count * unit for k in range(count)]
+        if lanes and self.unit == 1:
+            last = max(row - lanes, 0)
+            starts = [at - at % row + min(at % row, last) // lanes * lanes for at in starts]
+        return [*dict.fromkeys(starts), items]
 
 
 def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Traversal:

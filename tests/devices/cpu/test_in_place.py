@@ -1,0 +1,70 @@
+"""Arrays whose items lie side by side, which lanes use with no copy."""
+
+import itertools
+
+import numpy as np
+import pytest
+from forcing import forcing
+from fuzzing.schedules import THREADED, running
+
+import lanewise as lw
+from lanewise._devices.axes import Axis
+from lanewise._devices.cpu.scheduling.traversal import Traversal
+
+
+@lw.kernel("(n),(n)->(n)")
+def weighted_running_sum(x, w, out):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * w[i]
+        out[i] = total
+
+
+@lw.kernel("(n)->(n)")
+def whole_shares(x, out):
+    for i in range(len(x)):
+        out[i] = 60 // x[i]
+
+
+def columns(rows, n, length, dtype):
+    """Items of n cells, side by side, with room between the rows that must stay untouched."""
+    room = np.full((rows, n, length + 70), 77, dtype)
+    return room, room[..., 3 : 3 + length].mT
+
+
+@pytest.mark.parametrize("schedule", ["wide", THREADED])
+def test_rows_of_any_length_are_filled_and_no_more(schedule):
+    numbers, w = np.random.default_rng(0), np.arange(40, dtype=np.float32)
+    with running(schedule):
+        for length in (9, 16, 17, 31, 32, 33, 47, 65, 100):
+            (_, x), (room, out) = (columns(5, 40, length, np.float32) for _ in range(2))
+            x[...] = numbers.integers(-3, 4, x.shape)
+            weighted_running_sum(x, w, out=out)
+            np.testing.assert_array_equal(out, np.cumsum(x * w, -1))
+            out[...] = 77
+            assert (room == 77).all(), length
+
+
+def test_idle_lanes_do_not_fail():
+    (_, x), (_, out) = (columns(2, 40, 9, np.int64) for _ in range(2))
+    x[...] = 5
+    with running("wide"):
+        assert (whole_shares(x, out=out) == 12).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_whose_sides_fit_no_tile(dtype):
+    numbers = np.random.default_rng(1)
+    with forcing(paths=False):
+        for n, k, m in (11, 9, 10), (33, 35, 50), (37, 41, 67):
+            a, b = (numbers.integers(-3, 4, (7, *s)).astype(dtype) for s in ((n, k), (k, m)))
+            np.testing.assert_array_equal(lw.matmul(a, b), a @ b)
+
+
+def test_slices_cover_the_batch_and_leave_no_piece_of_a_row_short():
+    for height, row, lanes, slices in itertools.product((1, 7), (5, 16, 33, 100), (8, 32), (1, 9)):
+        cuts = Traversal([Axis(height, (1,)), Axis(row, (1,))], (0,), slices).cuts(lanes)
+        ends = sorted({*cuts, *range(0, height * row, row)})
+        assert cuts == sorted(set(cuts))
+        assert (cuts[0], cuts[-1]) == (0, height * row)
+        assert min(np.diff(ends)) >= min(row, lanes)
