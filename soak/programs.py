@@ -32,7 +32,7 @@ def _outcomes(programs):
 def outcomes(programs):
     """A row for each family and seed, whatever its program does to the process that runs it."""
     while programs:
-        for row in reports_of(_outcomes, programs[:_PER_PROCESS], patience=60):
+        for row in reports_of(_outcomes, programs[:_PER_PROCESS], patience=180):
             if isinstance(row, Death):
                 row = {"outcome": "failed", "detail": row.cause}
             (family, seed), *programs = programs

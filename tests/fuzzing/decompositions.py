@@ -61,7 +61,7 @@ def write_repeats(seed, differentiable=False):
         lines = [*chooser.choice(_FUNCTIONS), "m[:] = r"]
         head = chooser.choice([None, None, None, None, "if x[0] > 0:", "for _ in range(2):"])
         body += [head, *indent(lines)] if head else lines
-    # At repeated values, a chain of larger decompositions takes a minute or more to compile.
+    # At repeated values, a chain of larger decompositions takes a minute to compile.
     is_chain = sum("eigh" in line or "svd" in line or "for" in line for line in body) > 1
     n = chooser.choice([2, 3] if is_chain else [2, 3, 3, 4, 7, 17])
 

@@ -92,6 +92,7 @@ def test_python_numbers_widen_nothing_and_integers_have_no_gradient():
     assert_allclose(of_x, np.cos(x / 2), rtol=1e-6)
     assert of_rate == pytest.approx((2 * x * np.cos(x / 2)).sum())
     assert_array_equal(pullback((None, None))[0], np.zeros_like(x), strict=True)
+    assert lw.vjp(lambda x, rate: x * -rate, x, 0.5)[0].dtype == np.float32
 
 
 def test_later_changes_to_inputs_and_outputs_do_not_reach_the_pullback():

@@ -213,6 +213,9 @@ def key_of(value: Any, memo: dict[Source, str] | None = None) -> Any:
         ).hexdigest()
     if isinstance(value, Frozen | Vectorized | Called):
         return type(value).__name__, key_of(tuple(vars(value).values()), memo)
+    if isinstance(value, float | complex) and value != value:
+        # The text of a NaN leaves out its sign.
+        return repr(value), repr(np.signbit([value.real, value.imag]).tolist())
     is_plain = isinstance(
         value, int | float | complex | str | range | Refused | Signature | np.dtype
     )

@@ -109,7 +109,9 @@ class Tracked:
         )
 
     def __neg__(self) -> Tracked:
-        return self.mapped(lambda x: -x, lambda g: -g)
+        negated = self.mapped(lambda x: -x, lambda g: -g)
+        negated.value = -self.value if type(self.value) in (float, complex) else negated.value
+        return negated
 
 
 def _arithmetic(name: str, function: Callable[..., Any]) -> None:

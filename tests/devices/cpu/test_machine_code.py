@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from forcing import forcing
+from fuzzing.families import trial
 from fuzzing.programs import write_program
 from fuzzing.schedules import check_schedule
 
 import lanewise as lw
 from examples.box_iou import box_iou
 from examples.time_warping import time_warping
+from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.target import Target, host_target
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -134,3 +136,9 @@ def test_exp_and_log_keep_their_stated_error(dtype, count, target):
         results = exp_and_log(*inputs.values())
     for (name, given), result in zip(inputs.items(), results, strict=True):
         assert np.max(errors_in_ulps(name, given, result)) <= MAX_ULPS[name]
+
+
+def test_huge_programs_are_right_with_only_the_light_passes(monkeypatch, tmp_path):
+    monkeypatch.setattr(jit, "_MAX_BLOCKS", 0)
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path))
+    assert sum(trial(family, seed).run() for family in ("stores", "rows") for seed in range(3)) > 3

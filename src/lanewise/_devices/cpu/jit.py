@@ -15,7 +15,9 @@ from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
 # Part of the cache key: change it with the way that `_optimized` works.
-_PIPELINE = "5"
+_PIPELINE = "6"
+# The time of LLVM's loop passes grows with the square of a function's blocks, to minutes past this.
+_MAX_BLOCKS = 8000
 
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
@@ -119,6 +121,14 @@ def _machine(target: Target) -> Any:
     )
 
 
+def _light_passes() -> Any:
+    passes = _llvm().create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 def _optimized(text: str, target: Target, vectorize: bool) -> Any:
     llvm, machine = _llvm(), _machine(target)
     with llvm.create_pipeline_tuning_options(speed_level=3) as options:
@@ -130,7 +140,8 @@ def _optimized(text: str, target: Target, vectorize: bool) -> Any:
         try:
             module.verify()
             with llvm.create_pass_builder(machine, options) as builder:
-                passes = builder.getModulePassManager()
+                is_huge = text.count(":\n") > _MAX_BLOCKS
+                passes = _light_passes() if is_huge else builder.getModulePassManager()
                 # For the functions that the vectoriser has just put in; see `patches`.
                 passes.add_always_inliner_pass()
                 passes.run(module, builder)

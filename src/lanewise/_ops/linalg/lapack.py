@@ -5,6 +5,7 @@ vectors get our signs.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,25 +95,12 @@ def det(call: Call, a: Any) -> Any:
     return (sign * call.host.xp.exp(logarithm),)
 
 
-def _not_definite(call: Call, a: Any) -> Any:
-    """Which matrices the library refuses, by halving, since NumPy does not say."""
-    stack = a.reshape(-1, *a.shape[-2:])
-    refused, suspects = np.zeros(len(stack), bool), [(0, len(stack))]
-    while suspects:
-        start, stop = suspects.pop()
-        if call.host.factor("cholesky", stack[start:stop]) is None:
-            middle = (start + stop) // 2
-            refused[start] = stop - start == 1
-            suspects += [(start, middle), (middle, stop)] if stop - start > 1 else []
-    return refused.reshape(tuple(a.shape[:-2]))
-
-
 def cholesky(call: Call, a: Any) -> Any:
     xp, upper, on_singular = call.host.xp, call.options["upper"], call.options["on_singular"]
     a, factors = _made_safe(call, _adjoint(call, a) if upper else a, symmetric=True)
     lower = call.host.factor("cholesky", a)
     if lower is None:
-        refused = _not_definite(call, a)
+        refused = solving.refused_by(partial(call.host.factor, "cholesky"), a)
         if on_singular == RAISE:
             raise SingularMatrixError("cholesky", np.argwhere(refused))
         mask = call.host.from_numpy(refused[..., None, None], a)

@@ -1,6 +1,7 @@
 """Linear systems by the array library's own solver, singular ones too."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,19 +48,17 @@ def by_lapack(name: str, columns: bool, call: Call, out: Any) -> None:
     call.host.assign(out, around_singular(columns, call._replace(dtype=wide)) if x is None else x)
 
 
-def _refused(call: Call, a: Any) -> Any:
-    """Which matrices the library's solver refuses. Its determinant may round otherwise."""
-    host, n = call.host, a.shape[-1]
-    stack = (transposed(a) if call.options["transpose"] else a).reshape(-1, n, n)
-    refused = np.zeros(len(stack), bool)
-    suspects = [(0, len(stack))]
+def refused_by(attempt: Callable[[Any], Any], a: Any) -> np.ndarray:
+    """For which matrices `attempt` gives None, by halving, since NumPy does not say."""
+    stack = a.reshape(-1, *a.shape[-2:])
+    refused, suspects = np.zeros(len(stack), bool), [(0, len(stack))]
     while suspects:
         start, stop = suspects.pop()
-        if host.solve(stack[start:stop], stack[start:stop, :, :1]) is None:
+        if attempt(stack[start:stop]) is None:
             middle = (start + stop) // 2
             refused[start] = stop - start == 1
             suspects += [(start, middle), (middle, stop)] if stop - start > 1 else []
-    return host.from_numpy(refused.reshape(tuple(a.shape[:-2])), a)
+    return refused.reshape(tuple(a.shape[:-2]))
 
 
 def around_singular(columns: bool, call: Call) -> Any:
@@ -77,7 +76,10 @@ def around_singular(columns: bool, call: Call) -> Any:
     regular = xp.where(singular[..., None, None], identity, a)
     x = _library_solve(columns, call, regular, b)
     if x is None:
-        singular = singular | _refused(call, regular)
+        # The library's determinant may round otherwise than its solver.
+        given = transposed(regular) if call.options["transpose"] else regular
+        refused = refused_by(lambda stack: host.solve(stack, stack[..., :1]), given)
+        singular = singular | host.from_numpy(refused, a)
         regular[singular] = identity
         x = _library_solve(columns, call, regular, b)
     if call.options["on_singular"] == RAISE and singular.any():
