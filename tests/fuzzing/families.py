@@ -36,7 +36,10 @@ _ANY_ORDER = (*_FIRST_ORDER, *_FIRST_ORDER, *MODES[2:])
 
 
 class Family(NamedTuple):
-    """`share` is how many of its programs there are in each round of a long run."""
+    """`share` is how many of its programs there are in each round of a long run.
+
+    Families that take seconds to compile have small shares.
+    """
 
     write: Callable
     share: float
@@ -46,29 +49,32 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "stores": Family(write_stores, 10),
+    "stores": Family(write_stores, 12),
     "recurrences": Family(
         write_recurrences, 3, ("reverse",) * 6 + _ANY_ORDER, schedules=("across", "wide")
     ),
     "rows": Family(
-        write_rows, 5, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
+        write_rows, 8, (VALUES, *_FIRST_ORDER), schedules=("within", "within", "across", THREADED)
     ),
     "scans": Family(write_scans, 1, (VALUES,)),
-    "groups": Family(write_groups, 3, (VALUES, VALUES, *_FIRST_ORDER), schedules=(THREADED,)),
-    "edges": Family(write_edges, 3, (VALUES,)),
-    "formulas": Family(write_formulas, 2, _FIRST_ORDER, check_kinks),
+    "groups": Family(write_groups, 3 / 2, (VALUES, VALUES, *_FIRST_ORDER), schedules=(THREADED,)),
+    "edges": Family(write_edges, 4, (VALUES,)),
+    "formulas": Family(write_formulas, 3, _FIRST_ORDER, check_kinks),
     "mixed": Family(write_program, 2),
     "nests": Family(lambda seed, _: write_nest(seed), 1, (VALUES,)),
     "products": Family(
         write_products, 1, _FIRST_ORDER, schedules=(THREADED, THREADED, *SCHEDULES[:2])
     ),
     "weights": Family(
-        write_weights, 2, (*["reverse"] * 8, *MODES[2:]), schedules=(THREADED, "across", *SCHEDULES)
+        write_weights,
+        2 / 3,
+        (*["reverse"] * 8, *MODES[2:]),
+        schedules=(THREADED, "across", *SCHEDULES),
     ),
     "long sums": Family(write_long_sum, 1, _FIRST_ORDER, check_long_slopes),
     "arrays": Family(
         write_whole_arrays,
-        3,
+        2,
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
@@ -78,22 +84,22 @@ FAMILIES = {
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
-    "complex": Family(write_complex, 1 / 3, _FIRST_ORDER, check_by_differences),
-    "draws": Family(write_draws, 1 / 3, (VALUES, *_FIRST_ORDER), check_by_differences),
+    "complex": Family(write_complex, 1 / 6, _FIRST_ORDER, check_by_differences),
+    "draws": Family(write_draws, 1 / 6, (VALUES, *_FIRST_ORDER), check_by_differences),
     "decompositions": Family(
         write_decompositions,
-        1 / 3,
+        1 / 8,
         (VALUES, *_FIRST_ORDER),
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6),
     ),
     "repeats": Family(
         write_repeats,
-        1 / 10,
+        1 / 30,
         ("reverse", "forward"),
         # A chain of decompositions stops at a repeated value, and starts again.
         partial(check_slopes, oracle=slopes_by_differences, tolerance=1e-6, may_fail=True),
     ),
-    "types": Family(write_number_types, 2, (VALUES,)),
+    "types": Family(write_number_types, 3, (VALUES,)),
     "triangles": Family(write_triangles, 1, (VALUES, VALUES, VALUES, "reverse")),
 }
 
