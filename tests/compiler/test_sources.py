@@ -48,6 +48,16 @@ def test_a_changed_global_is_followed(monkeypatch):
         assert repr(scale(10).item()) == repr(np.asarray(10 * value).item())
 
 
+def test_the_sign_of_a_global_nan_is_followed(monkeypatch):
+    @lw.kernel("()->()")
+    def signed(x):
+        return np.copysign(x, K)
+
+    for sign in (1.0, -1.0):
+        monkeypatch.setitem(globals(), "K", float(np.copysign(np.nan, sign)))
+        assert signed(1.0) == sign
+
+
 def test_a_changed_helper_or_its_global_is_followed(monkeypatch):
     @lw.kernel("()->()")
     def outer(x):
