@@ -25,15 +25,21 @@ _EXTREMES = (np.inf, -np.inf, np.nan, 1e-30, 1e30, -100.0)
 
 @dataclass(repr=False)
 class Formulas(Program):
+    @cached_property
+    def code(self):
+        return compile(self.text, "<formulas>", "exec")
+
     def on_arrays(self, library, inputs):
         scope = {"np": library}
-        exec(self.text, scope)
+        exec(self.code, scope)
         with np.errstate(all="ignore"):
             return scope["fuzzed"](*inputs)
 
     @cached_property
     def expected(self):
-        return self.on_arrays(np, self.inputs)
+        # On whole arrays, NumPy takes `** 0.5` for a square root, which differs at -inf.
+        items = [self.on_arrays(np, item) for item in zip(*self.inputs, strict=True)]
+        return tuple(map(np.array, zip(*items, strict=True)))
 
     def compare(self, name, result, wanted):
         kind = np.finfo(wanted.dtype)

@@ -329,6 +329,7 @@ SECTIONS = {
         np.triu_indices(n, 1)
         np.tril_indices(m, -1, n)
         np.triu_indices_from(A)
+        A[np.triu_indices_from(A, 1)]
         np.tril_indices_from(A, 1)
         np.diag_indices(n)
         np.diag_indices_from(A)
