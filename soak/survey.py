@@ -117,7 +117,7 @@ def survey(tree):
         for path in [tree / place] if place.endswith(".py") else (tree / place).rglob("test_*.py"):
             key = source + workspace.digest(path)
             if key not in known:
-                (known[key],) = reports_of(_trace, tree, str(path), patience=1800)
+                (known[key],) = reports_of(_trace, tree, str(path), patience=2 * 3600)
                 if isinstance(known[key], Death):
                     raise SystemExit(f"{path}: {known[key].cause} with no mutant")
                 journal.add(key=key, tests=known[key])
