@@ -184,13 +184,15 @@ def adjugate(a: Any) -> Any:
     """
     n, zero = len(a), a.dtype.type(0)
     w, left, right = copied(a), identity(n, n, a.dtype), identity(n, n, a.dtype)
-    mantissa, exponent = 1 + survey_all(w)[1], zero
+    mantissa, exponent, is_lost = 1 + survey_all(w)[1], zero, False
     for c in range(n - 2):
         sign = _pivot_completely(w, c, left, right)
-        own, shift = split(w[c, c])
+        # A zero has no scale of its own, and the least one would overflow its derivative.
+        is_lost |= w[c, c] == 0
+        w[c, c] = pivot = w[c, c] if w[c, c] != 0 else 1
+        own, shift = split(pivot)
         mantissa, more = split(sign * mantissa * own)
         exponent = exponent + (shift + more)
-        w[c, c] = pivot = w[c, c] if w[c, c] != 0 else 1
         for i in range(c + 1, n):
             down, across = w[i, c] / pivot, w[c, i] / pivot
             for j in range(c + 1, n):
@@ -198,6 +200,7 @@ def adjugate(a: Any) -> Any:
             for j in range(n):
                 left[i, j] = left[i, j] - down * left[c, j]
                 right[i, j] = right[i, j] - across * right[c, j]
+    mantissa = mantissa * 0 if is_lost else mantissa
     if n < 2:
         for j in range(n):
             left[j, j] = mantissa
