@@ -42,6 +42,8 @@ _MIN_SELECTION_VECTORS, _MINOR_SHARE = 10, 16
 # Lanes would push larger items out of the cache.
 _MAX_PREFERRED_CELLS = 4096
 _MAX_LANE_SCRATCH_CELLS = 2**19
+# In lanes, LLVM would take many minutes over more.
+_MAX_LOOPS = 800
 _DECOMPOSED_SIDES = range(12, 97)
 
 
@@ -55,6 +57,8 @@ def choose_vectors(
     target: Target,
 ) -> int:
     """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
+    if sum(isinstance(n, Loop) for n in ir.walk(*program.body.statements)) > _MAX_LOOPS:
+        return 0
     if has_outer_products and schedule in (None, "across") and 2 * row.length >= lanes:
         return _vectors_for_products(row.length, lanes)
     if schedule is None and 2 * row.length >= lanes and _decomposes(program, known):
