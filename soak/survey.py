@@ -4,6 +4,7 @@ import ast
 import os
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import coverage
 import pytest
@@ -125,10 +126,30 @@ def survey(tree):
     return tests
 
 
+def _using(tests, mutant, statement):
+    targets = [n for target in getattr(statement, "targets", ()) for n in ast.walk(target)]
+    names = {node.id for node in targets if isinstance(node, ast.Name)}
+    uses = {
+        path.as_posix(): {
+            node.lineno
+            for node in ast.walk(ast.parse(path.read_text()))
+            if getattr(node, "id", getattr(node, "attr", None)) in names
+        }
+        for path in Path(mutant.file).parent.glob("*.py")
+    }
+    return [
+        name
+        for name, test in tests.items()
+        if test["passes"]
+        and any(lines.intersection(test["lines"].get(file, ())) for file, lines in uses.items())
+    ]
+
+
 def reaching(tests, mutant, text):
     """The tests that pass and that run the mutant's statement.
 
-    For a statement that runs on import, they are those that run anything in its file.
+    For a statement that runs on import, they are those that run a use of the name that it sets, or
+    else anything in its file.
     """
     nodes = [
         node
@@ -142,6 +163,7 @@ def reaching(tests, mutant, text):
     lines = {mutant.line, nodes[-1].lineno} if in_body else set()
     for found in (
         [name for name, reached in passing.items() if lines.intersection(reached)],
+        [] if in_body else _using(tests, mutant, nodes[0]),
         [name for name, reached in passing.items() if reached],
     ):
         if found:
