@@ -126,6 +126,10 @@ def survey(tree):
     return tests
 
 
+def _first_line(statement):
+    return min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
+
+
 def _using(tests, mutant, statement):
     targets = [n for target in getattr(statement, "targets", ()) for n in ast.walk(target)]
     names = {node.id for node in targets if isinstance(node, ast.Name)}
@@ -154,13 +158,15 @@ def reaching(tests, mutant, text):
     nodes = [
         node
         for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.stmt) and node.lineno <= mutant.line <= node.end_lineno
+        if isinstance(node, ast.stmt) and _first_line(node) <= mutant.line <= node.end_lineno
     ]
     in_body = any(isinstance(n, ast.FunctionDef) and n.body[0].lineno <= mutant.line for n in nodes)
     passing = {
         name: test["lines"].get(mutant.file, ()) for name, test in tests.items() if test["passes"]
     }
     lines = {mutant.line, nodes[-1].lineno} if in_body else set()
+    if isinstance(nodes[-1], ast.FunctionDef):
+        lines = set(range(nodes[-1].body[0].lineno, nodes[-1].end_lineno + 1))
     for found in (
         [name for name, reached in passing.items() if lines.intersection(reached)],
         [] if in_body else _using(tests, mutant, nodes[0]),

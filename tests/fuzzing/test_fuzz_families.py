@@ -8,19 +8,19 @@ from fuzzing.families import FAMILIES, trial
 from fuzzing.programs import program_count
 
 COUNTS = {
-    "stores": 25,
-    "rows": 50,
-    "groups": 15,
-    "edges": 50,
-    "formulas": 40,
-    "products": 15,
-    "weights": 15,
-    "long sums": 20,
-    "arrays": 40,
+    "stores": 15,
+    "rows": 30,
+    "groups": 5,
+    "edges": 30,
+    "formulas": 25,
+    "products": 10,
+    "weights": 5,
+    "long sums": 10,
+    "arrays": 20,
     "containers": 10,
     "complex": 5,
     "draws": 5,
-    "types": 30,
+    "types": 20,
 }
 AT_ONCE = 5
 

@@ -96,7 +96,7 @@ def test_a_worker_prepares_a_kernel_once_for_all_its_tasks(client):
         return x[-1]
 
     def count_translations():
-        from lanewise._compiler.frontend import translate as module
+        from lanewise._operator import programs as module
 
         def translate(source, *arguments, **more):
             translate.names.append(source.name)
@@ -106,7 +106,7 @@ def test_a_worker_prepares_a_kernel_once_for_all_its_tasks(client):
         module.translate = translate
 
     def stop_counting():
-        from lanewise._compiler.frontend import translate as module
+        from lanewise._operator import programs as module
 
         counter, module.translate = module.translate, module.translate.usual
         return counter.names.count("last")

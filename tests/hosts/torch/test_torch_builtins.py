@@ -46,7 +46,18 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("row", TABLE, ids=str)
+# `make test` takes the first row of each function.
+FIRST_ROWS = {row.function: row for row in reversed(TABLE)}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=() if FIRST_ROWS[row.function] is row else pytest.mark.soak)
+        for row in TABLE
+    ],
+    ids=str,
+)
 def test_reverse_forward_and_second_order(row):
     check_all_orders(row, leaves(row, (2, 3), 3))
 
