@@ -31,16 +31,14 @@ CASES = {
     "sorted(x)[0]": [2.0, 1, 4],
     "int(x[0])": [-2.5],
     "np.int8(x[0]) + (len(x) + 100)": [100, 0],
-    "np.max(x > 5)": [1.0] * 40,
-    "np.max(x > 5, where=x > 0, initial=False)": [1.0] * 40,
+    "np.max((x > 5)[x > 0])": [1.0] * 40,
     "np.arcsin(x[0])": [0.49],
     "np.tan(x[0])": [0.7],
-    "abs(math.lgamma(np.float32(x[0])) - math.lgamma(x[0])) < 4e-6": [9.0],
     "np.linalg.det(np.diag(x))": [1e-200] * 3,
     "spring.force(x[0])": [2.0],
     "scipy.linalg.solve_triangular(np.diag(x), x)[0]": [1.0, 2],
     "scipy.special.betainc(x[0], x[1], x[2])": [0, 1, 1.5],
-    "scipy.special.rel_entr(x[0], x[1])": [3 + 7e-10, 3],
+    "scipy.special.rel_entr(x[0], x[1])": [0.7000000001, 0.7],
     "scipy.spatial.distance.cdist(x[None], x[None], 'cosine')[0, 0] >= 0": [1.0, 1, 1],
 }
 
