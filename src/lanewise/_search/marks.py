@@ -98,7 +98,7 @@ def _rounded_query(
         magnitude += abs(cell)
         total += kept
         error += (cell - kept) * (cell - kept)
-    error, scale = math.sqrt(error), 1 / length if metric == "cosine" else 1.0
+    error, scale = np.sqrt(error), 1 / length if metric == "cosine" else 1.0
     offset = _OFFSET * total if digits == 4 else 0.0
     terms[0] = step * scale
     terms[1] = (_HALF * (magnitude + math.sqrt(len(y)) * error) - offset) * scale
