@@ -29,7 +29,7 @@ from lanewise._devices.cpu.target import Target
 
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNSWITCHED_STEPS = 400
-_SUMS_IN_A_TILE = 6
+SUMS_IN_A_TILE = 6
 # Memory brings a cache line in about the time of so many.
 _PRODUCTS_PER_LINE = 96
 
@@ -292,7 +292,7 @@ class Body:
         working = Variable(f, self.masked(constant("i1", 1)), self.lanes) if diverges else None
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
         # Unrolled, a tile of sums has its loads moved ahead, and they spill.
-        is_tile = bool(self.lanes) and len(carried) >= _SUMS_IN_A_TILE
+        is_tile = bool(self.lanes) and len(carried) >= SUMS_IN_A_TILE
         with self.runtime.loop(passes, 1, self.work.get(node, 0), not is_tile) as (number, done):
             index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
             self.values[node.index] = index

@@ -131,7 +131,7 @@ class _Multiplier:
         self.arithmetic = Arithmetic(f, target)
         self.element, self.size = element, BITS[element] // 8
         self.lanes = min(lanes, target.vector_bytes // self.size)
-        tall = 4 if target.vector_bytes == 64 or target.is_arm else 3
+        tall = 4 if target.registers == 32 else 3
         spare = f.stack(element, tall * _TILE_COLUMNS)
         with f.count(height, tall) as top, f.count(width, _TILE_COLUMNS) as start:
             # Past an edge, the last row stands in.

@@ -19,6 +19,7 @@ from lanewise._compiler.passes.jam import find_jams
 from lanewise._compiler.passes.paired_draws import draws_bits
 from lanewise._compiler.specializer import MAX_BAKED_SIZE
 from lanewise._devices.axes import Axis
+from lanewise._devices.cpu.codegen.body import SUMS_IN_A_TILE
 from lanewise._devices.cpu.codegen.vector_loops import independent_passes
 from lanewise._devices.cpu.target import NARROWEST_VECTOR, Target
 from lanewise._dtypes import ITEMSIZE
@@ -36,7 +37,7 @@ _MIN_VECTOR_LOOP = MAX_BAKED_SIZE + 1
 # Sums along a row, and the lightest of stores, do well from here.
 _MIN_PLAIN_LOOP, _LIGHT_STEPS = 17, 8
 # Each sum of a tile ends by adding up its lanes, so it needs this many vectors to pay for that.
-_SUMS_IN_A_TILE, _MIN_TILE_VECTORS = 6, 12
+_MIN_TILE_VECTORS = 12
 # A maximum ends by merging its lanes in order, which takes longer than for a sum.
 _MIN_SELECTION_VECTORS, _MINOR_SHARE = 10, 16
 # Lanes would push larger items out of the cache.
@@ -254,7 +255,7 @@ def _least_passes(loop: Loop, lanes: int) -> int | None:
         return _MIN_VECTOR_LOOP if _llvm_vectorises(loop, induction) else None
     if reductions.selections:
         return _MIN_SELECTION_VECTORS * lanes
-    if len(loop.carried) >= _SUMS_IN_A_TILE:
+    if len(loop.carried) >= SUMS_IN_A_TILE:
         return _MIN_TILE_VECTORS * lanes
     is_light = isinstance(loop.index.count, ir.Const) and Cost(induction.nodes)({}) <= _LIGHT_STEPS
     only_sums = loop.carried and all(isinstance(n, ir.Compute | ir.Load) for n in induction.nodes)
