@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._compiler.frontend.library.primitives import unset
 from lanewise._compiler.primitives import (
     add_pair_products,
     add_quad_products,
@@ -130,7 +131,7 @@ def _mark_rounded(
     margin: float, metric: str, digits: int, pitch: int, at_once: int, mutual: bool,
 ) -> None:  # fmt: skip
     """With rows of words a known `pitch` apart, one register addresses them all."""
-    words, own = np.empty((WORD_BITS, pitch)), np.empty((WORD_BITS, 3))
+    words, own = unset((WORD_BITS, pitch), np.float32), unset((WORD_BITS, 3), np.float32)
     for r in range(WORD_BITS):
         step, length, squares = _measure(rows[r], centre, metric, digits)
         _round(rows[r], centre, 1 / step, words[r, : len(queries)], metric, digits)

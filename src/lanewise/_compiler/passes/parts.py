@@ -162,7 +162,7 @@ class _StageWriter(Rewriter):
             found, ends = list(map(builder.convert, loads, types)), list(carried)
             for k, operation in reductions.operations.items():
                 ends[k] = builder.op(operation, carried[k], found[k])
-            for members, _, _, key, cases in reductions.selections:
+            for members, _, _, key, cases, _ in reductions.selections:
                 assert key is not None
                 wins = self.takes(cases, found[key], carried[key])
                 for k in members:

@@ -38,6 +38,7 @@ class Selection(NamedTuple):
     It is an `If` or a select, which takes where its condition is `side`, or a minimum or maximum.
     It takes in the `cases` that the new value of the member `key` may stand in to the old. With no
     key, the choice does not depend on earlier passes. Each side of an `If` may make a selection.
+    If it `is_orderless`, equal keys have equal bits and are all that it keeps.
     """
 
     members: tuple[int, ...]
@@ -45,6 +46,7 @@ class Selection(NamedTuple):
     side: bool
     key: int | None
     cases: frozenset[str]
+    is_orderless: bool = False
 
 
 class Reductions(NamedTuple):
@@ -170,7 +172,11 @@ class _Matcher:
         # Otherwise the cases are no order, and the result depends on more than the winner.
         is_order = ("less" in cases) != ("greater" in cases)
         is_order &= not {"new is NaN", "best is NaN"} <= cases or group[key].new.type == ir.INT
-        return Selection(tuple(group), node, side, key, frozenset(cases)) if is_order else None
+        # Only a first value can then be a NaN or -0.0, and every part starts from that one.
+        is_size = getattr(group[key].new, "op", "") == "abs" and len(group) == 1
+        is_orderless = is_size and cases in ({"less"}, {"greater"})
+        found = Selection(tuple(group), node, side, key, frozenset(cases), is_orderless)
+        return found if is_order else None
 
     def conjuncts(self, test: Value) -> list[Value]:
         if isinstance(test, Compute) and test.op == "and":

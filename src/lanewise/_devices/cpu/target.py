@@ -24,6 +24,10 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_intel(self) -> bool:
+        return not (self.is_arm or self.cpu.startswith(("znver", "bdver", "btver")))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

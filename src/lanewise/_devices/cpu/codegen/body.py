@@ -30,8 +30,6 @@ from lanewise._devices.cpu.target import Target
 _MAX_UNGUARDED_STEPS = 24
 _MAX_UNSWITCHED_STEPS = 400
 SUMS_IN_A_TILE = 6
-# Memory brings a cache line in about the time of so many.
-_PRODUCTS_PER_LINE = 96
 
 
 class Body:
@@ -309,7 +307,7 @@ class Body:
             f.leave_unless(goes_on, done)
             prefetch.fetch(f, ahead, number)
             if is_tile and self.next_matrix:
-                self.next_matrix.fetch(max(len(carried) * self.lanes // _PRODUCTS_PER_LINE, 1))
+                self.next_matrix.fetch(len(carried) * self.lanes, 1)
             ends = self.block(node.body)
             if diverges and self.mask is not None:
                 kept = [f.select(self.mask, e, r.get()) for e, r in zip(ends, results, strict=True)]

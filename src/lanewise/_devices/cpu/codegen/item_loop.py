@@ -18,6 +18,7 @@ from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.codegen.vector_loops import VectorBody
 from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
+from lanewise._devices.cpu.scheduling.schedule import computes_on_data
 
 _MIN_PREFETCH_LEAD = 4096
 # LLVM sorts items of up to this many cells into vectors by shuffles.
@@ -109,37 +110,49 @@ class ItemLoop:
         # Two inputs already ask for all that memory can give.
         for array in inputs if len(inputs) > 1 else streams:
             access = self.accesses[array]
-            whole = dense_strides(f, body.each(array.shape), group[array].storage.size)[0]
+            whole = self.bytes_of(array)
             size = product(f, whole, i64(self.lanes))
             if access.step != "packed":
                 size = f.select(f.compare("eq", self.steps[array], whole), size, 0)
             here = f.cast("ptrtoint", group[array].base, "i64")
             lead = f.intrinsic("smax", size, _MIN_PREFETCH_LEAD)
-            body.ahead.append(prefetch.Stretch(f.add(here, lead), size))
+            body.ahead.append(prefetch.Stretch(f.add(here, lead), size, self.weaves(array)))
         if body.main_loop is None:
             prefetch.fetch(f, body.ahead)
 
+    def bytes_of(self, array: Array) -> Operand:
+        return dense_strides(self.f, self.body.each(array.shape), self.first[array].storage.size)[0]
+
+    def weaves(self, array: Array) -> Operand | None:
+        row = self.count, self.steps[array], self.bytes_of(array)
+        return prefetch.weaves(self.f, self.config.target, *row)
+
     def item_by_item(self) -> None:
-        with self.f.count(self.count) as item:
-            self.body.memory.update(group := self.at(item))
-            if isinstance(self.body, VectorBody):
-                self.look_to_next_item(self.body, group)
-            self.body.block(self.program.body)
+        f, body = self.f, self.body
+        assert isinstance(body, VectorBody)
+        streams = [
+            array
+            for array, access in self.accesses.items()
+            if access.core == "dense" and access.step in ("any", "packed") and array.shape
+        ]
+        nodes = list(ir.walk(*self.program.body.statements))
+        matrices = [array for array in streams if len(array.shape) > 1 and array.role == "input"]
+        body.next_matrix = prefetch.Trickle(f, matrices[0]) if matrices else None
+        with f.count(self.count) as item:
+            body.memory.update(group := self.at(item))
+            for array in streams:
+                start = f.add(f.cast("ptrtoint", group[array].base, "i64"), self.steps[array])
+                stretch = prefetch.Stretch(start, self.bytes_of(array), self.weaves(array))
+                if array.fixed_size() and not computes_on_data(nodes):
+                    prefetch.fetch_if_woven(f, stretch)
+                elif len(array.shape) == 1:
+                    body.next_item[array] = stretch
+                elif body.next_matrix and array is matrices[0]:
+                    body.next_matrix.begin(item, stretch)
+            body.block(self.program.body)
             if self.only_copies_cells():
                 # LLVM would take many items at once by gathers and scatters, at a third the speed.
-                self.f.call(_EMPTY_ASSEMBLY, "void", [])
-
-    def look_to_next_item(self, body: VectorBody, item: dict[Array, Memory]) -> None:
-        f = self.f
-        for array, access in self.accesses.items():
-            if access.core != "dense" or access.step not in ("any", "packed"):
-                continue
-            start = f.add(f.cast("ptrtoint", item[array].base, "i64"), self.steps[array])
-            if len(array.shape) == 1 and access.step == "any":
-                body.next_item[array] = start
-            elif len(array.shape) > 1 and array.role == "input" and not body.next_matrix:
-                size = dense_strides(f, body.each(array.shape), item[array].storage.size)[0]
-                body.next_matrix = prefetch.Trickle(f, prefetch.Stretch(start, size))
+                f.call(_EMPTY_ASSEMBLY, "void", [])
 
     def only_copies_cells(self) -> bool:
         cells = max(array.fixed_size() or 0 for array in self.program.arrays)

@@ -26,7 +26,8 @@ def halve(f: Function, reductions: Reductions, state: list[Operand], lanes: int)
             if selection.key is not None:
                 a, b = low[selection.key], high[selection.key]
                 stands = f.binary("xor", takes(f, selection.cases, a, b), 1)
-                wins = f.select(is_later, takes(f, selection.cases, b, a), stands)
+                beats = takes(f, selection.cases, b, a)
+                wins = beats if selection.is_orderless else f.select(is_later, beats, stands)
             for k in (*selection.members, place):
                 state[k] = f.select(wins, high[k], low[k])
     return state
@@ -66,6 +67,8 @@ def _select(
         return in_order()
     keys, order = state[selection.key], {"less", "greater"} & selection.cases
     best = fold(f, keys, lambda a, b: f.select(takes(f, order, a, b), a, b))
+    if selection.is_orderless:
+        return [best]
     is_odd = f.reduce("or", f.compare("uno", keys, keys)) if keys.is_float else constant("i1", 0)
     is_alone = len(selection.members) == 1
     if is_alone and keys.is_float:

@@ -6,7 +6,7 @@ sides of a branch. It is left the loops that only copy.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lanewise._compiler import ir
 from lanewise._compiler.cost import Cost
@@ -56,14 +56,16 @@ def _follows_data(value: Value, depth: int = 8) -> bool:
     return isinstance(value, ir.Load)
 
 
-def _overwritten_loads(program: Program) -> set[ir.Load]:
-    """Those in a loop that also stores to their array."""
-    found = set()
-    for loop in (node for node in ir.walk(*program.body.statements) if isinstance(node, Loop)):
-        nodes = list(ir.walk(loop))
-        changed = {node.array for node in nodes if isinstance(node, ir.Store)}
-        found |= {node for node in nodes if isinstance(node, ir.Load) and node.array in changed}
-    return found
+def _overwritten_loads(program: Program) -> set[ir.Load | ir.Store]:
+    """Those in a loop that also stores to their array, among its other accesses."""
+    loops = (Induction(n) for n in ir.walk(*program.body.statements) if isinstance(n, Loop))
+    return {node for loop in loops for array in loop.changed for node in loop.accesses[array]}
+
+
+def _loops_that_run_once(block: ir.Block) -> Iterator[Loop]:
+    for node in block.statements:
+        if isinstance(node, Loop):
+            yield from [node] if node.index.high > 0 else _loops_that_run_once(node.body)
 
 
 class VectorBody(Body):
@@ -75,10 +77,13 @@ class VectorBody(Body):
         super().__init__(program, runtime, target, 0, set())
         self.target, self.exact_failures = target, exact_failures
         self.chosen: dict[Loop, tuple[Induction, Reductions] | None] = {}
-        loops = [node for node in program.body.statements if isinstance(node, Loop)]
-        self.costliest = max(loops, key=lambda x: Cost([x])({})) if len(loops) > 1 else None
+        loops = list(_loops_that_run_once(program.body))
+        lengths = [array.shape[0] for array in program.arrays if len(array.shape) == 1]
+        rows = [loop for loop in loops if any(loop.index.count is n for n in lengths)]
+        self.costliest = max(rows, key=lambda loop: Cost([loop])({}), default=None)
+        self.has_one_loop = len(loops) == 1
         self.overwritten = _overwritten_loads(program)
-        self.next_item: dict[ir.Array, Operand] = {}
+        self.next_item: dict[ir.Array, prefetch.Stretch] = {}
         self.induction: Induction | None = None
         # For an integer that moves in a line, its value in the first lane.
         self.firsts: dict[Value, Operand] = {}
@@ -217,7 +222,7 @@ class VectorBody(Body):
         state = [Variable(f, start, wide) for start in starts]
         whole, self.lanes = f.binary("and", length, -wide), wide
         with self.runtime.loop(whole, wide, self.work.get(loop, 0)) as (start, _):
-            self.look_ahead(loop, start)
+            self.look_ahead(loop, start, steps)
             self.vector_pass(loop, reductions, start, state)
         # If the count is hard to predict, one wide pass costs less than a branch for each vector.
         is_one_pass = most == 4 and count.low < lanes and _follows_data(count)
@@ -239,13 +244,27 @@ class VectorBody(Body):
         ends = merging.finish(f, reductions, [part.get() for part in state], inits, lanes)
         self.values.update(zip(loop.results, ends, strict=True))
 
-    def look_ahead(self, loop: Loop, start: Operand) -> None:
-        """While the costliest of several loops computes on this item, fetch the next one's rows."""
-        for array, address in self.next_item.items() if loop is self.costliest else ():
+    def look_ahead(self, loop: Loop, start: Operand, steps: int) -> None:
+        """While the costliest loop computes on this item, fetch the next one's rows.
+
+        A matrix is fetched from all the loops that read it.
+        """
+        f = self.f
+        for array, row in self.next_item.items() if loop is self.costliest else ():
             size = self.memory[array].storage.size
             if array.shape[0] is loop.index.count:
-                place = self.f.add(address, self.f.mul(start, size))
-                prefetch.fetch(self.f, [prefetch.Stretch(place, i64(size * self.lanes))])
+                place = f.add(row.start, f.mul(start, size))
+                part = row._replace(start=place, size=i64(size * self.lanes))
+                if self.has_one_loop:
+                    prefetch.fetch_if_woven(f, part)
+                else:
+                    prefetch.fetch(f, [part])
+        if not self.next_matrix or not self.induction:
+            return
+        array, rate = self.next_matrix.array, self.induction.rate
+        if reads := sum(rate(node) != 0 for node in self.induction.accesses.get(array, ())):
+            size = reads * self.lanes * self.memory[array].storage.size
+            self.next_matrix.fetch_if_woven(steps * self.lanes, -(-size // prefetch.LINE))
 
     def vector_pass(
         self, loop: Loop, reductions: Reductions, start: Operand, state: Sequence[Variable]

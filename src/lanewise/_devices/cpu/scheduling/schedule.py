@@ -164,7 +164,7 @@ def _innermost(nodes: Sequence[ir.Statement]) -> list[Loop]:
 
 def _suits_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: int) -> bool:
     nodes = list(ir.walk(*program.body.statements))
-    if not _computes_on_data(nodes) or _scratch_cells(nodes, known) > _MAX_LANE_SCRATCH_CELLS:
+    if not computes_on_data(nodes) or _scratch_cells(nodes, known) > _MAX_LANE_SCRATCH_CELLS:
         return False
     if not any(array.shape for array in program.arrays):
         if _is_short_and_ragged(program, row, lanes):
@@ -210,7 +210,7 @@ def _prefers_lanes(program: Program, known: dict[Value, int], row: Axis, lanes: 
     return 2 * idle < row.length and _multiplies_shared(program, row)
 
 
-def _computes_on_data(nodes: Sequence[ir.Statement]) -> bool:
+def computes_on_data(nodes: Sequence[ir.Statement]) -> bool:
     """False for a program that only moves elements, which transposing would slow down."""
     return any(
         isinstance(operand, ir.Load)
