@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from lanewise._compiler import ir
-from lanewise._compiler.specializer import MAX_BAKED_SIZE, MAX_SHORT_SIZE, Specializer
-from lanewise._devices.cpu.target import NARROWEST_VECTOR, current_target
+from lanewise._compiler.specializer import MAX_SHORT_SIZE, Specializer
+from lanewise._devices.cpu.target import NARROWEST_VECTOR
 from lanewise._devices.job import Layout
 from lanewise._dtypes import ITEMSIZE
 
@@ -23,9 +23,6 @@ TILED_SIDES = range(4, 161)
 _LONG_LOOP = 32
 MIN_TILE_WIDTH = 8
 _SHORT_SUM = 16
-# With no cheap masks, it is from here that rows which fill their last vector in part still beat a
-# matrix in each lane. That is not so for short rows that take two narrow vectors.
-_MIN_MASKED_WIDTH = 13
 
 _known: WeakKeyDictionary[Specializer, list[tuple[Liftable, Specializer]]] = WeakKeyDictionary()
 
@@ -77,29 +74,13 @@ def choose_lift(
             merit = int(terms > (_SHORT_SUM if is_float else MAX_SHORT_SIZE))
         else:
             # Short rows suit lanes only where they are whole vectors as they lie.
-            is_whole = not count % 4 and all(
+            is_whole = not count % NARROWEST_VECTOR and all(
                 axis is None or own.core[axis] == ITEMSIZE[own.dtype]
                 for own, axis in zip(inputs, liftable.axes, strict=False)
             )
             is_tile = is_float and all(side in TILED_SIDES for side in (count, other, terms))
-            is_baked = max(count, terms) <= MAX_BAKED_SIZE
-            fills_lanes = is_tile and _fills_lanes(
-                count, program.outputs[0].type, is_baked, is_whole
-            )
+            fills_lanes = is_tile and (count > MIN_TILE_WIDTH or is_whole)
             merit = 3 * (fills_lanes or (is_long and count > 2 * other))
         if merit > best:
             best, chosen = merit, Lift(count, liftable.axes, lifted)
     return chosen
-
-
-def _fills_lanes(count: int, type_: str, is_baked: bool, is_whole: bool) -> bool:
-    """Short loops of baked length are fast as they stand, and give way only to full lanes."""
-    target = current_target()
-    lanes = target.vector_bytes // ITEMSIZE[type_]
-    if target.has("avx512f") and count > MIN_TILE_WIDTH:
-        return True
-    if count >= _MIN_MASKED_WIDTH and not lanes < count < 2 * lanes <= 16:
-        return True
-    if count < lanes or count <= MIN_TILE_WIDTH:
-        return is_whole and (count == NARROWEST_VECTOR or not count % lanes)
-    return not is_baked or 5 * (-count % lanes) <= count

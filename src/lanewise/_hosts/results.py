@@ -10,8 +10,11 @@ from functools import cache
 from typing import Any
 
 from lanewise._dtypes import ITEMSIZE
+from lanewise._operator import HostProtocol
 from lanewise._operator.abstract import AbstractCall
 from lanewise._signature import Shape
+
+_LINE_BYTES = 64
 
 
 def allocator(call: AbstractCall, inputs: Sequence[Any]) -> Callable[[], list[Any]]:
@@ -27,6 +30,15 @@ def allocator(call: AbstractCall, inputs: Sequence[Any]) -> Callable[[], list[An
             raise MemoryError(message) from error
 
     return allocate
+
+
+def lined_up(host: HostProtocol, shape: Shape, dtype: str, like: Any) -> Any:
+    """Rows that start on cache lines, an odd number apart, so that they evict no others."""
+    line = _LINE_BYTES // ITEMSIZE[dtype]
+    padded = (*shape[:-1], (-(-shape[-1] // line) | 1) * line)
+    flat = host.empty((math.prod(padded) + line,), dtype, like)
+    skip = -host.addresses([flat])[0] % _LINE_BYTES // ITEMSIZE[dtype]
+    return flat[skip : skip + math.prod(padded)].reshape(padded)[..., : shape[-1]]
 
 
 def check_room(call: AbstractCall) -> None:

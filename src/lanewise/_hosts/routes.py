@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise._hosts.results import allocator, check_room
+from lanewise._hosts.results import allocator, check_room, lined_up
 from lanewise._operator import Call, Operator, Route, Runner
 from lanewise._operator.abstract import AbstractCall
 
@@ -39,16 +39,22 @@ def by_function(function: Callable[..., Sequence[Any] | None]) -> Route:
     return Route(prepare, converts=True)
 
 
-def by_operator(
-    operator: Operator,
-    views: Callable[..., Sequence[Any]],
-    first: tuple[int, Operator] | None = None,
-) -> Route:
+class Step(NamedTuple):
+    """The input at `place` is replaced by the results of `operator` on it.
+
+    A result that `is_turned` is a matrix whose columns lie as rows usually do.
+    """
+
+    place: int
+    operator: Operator
+    is_turned: bool = False
+
+
+def by_operator(operator: Operator, views: Callable[..., Sequence[Any]], *first: Step) -> Route:
     """The route through another operator's loop, on views that start where the arrays do.
 
-    `views` takes and gives the inputs, then the outputs, once for each plan. Before that, the input
-    whose position is in `first` is replaced by the results of the operator there, which alone gets
-    the floating options.
+    `views` takes and gives the inputs, then the outputs, once for each plan. The steps that come
+    `first` alone get the floating options.
     """
 
     def on_views(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
@@ -56,25 +62,37 @@ def by_operator(
         assert abstract.host.addresses(seen) == abstract.host.addresses(arrays)
         return _loop.prepare(AbstractCall(operator, abstract.with_data(seen[:count])), seen)
 
-    def in_two_steps(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
-        assert first is not None
-        place, given = first[0], [arrays[first[0]]]
-        earlier = AbstractCall(first[1], abstract.with_data(given))
-        if not abstract.host.on_gpu(given[0]):
-            check_room(earlier)
-        allocate = allocator(earlier, given)
-        made = allocate()
-        before = _loop.prepare(earlier, [*given, *made])
-        after = on_views(abstract, [*arrays[:place], *made, *arrays[place + 1 :]])
+    def in_steps(abstract: AbstractCall, arrays: Sequence[Any]) -> Runner:
+        steps, seen = [], list(arrays)
+        for place, own, is_turned in first:
+            earlier = AbstractCall(own, abstract.with_data([seen[place]]))
+            allocate = _allocator_of_step(earlier, seen[place], is_turned)
+            made = allocate()
+            steps.append((place, allocate, _loop.prepare(earlier, [seen[place], *made])))
+            seen[place : place + 1] = made
+        last = on_views(abstract, seen)
 
         def run(arrays: Sequence[Any], floats: Sequence[float]) -> None:
-            made = allocate()
-            before([arrays[place], *made], floats)
-            after([*arrays[:place], *made, *arrays[place + 1 :]], ())
+            arrays = list(arrays)
+            for place, allocate, runner in steps:
+                made = allocate()
+                runner([arrays[place], *made], floats)
+                arrays[place : place + 1] = made
+            last(arrays, ())
 
         return run
 
-    return Route(in_two_steps if first else on_views)
+    return Route(in_steps if first else on_views)
+
+
+def _allocator_of_step(call: AbstractCall, like: Any, is_turned: bool) -> Callable[[], list[Any]]:
+    if not call.host.on_gpu(like):
+        check_room(call)
+    if not is_turned:
+        return allocator(call, [like])
+    ((*batch, rows, columns),), (dtype,) = call.shapes, call.dtypes
+    shape, like = (*batch, columns, rows), call.host.empty((), dtype, like)
+    return lambda: [lined_up(call.host, shape, dtype, like).swapaxes(-1, -2)]
 
 
 @Route

@@ -44,7 +44,7 @@ def _on_cpu(launch: Launch, made: int) -> Iterator[str]:
     lanes, bits = main.config.lanes, 8 * launch.target.vector_bytes
     if lanes:
         yield f"schedule: an item in each lane{how}"
-        yield f"lanes: {lanes} items at a time, in {bits}-bit vectors"
+        yield f"lanes: {main.config.width} items at a time, in {bits}-bit vectors"
     else:
         has_axes = any(array.shape for array in job.program.arrays)
         yield f"schedule: {'one item at a time' if has_axes else 'a plain loop over items'}{how}"

@@ -11,7 +11,6 @@ from typing import Any
 from lanewise._bounded import cached_property
 from lanewise._compiler.ir import Array
 from lanewise._compiler.specializer import Specializer
-from lanewise._devices.cpu.target import current_target
 from lanewise._devices.job import Job, Layout, Pending
 from lanewise._devices.lifting import Lift, choose_lift
 from lanewise._dtypes import COMPLEX, ITEMSIZE, PARTS, value_type
@@ -73,7 +72,7 @@ class AbstractCall:
             return lift.passes if (lift := self._lift(layouts, on_cpu)) else 0
 
         cores = [(layout.dtype, layout.core) for layout in layouts]
-        question = f"lift {self.sizes} {cores} {on_cpu and current_target()}"
+        question = f"lift {self.sizes} {cores} {on_cpu}"
         return int(self.operator.recalled(self.key, question, passes))
 
     def _lift(self, inputs: Sequence[Layout], on_cpu: bool) -> Lift | None:

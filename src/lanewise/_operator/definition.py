@@ -182,6 +182,10 @@ class HostProtocol(Protocol):
     def empty(self, shape: Sequence[int], dtype: str, like: Any) -> Any:
         return self.allocator(tuple(shape), dtype, like)()
 
+    def strided(self, array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        """A view that starts where the array does. The strides are in bytes."""
+        return self.xp.lib.stride_tricks.as_strided(array, shape, strides)
+
     def assign(self, out: Any, result: Any) -> None:
         out[...] = result
 

@@ -44,5 +44,11 @@ UNIT_ROWS = builtin(
 )
 ROW_SCORES = builtin(_NAME, "(d),(m,d)->(m)", _row_of_scores, FRACTIONAL, hints=_IN_TILES)
 COLUMN_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_scores, FRACTIONAL, hints=_IN_TILES)
-UNIT_SCORES = builtin(_NAME, "(n,d),(d)->(n)", _column_of_products, FRACTIONAL, hints=_IN_TILES)
+UNIT_SCORES = builtin(
+    _NAME,
+    "(n,d),(d)->(n)",
+    _column_of_products,
+    FRACTIONAL,
+    hints=_IN_TILES._replace(schedule="across"),
+)
 CLIP = builtin(_NAME, "()->()", _clip, routes=Routes(ufunc=True))

@@ -1,17 +1,18 @@
 """Cosine similarity."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise._dtypes import value_type
 from lanewise._hosts.named import takes_dims
-from lanewise._hosts.routes import by_function, by_operator
+from lanewise._hosts.routes import Step, by_function, by_operator
 from lanewise._operator import Call, Route, Routes, Rules
 from lanewise._operator.abstract import AbstractCall
 from lanewise._ops import norms
+from lanewise._ops.blocks import in_blocks
 from lanewise._ops.builtin import (
     FRACTIONAL,
     Array,
@@ -30,8 +31,7 @@ from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS, U
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
 _MAX_ROWS_AT_ONCE = 256
-# With rows this short, transposing the scores out of the lanes takes as long as making them.
-_MAX_WIDTH_FOR_BLOCKS, _BLOCK_ROWS = 48, 40
+_MIN_BLOCK_WIDTH = 32
 _TILE_BYTES = 3 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
@@ -65,38 +65,20 @@ def _suits_columns(n: int, m: int) -> bool:
     return n < min(m, _MAX_ROWS_AT_ONCE)
 
 
-def _suits_blocks(n: int, m: int, d: int) -> bool:
-    return min(n, m) >= _MAX_ROWS_AT_ONCE and d <= _MAX_WIDTH_FOR_BLOCKS
-
-
-def _by_blocks(call: Call, x: Any, y: Any, out: Any) -> None:
-    """Rows of y are in the lanes, and meet a few rows of x at a time."""
-    host, dtype, d = call.host, call.dtype, x.shape[1]
-    rows = max(_tile_rows(d) // _BLOCK_ROWS, 1) * _BLOCK_ROWS
-    for left in range(0, len(y), rows):
-        part = y[left : left + rows]
-        columns = host.empty((d, len(part)), value_type(dtype), y).T
-        host.run(UNIT_ROWS, [part], columns, {}, dtype)
-        for top in range(0, len(x), rows):
-            units = host.run(UNIT_ROWS, [x[top : top + rows]], None, {}, dtype)
-            tile, count = out[top : top + rows, left : left + rows], len(units) // _BLOCK_ROWS
-            whole = count * _BLOCK_ROWS
-            blocks = units[:whole].reshape(count, 1, _BLOCK_ROWS, d)
-            scores = transposed(tile[:whole].reshape(count, _BLOCK_ROWS, len(part)))
-            host.run(UNIT_SCORES, [blocks, columns], scores, {}, dtype)
-            if whole < len(units):
-                # Going back keeps the size of a block, and so its code.
-                last = slice(-_BLOCK_ROWS, None)
-                host.run(UNIT_SCORES, [units[last], columns], tile[last].T, {}, dtype)
+def _suits_blocks(n: int, m: int) -> bool:
+    """Too many rows of x to write at once, against enough of y to fill the lanes."""
+    return n >= _MAX_ROWS_AT_ONCE and m >= _MIN_BLOCK_WIDTH
 
 
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
-    if _suits_blocks(len(x), *y.shape):
-        _by_blocks(call, x, y, out)
+    run, rows = call.host.run, _tile_rows(x.shape[1])
+    if _suits_blocks(len(x), len(y)):
+        for left, top in itertools.product(range(0, len(y), rows), range(0, len(x), rows)):
+            down, across = slice(top, top + rows), slice(left, left + rows)
+            run(ALL_PAIRS, [x[down], y[across]], out[down, across], {}, call.dtype)
         return
     if _suits_columns(len(x), len(y)):
         x, y, out = y, x, out.T
-    run, rows = call.host.run, _tile_rows(x.shape[1])
     for left in range(0, len(y), rows):
         units = run(UNIT_ROWS, [y[left : left + rows]], None, {}, call.dtype)
         run(ROW_SCORES, [x, units], out[:, left : left + rows], {}, call.dtype)
@@ -136,10 +118,11 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     on_gpu = call.host.on_gpu(call.inputs[0])
     if not pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
         return None if _is_small(n, m, d) and not on_gpu else _BY_PAIRS
-    route, side = (_BY_COLUMNS, 0) if _suits_columns(n, m) else (_BY_ROWS, 1)
-    is_one_tile = math.prod(call.inputs[side].shape[:-1]) <= _tile_rows(d)
-    is_plain = is_one_tile and not _suits_blocks(n, m, d)
-    return route if is_plain and not (on_gpu or pays(False)) else _by_tiles
+    route, sides = (_BY_COLUMNS, [0]) if _suits_columns(n, m) else (_BY_ROWS, [1])
+    if _suits_blocks(n, m):
+        route, sides = _BY_BLOCKS, [0, 1]
+    is_one_tile = all(math.prod(call.inputs[k].shape[:-1]) <= _tile_rows(d) for k in sides)
+    return route if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
 
 
 def _units(call: Call) -> list[Any]:
@@ -174,10 +157,13 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, FRACTIONAL)
 EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, FRACTIONAL)
 _BY_PAIRS = by_operator(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
-_BY_ROWS = by_operator(ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), (1, UNIT_ROWS))
-_BY_COLUMNS = by_operator(
-    COLUMN_SCORES, lambda x, y, out: (x[..., None, :, :], y, transposed(out)), (0, UNIT_ROWS)
+_BY_ROWS = by_operator(
+    ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), Step(1, UNIT_ROWS)
 )
+_BY_COLUMNS = by_operator(
+    COLUMN_SCORES, lambda x, y, out: (x[..., None, :, :], y, transposed(out)), Step(0, UNIT_ROWS)
+)
+_BY_BLOCKS = in_blocks(UNIT_SCORES, 0, Step(0, UNIT_ROWS), Step(1, UNIT_ROWS, is_turned=True))
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",

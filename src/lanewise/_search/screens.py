@@ -8,6 +8,7 @@ from typing import Any
 
 from lanewise._devices.cpu.target import current_target
 from lanewise._dtypes import ITEMSIZE
+from lanewise._hosts.results import lined_up
 from lanewise._operator import HostProtocol, Operator
 from lanewise._ops.builtin import pays
 from lanewise._search import bounds, marks
@@ -32,7 +33,7 @@ _GPU_BYTES = 80 * 2**20
 _MANY_QUERIES, _CACHED_BYTES = 96, 8 * 2**20
 _MAX_QUERIES = 2016
 _MAX_TILE_ROWS = 2**17
-_LINE_BYTES = 64
+_LINE_WORDS = 16
 _IN_FLOAT32 = bounds.UNIT, bounds.OF_PRODUCT, marks.ROUNDED_QUERY, marks.MARK_ROUNDED
 
 
@@ -57,12 +58,7 @@ class Screen:
         return self.host.run(bounds.MIDDLE, [columns], None, {}, self.dtype)
 
     def _lined_up(self, rows: int, length: int, dtype: str) -> Any:
-        """Rows that start on cache lines, an odd number apart, so that they evict no others."""
-        line = _LINE_BYTES // ITEMSIZE[dtype]
-        shape = (*self.queries.shape[:-2], rows, (-(-length // line) | 1) * line)
-        flat = self.host.empty((math.prod(shape) + line,), dtype, self.queries)
-        skip = -self.host.addresses([flat])[0] % _LINE_BYTES // ITEMSIZE[dtype]
-        return flat[skip : skip + math.prod(shape)].reshape(shape)[..., :length]
+        return lined_up(self.host, (*self.queries.shape[:-2], rows, length), dtype, self.queries)
 
 
 class BoundScreen(Screen):
@@ -150,7 +146,7 @@ class WordScreen(Screen):
         terms = self._lined_up(4, len(rows), dtype)
         run = partial(self._run, margin=self.margin, digits=digits)
         run(marks.ROUNDED_QUERY, rows, self.centre, out=(columns.T, terms.T))
-        pitch = max(1 << (count - 1).bit_length(), 128) + _LINE_BYTES // 4
+        pitch = max(1 << (count - 1).bit_length(), 128) + _LINE_WORDS
         self.mark = partial(run, marks.MARK_ROUNDED, pitch=pitch, at_once=at_once)
         self.prepared = self.centre, columns, terms
 

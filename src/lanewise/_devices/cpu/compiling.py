@@ -37,11 +37,11 @@ class JobDispatch(Dispatch):
     ) -> None:
         program = self.program = job.program
         exclusive = [program.arrays[number] for number in leg.batching.exclusive]
-        row, ordered = leg.traversal.axes[-1], leg.batching.ordered
+        axes, ordered = leg.traversal.axes, leg.batching.ordered
         self.config = choose_config(
-            program, job.sizes, leg.layouts, row, target, job.schedule, exclusive, ordered
+            program, job.sizes, leg.layouts, axes, target, job.schedule, exclusive, ordered
         )
-        counts = len(program.inputs), len(program.floats), self.config.lanes
+        counts = len(program.inputs), len(program.floats), self.config.width
         shape = CodeShape(tuple(program.sizes), *counts, job.is_bounded)
         load = partial(_compile, program, self.config)
         super().__init__(shape, load, job.sizes, leg, lend, recover, parts)

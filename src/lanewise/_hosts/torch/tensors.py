@@ -68,6 +68,9 @@ class Tensors(Host):
         size = array.element_size()
         return tuple(stride * size for stride in array.stride())
 
+    def strided(self, array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        return array.as_strided(shape, [stride // array.element_size() for stride in strides])
+
     def addresses(self, arrays: Sequence[Any]) -> list[int]:
         return [tensor.data_ptr() for tensor in arrays]
 

@@ -10,7 +10,7 @@ from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._errors import SingularMatrixError
 from lanewise._hosts import apply, host_of
 from lanewise._hosts.named import takes_dims
-from lanewise._hosts.routes import by_function, by_operator
+from lanewise._hosts.routes import Step, by_function, by_operator
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing
 from lanewise._operator.abstract import AbstractCall
 from lanewise._ops.builtin import Array, builtin, differ, pays, transposed
@@ -46,8 +46,8 @@ def _for_each_column(lu: Any, order: Any, singular: Any, b: Any, out: Any) -> tu
     return *shared, transposed(b), transposed(out)
 
 
-_SHARED_BY_VECTORS = by_operator(_SUBSTITUTE, lambda *arrays: arrays, (0, _FACTOR))
-_SHARED_BY_COLUMNS = by_operator(_SUBSTITUTE, _for_each_column, (0, _FACTOR))
+_SHARED_BY_VECTORS = by_operator(_SUBSTITUTE, lambda *arrays: arrays, Step(0, _FACTOR))
+_SHARED_BY_COLUMNS = by_operator(_SUBSTITUTE, _for_each_column, Step(0, _FACTOR))
 
 
 def _choose(columns: bool, call: Call, abstract: AbstractCall) -> Route | None:

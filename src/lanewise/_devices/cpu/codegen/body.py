@@ -46,8 +46,12 @@ class Body:
         self.mask: Operand | None = None
         # The lanes that hold items of their own. In a last group, the others repeat one.
         self.real: Operand | None = None
+        # Where whole vectors at the end of the lanes are never used, the others.
+        self.live: Operand | None = None
         self.main_loop = prefetch.main_loop(program.body)
         self.ahead: list[prefetch.Stretch] = []
+        # Outputs in place, whose cells are too many streams for the processor to follow.
+        self.streamed: set[Array] = set()
         self.next_matrix: prefetch.Trickle | None = None
         self.uses = count_uses(*program.body.statements)
         self.work = polled_loops(program)
@@ -162,6 +166,10 @@ class Body:
             self.ports[array].store(array, self.each(node.indices), value, mask)
             return
         memory, indices = self.place(node)
+        if array in self.streamed:
+            size = self.lanes * memory.storage.size
+            here = f.cast("ptrtoint", memory.places(indices, None), "i64")
+            prefetch.fetch(f, [prefetch.Stretch(f.add(here, size), i64(size), None)])
         if array in self.exclusive:
             # As if it were added to zero.
             value = f.add(f.spread(value, self.lanes), 0.0)
@@ -321,6 +329,9 @@ class Body:
                     )
                     if value in self.varying and not is_free:
                         ends[k] = kept[k]
+            if self.live:
+                # LLVM drops the work on them only if no later pass asks for it.
+                ends = [f.select(self.live, end, 0) if end.lanes else end for end in ends]
             assign(carried, ends)
         self.mask = outer
         self.values.update(zip(node.results, (result.get() for result in results), strict=True))

@@ -12,13 +12,20 @@ from lanewise._devices.cpu.codegen import prefetch, runtime
 from lanewise._devices.cpu.codegen.body import Body
 from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, i64, vector
-from lanewise._devices.cpu.codegen.memory import Memory, ShortRowMemory, dense_strides, product
+from lanewise._devices.cpu.codegen.memory import (
+    Memory,
+    PartedMemory,
+    ShortRowMemory,
+    dense_strides,
+    product,
+)
 from lanewise._devices.cpu.codegen.outer_products import Panels
-from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets
+from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets, real_lanes
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.codegen.vector_loops import VectorBody
-from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
+from lanewise._devices.cpu.scheduling.config import MANY_GROUPS, Access, CodeConfig
 from lanewise._devices.cpu.scheduling.schedule import computes_on_data
+from lanewise._devices.cpu.scheduling.traversal import WANTED_SLICES
 
 _MIN_PREFETCH_LEAD = 4096
 # LLVM sorts items of up to this many cells into vectors by shuffles.
@@ -42,7 +49,7 @@ class ItemLoop:
         inlining = "alwaysinline" if config.one_group else "noinline"
         self.f = f = Function("internal i64 @row", parameters, f"{inlining} {width}")
         *addresses, count, arguments, plan, heap, status = f.parameters
-        self.count = i64(self.lanes) if config.one_group else count
+        self.count = i64(config.width) if config.one_group else count
         self.runtime = runtime.Runtime(f, heap, status)
         self.accesses = dict(zip(arrays, config.accesses, strict=True))
         shared = {array for array in program.inputs if self.accesses[array].step == "shared"}
@@ -60,6 +67,8 @@ class ItemLoop:
         self.rank_word = word + sum(len(array.shape) for array in arrays)
         self.first: dict[Array, Memory] = {}
         self.steps: dict[Array, Operand] = {}
+        # The next batch axis: its length, and then its strides.
+        self.rows = f.offset(plan, 8 * (self.rank_word + 2 + len(arrays)))
         for number, (array, address) in enumerate(zip(arrays, addresses, strict=True)):
             strides = [f.word("i64", plan, word + axis) for axis in range(len(array.shape))]
             word += len(array.shape)
@@ -107,8 +116,9 @@ class ItemLoop:
             if access.core == "dense" and access.step not in ("shared", "adjacent") and array.shape
         ]
         inputs = [array for array in streams if array.role == "input"]
-        # Two inputs already ask for all that memory can give.
-        for array in inputs if len(inputs) > 1 else streams:
+        # Two inputs already ask for all that memory can give, unless they are woven.
+        is_full = len(inputs) > 1 and not self.config.target.is_intel
+        for array in inputs if is_full else streams:
             access = self.accesses[array]
             whole = self.bytes_of(array)
             size = product(f, whole, i64(self.lanes))
@@ -119,6 +129,23 @@ class ItemLoop:
             body.ahead.append(prefetch.Stretch(f.add(here, lead), size, self.weaves(array)))
         if body.main_loop is None:
             prefetch.fetch(f, body.ahead)
+
+    def look_to_next_row(self, start: Operand) -> None:
+        """A short row in place is a matrix product, and the next one's matrices lie end to end."""
+        f, config = self.f, self.config
+        count = f.binary("udiv", f.word("i64", self.rows, 0), WANTED_SLICES)
+        for number, (array, access) in enumerate(self.accesses.items(), 1):
+            if array.shape and access.step in ("shared", "adjacent"):
+                stride = f.word("i64", self.rows, number)
+                size = f.binary("udiv", stride, config.streamed_groups)
+                if config.one_group and array.fixed_size():
+                    items = config.width if access.step == "adjacent" else 1
+                    size = product(f, self.bytes_of(array), i64(items))
+                done = f.mul(size, f.binary("udiv", start, config.width))
+                here = f.add(f.cast("ptrtoint", self.first[array].base, "i64"), done)
+                lead = f.intrinsic("smax", stride, _MIN_PREFETCH_LEAD)
+                is_woven = prefetch.weaves(f, config.target, count, stride, stride)
+                self.body.ahead.append(prefetch.Stretch(f.add(here, lead), size, is_woven))
 
     def bytes_of(self, array: Array) -> Operand:
         return dense_strides(self.f, self.body.each(array.shape), self.first[array].storage.size)[0]
@@ -163,10 +190,14 @@ class ItemLoop:
 
     def in_place(self, memory: Memory, remaining: Operand) -> Memory:
         f, lanes = self.f, self.lanes
-        if not self.config.masked:
-            return replace(memory, lanes=lanes)
-        real = f.compare("slt", vector("i32", range(lanes)), f.cast("trunc", remaining, "i32"))
-        return ShortRowMemory(f, memory.base, memory.strides, memory.storage, lanes, real=real)
+        cells = f, memory.base, memory.strides, memory.storage, lanes
+        if self.config.masked:
+            return ShortRowMemory(*cells, real=real_lanes(f, lanes, remaining))
+        if part := self.config.part:
+            last = f.sub(remaining, part)
+            starts = [f.intrinsic("smin", last, at) for at in range(0, self.config.width, part)]
+            return PartedMemory(*cells, part=part, starts=[i64(0), *starts[1:]])
+        return replace(memory, lanes=lanes)
 
     def across_items(self, shared: set[Array]) -> None:
         f, body, lanes = self.f, self.body, self.lanes
@@ -195,8 +226,13 @@ class ItemLoop:
         body.ports = {port: each for each in panels for port in each.ports.arrays}
         # A last group that is not full is slow to move, so it goes back over items already done.
         may_repeat = not has_sums and any(array.shape for array in self.program.arrays)
-        last = f.intrinsic("smax", f.sub(self.count, lanes), 0)
-        with f.count(self.count, lanes) as start:
+        width = self.config.width
+        if self.config.streamed_groups == MANY_GROUPS:
+            body.streamed = {a for a in self.program.outputs if self.accesses[a].in_place}
+        if width < lanes:
+            body.live = vector("i1", [lane < width for lane in range(lanes)])
+        last = f.intrinsic("smax", f.sub(self.count, width), 0)
+        with f.count(self.count, width) as start:
             item = f.intrinsic("smin", start, last) if may_repeat else start
             remaining, group = f.sub(self.count, item), self.at(item)
             for array, memory in group.items():
@@ -214,6 +250,8 @@ class ItemLoop:
             if running or body.unbuffered:
                 # The lanes that repeat the last item must not add it again.
                 body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
+            if 0 < self.config.streamed_groups < MANY_GROUPS:
+                self.look_to_next_row(start)
             self.look_ahead(group)
             body.block(self.program.body)
             for array, buffer in buffers.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -199,3 +199,35 @@ class ShortRowMemory(RowMemory):
     ) -> None:
         both = self.real if mask is None else self.f.binary("and", self.real, mask)
         super().store(indices, value, both)
+
+
+@dataclass(kw_only=True)
+class PartedMemory(Memory):
+    """Each `part` of the lanes takes neighbouring items, from its place in `starts` on.
+
+    The parts may overlap. Lanes past the last part read zeros.
+    """
+
+    part: int
+    starts: Sequence[Operand]
+
+    def load(self, indices: Sequence[Operand], mask: Operand | None = None) -> Operand:
+        parts = [own.load(indices) for own in self._parts()]
+        zeros = self.f.spread(constant(parts[0].element, 0), self.part)
+        return self.f.concatenate(parts + [zeros] * (self.lanes // self.part - len(parts)))
+
+    def store(
+        self, indices: Sequence[Operand], value: Operand, mask: Operand | None = None
+    ) -> None:
+        def cut(x: Operand, number: int) -> Operand:
+            x = self.f.spread(x, self.lanes)
+            return self.f.shuffle(x, x, range(number * self.part, (number + 1) * self.part))
+
+        for number, own in enumerate(self._parts()):
+            own.store(indices, cut(value, number), mask and cut(mask, number))
+
+    def _parts(self) -> Iterator[Memory]:
+        f, size = self.f, i64(self.storage.size)
+        for start in self.starts:
+            base = f.offset(self.base, product(f, start, size))
+            yield Memory(f, base, self.strides, self.storage, self.part)

@@ -31,6 +31,11 @@ def lane_offsets(f: Function, lanes: int, step: Operand, remaining: Operand) -> 
     return f.mul(f.intrinsic("smin", vector("i64", range(lanes)), f.sub(remaining, 1)), step)
 
 
+def real_lanes(f: Function, lanes: int, remaining: Operand) -> Operand:
+    """For a short row."""
+    return f.compare("slt", vector("i32", range(lanes)), f.cast("trunc", remaining, "i32"))
+
+
 class StagingBuffer:
     """`inside` is the array that the body sees. The caller's items lie `step` bytes apart.
 
@@ -150,7 +155,7 @@ class StagingBuffer:
     def _by_short_columns(self, outside: Memory, remaining: Operand, inward: bool) -> None:
         """The same under a mask, since a row shorter than the lanes has no group that is full."""
         f, lanes = self.f, self.lanes
-        is_real = f.compare("slt", vector("i32", range(lanes)), f.cast("trunc", remaining, "i32"))
+        is_real = real_lanes(f, lanes, remaining)
         near = RowMemory(f, outside.base, outside.strides, outside.storage, lanes)
         last, _ = self._lane(outside, f.sub(remaining, 1), i64(0))
         if not inward:

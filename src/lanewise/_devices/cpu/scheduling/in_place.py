@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
 
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Program, Value
@@ -16,17 +17,24 @@ from lanewise._dtypes import ITEMSIZE
 _MAX_SPAN_BYTES = 32 * 1024
 
 
-def choose_in_place(
-    program: Program,
-    known: Mapping[Value, int],
-    layouts: Sequence[Layout],
-    row: Axis,
-    lanes: int,
-    target: Target,
-) -> set[Array]:
-    """Every group of a long row is full, as the last goes back. That cannot be done with sums."""
-    if not lanes or row.length < 2 or any(array.summed for array in program.outputs):
-        return set()
+class InPlace(NamedTuple):
+    """If it `allows_idle` lanes, which read zeros, they have no say in checks or stores."""
+
+    arrays: Set[Array] = frozenset()
+    allows_idle: bool = False
+
+    def among(self, lanes: int, row: int, vector: int, target: Target) -> Set[Array]:
+        """The last group of a row goes back, or else its last vector. A shorter row needs masks."""
+        can_fill = row >= lanes or (self.allows_idle and (row >= vector or target.has("avx512f")))
+        return self.arrays if lanes and can_fill else frozenset()
+
+
+def find_in_place(
+    program: Program, known: Mapping[Value, int], layouts: Sequence[Layout], row: Axis
+) -> InPlace:
+    """There is none with sums, to which no item may add twice."""
+    if row.length < 2 or any(array.summed for array in program.outputs):
+        return InPlace()
     steps = dict(zip(program.arrays, row.strides, strict=True))
     found = {
         array
@@ -37,7 +45,7 @@ def choose_in_place(
         and (array.complete if array.role == "output" else _is_compact(array, layout, known))
     }
     if not found:
-        return found
+        return InPlace()
     moving = {array for array in program.arrays if steps[array] or array.role == "output"}
     varying = find_varying(program.body, lambda array: array in moving or array not in steps)
     nodes = list(ir.walk(*program.body.statements))
@@ -46,14 +54,11 @@ def choose_in_place(
         for node in nodes
         if isinstance(node, ir.Load | ir.Store) and not varying.isdisjoint(node.indices)
     }
-    if row.length >= lanes:
-        return found - indexed
-    # Idle lanes then read zeros, so they must have no say in what is checked, visited or stored.
     is_plain = not indexed and not any(
         isinstance(node, ir.Bound | ir.Check) or (isinstance(node, ir.Loop) and node in varying)
         for node in nodes
     )
-    return found if target.has("avx512f") and found == moving and is_plain else set()
+    return InPlace(found - indexed, is_plain and found == moving)
 
 
 def _is_compact(array: Array, layout: Layout, known: Mapping[Value, int]) -> bool:

@@ -28,6 +28,8 @@ from lanewise._dtypes import ITEMSIZE
 _MIN_ROW_FOR_TWO_VECTORS, _MIN_ROW_FOR_FOUR_VECTORS = 32, 8192
 # Rows of so many vectors, which fill groups of four and are short enough to be a matrix's.
 _FOUR_VECTOR_ROWS = 4, 7, 8, 11, 12
+# By the registers, the time that a tile of so many vectors takes.
+_COSTS_OF_TILES = {16: {2: 2.1, 3: 3.0, 1: 1.4}, 32: {4: 4.0, 3: 3.05, 5: 5.1, 2: 2.2, 1: 1.4}}
 _FEW_CELLS, _MAX_STEPS_FOUR_TIMES = 16, 120
 _MAX_STEPS_WITH_A_DRAW = 2 * _MAX_STEPS_FOUR_TIMES
 _MAX_CARRIED_TWICE = 6
@@ -55,9 +57,13 @@ def choose_vectors(
     lanes: int,
     schedule: str | None,
     has_outer_products: bool,
+    any_count: bool,
     target: Target,
 ) -> int:
-    """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis."""
+    """How many vectors of `lanes` items run at a time: 0 for "within". `row` is the last axis.
+
+    The count is a power of two, unless the arrays allow `any_count`.
+    """
     if sum(isinstance(n, Loop) for n in ir.walk(*program.body.statements)) > _MAX_LOOPS:
         return 0
     if has_outer_products and schedule in (None, "across") and 2 * row.length >= lanes:
@@ -67,7 +73,7 @@ def choose_vectors(
     if schedule is None and row.length >= NARROWEST_VECTOR:
         schedule = "across" if _suits_lanes(program, known, row, lanes) else "within"
     if schedule == "across" and _multiplies_shared(program, row):
-        return _vectors_for_tiles(row.length, lanes, target)
+        return _vectors_for_tiles(row.length, lanes, any_count, target)
     if schedule == "across":
         return _vectors(program, row, lanes)
     return 2 if schedule == "wide" else 0
@@ -118,9 +124,12 @@ def _vectors_for_products(length: int, lanes: int) -> int:
     return 2 if length > 8 * lanes or not -(-length // lanes) % 2 else 1
 
 
-def _vectors_for_tiles(length: int, lanes: int, target: Target) -> int:
+def _vectors_for_tiles(length: int, lanes: int, any_count: bool, target: Target) -> int:
     """With one vector, each product needs a load of its own, so a little waste is better."""
     count = -(-length // lanes)
+    if any_count:
+        costs = _COSTS_OF_TILES[target.registers]
+        return min(costs, key=lambda vectors: -(-count // vectors) * costs[vectors])
     if target.registers == 32 and count in _FOUR_VECTOR_ROWS:
         return 4
     return 1 if count in (1, 3) else 2

@@ -12,7 +12,7 @@ from lanewise._devices.cpu.target import NARROWEST_VECTOR
 # In vector code a step takes a tenth of a nanosecond or so, and a second thread a few microseconds.
 MIN_SLICE_STEPS = 50_000
 _MAX_SLICE_STEPS = 8_000_000
-_WANTED_SLICES = 32
+WANTED_SLICES = 32
 _MAX_SLICES = 2**16
 _SHORT_ROW = 8
 # A row that is one small vector is kept whole, if its items share an input and do some work.
@@ -51,7 +51,7 @@ class Traversal(NamedTuple):
 
 def in_order(axes: Sequence[Axis], steps: int, offsets: tuple[int, ...] | None = None) -> Traversal:
     work = math.prod(axis.length for axis in axes) * steps
-    slice_steps = min(max(work // _WANTED_SLICES, MIN_SLICE_STEPS), _MAX_SLICE_STEPS)
+    slice_steps = min(max(work // WANTED_SLICES, MIN_SLICE_STEPS), _MAX_SLICE_STEPS)
     slices = min(max(work // slice_steps, 1), _MAX_SLICES)
     return Traversal(merge(axes), offsets or (0,) * len(axes[0].strides), slices)
 
@@ -91,7 +91,7 @@ def for_sums(
     axes = merge(axes)
     items = math.prod(axis.length for axis in axes)
     work, offsets = items * steps, (0,) * len(axes[0].strides)
-    wanted = min(max(work // (4 * MIN_SLICE_STEPS), 1), _WANTED_SLICES)
+    wanted = min(max(work // (4 * MIN_SLICE_STEPS), 1), WANTED_SLICES)
 
     def cut_along(place: int, numbers: Collection[int]) -> Traversal:
         cut, others = axes[place], [*axes[:place], *axes[place + 1 :]]
@@ -112,7 +112,7 @@ def for_sums(
 
 def _copies(size: int, work: int) -> int:
     if not size:
-        return _WANTED_SLICES
+        return WANTED_SLICES
     most = min(work // (_STEPS_PER_COPIED_BYTE * size), _MAX_PRIVATE_BYTES // size)
     # A power of two divides evenly between the usual numbers of threads.
     return max(1 << most.bit_length() >> 1, 2 if work >= _STEPS_PER_BYTE_FOR_TWO * size else 1)
