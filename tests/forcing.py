@@ -4,8 +4,12 @@ from contextlib import contextmanager
 
 import lanewise as lw
 from lanewise._devices.cpu import launch
+from lanewise._devices.cpu.target import Target, host_target
 from lanewise._operator import registry
 from lanewise._ops import builtin
+
+HOST = host_target()
+NARROW = HOST if HOST.is_arm else Target(HOST.triple, "x86-64", "+sse2")
 
 
 def forget_plans():

@@ -61,6 +61,8 @@ def write_products(seed, differentiable=False):
         (9, 9, 64),
         (5, 9, 27),
         (7, 4, 14),
+        (13, 18, 67),
+        (9, 33, 83),
     )
     sizes = dict(zip("mkn", sizes, strict=True))
     batch = chooser.any(1, 1, 2, 3)
@@ -70,7 +72,8 @@ def write_products(seed, differentiable=False):
         items = batch if name == "a" or chooser.chance(0.5) else 1
         most = 1 if name == "w" else 3
         array = numbers.integers(-most, most + 1, (items, *map(sizes.get, _CORES[name])))
-        return rearranged(array.astype(dtype), chooser.random)
+        array = array.astype(dtype)
+        return array if chooser.chance(0.5) else rearranged(array, chooser.random)
 
     signature = "->".join(
         ",".join(f"({','.join(_CORES[name])})" for name in side)

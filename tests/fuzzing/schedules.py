@@ -9,8 +9,9 @@ from fuzzing.layouts import dirty
 from fuzzing.programs import assert_same_outcome
 
 from lanewise._devices.cpu import ragged
+from lanewise._devices.cpu.codegen import prefetch
 from lanewise._devices.cpu.launch import Launch
-from lanewise._devices.cpu.scheduling import split, sums, traversal
+from lanewise._devices.cpu.scheduling import config, split, sums, traversal
 
 SCHEDULES = ("within", "across", "wide")
 # The compiler's own choice, with work shared between threads as if it were large.
@@ -26,6 +27,8 @@ def running(schedule, target=None, may_fail=False):
             for module in (split, traversal):
                 stack.enter_context(mock.patch.object(module, "MIN_SLICE_STEPS", 4))
             stack.enter_context(mock.patch.multiple(ragged, MIN_CELLS=64, MIN_FOR_THREADS=300))
+            stack.enter_context(mock.patch.object(config, "_CACHED_BYTES", 0))
+            stack.enter_context(mock.patch.object(prefetch, "_MIN_WOVEN_BYTES", 0))
         else:
             stack.enter_context(forcing(schedule=schedule, target=target))
         if not may_fail:

@@ -72,7 +72,7 @@ def test_a_stack_for_lapack_is_shared_among_threads(monkeypatch):
     a, b = rng.standard_normal((2, 9, 70, 70)), rng.standard_normal((2, 9, 70, 2))
     expected = solve(a, b)
     monkeypatch.setattr(np.linalg, "solve", lambda a, b: counts.append(len(a)) or solve(a, b))
-    with forcing(threads=3):
+    with forcing(threads=3, paths=True):
         np.testing.assert_array_equal(lw.solve(a, b), expected)
         assert len(counts) > 2
         a[1, 7] = 0

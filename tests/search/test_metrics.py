@@ -2,18 +2,15 @@ import dask.array as da
 import numpy as np
 import pytest
 import torch
-from forcing import forcing
+from forcing import NARROW, forcing
 from numpy.testing import assert_array_equal
 from search_truth import KINDS, METRICS, a_threshold, all_scores, check_pairs, check_topk, hard_rows
 from sklearn.datasets import load_digits
 
 import lanewise as lw
-from lanewise._devices.cpu.target import Target, host_target
 from lanewise._hosts.numpy import NUMPY
 from lanewise._search import bounds, rescoring, screens, sweeps
 
-HOST = host_target()
-NARROW = HOST if HOST.is_arm else Target(HOST.triple, "x86-64", "+sse2")
 soak = [pytest.mark.soak]
 pytestmark = pytest.mark.usefixtures("small_tiles")
 

@@ -238,15 +238,17 @@ def test_similarity_by_tiles(n, paths, monkeypatch):
     np.testing.assert_allclose(scores.reshape(-1, 203), brute_force(x, y), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize("tile_bytes", [100_000, 2**22])
+@pytest.mark.parametrize("tile_bytes", [100_000, 330_000, 2**22])
 def test_similarity_of_many_short_rows(tile_bytes, monkeypatch):
     monkeypatch.setattr("lanewise._ops.similarity._TILE_BYTES", tile_bytes)
     rng = np.random.default_rng(5)
-    x, y = awkward_rows(rng, 259, 40, "float32"), awkward_rows(rng, 301, 40, "float32")
-    out = np.empty((259, 602), np.float32)[:, ::2]
+    x, y = awkward_rows(rng, 263, 40, "float32"), awkward_rows(rng, 301, 40, "float32")
+    out = np.empty((263, 602), np.float32)[:, ::2]
     for scores in lw.cosine_similarity(x, y), lw.cosine_similarity(x, y, out=out):
         np.testing.assert_allclose(scores, brute_force(x, y), rtol=0, atol=1e-6)
     np.testing.assert_array_equal(lw.cosine_similarity(*map(torch.from_numpy, (x, y))), out)
+    stacked = lw.cosine_similarity(np.stack([x, x[::-1]]), y)
+    np.testing.assert_allclose(stacked, [out, out[::-1]], rtol=0, atol=1e-6)
 
 
 def test_gradients_flow_through_the_chosen_pairs():

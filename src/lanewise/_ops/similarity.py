@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from lanewise._hosts.named import takes_dims
-from lanewise._hosts.routes import Step, by_function, by_operator
+from lanewise._hosts.routes import by_function, by_operator
 from lanewise._operator import Call, Route, Routes, Rules
 from lanewise._operator.abstract import AbstractCall
 from lanewise._ops import norms
-from lanewise._ops.blocks import in_blocks
 from lanewise._ops.builtin import (
     FRACTIONAL,
     Array,
@@ -25,13 +24,15 @@ from lanewise._ops.builtin import (
     with_rows,
 )
 from lanewise._ops.matmul import MATMUL, summed_product
-from lanewise._ops.products import CLIP, COLUMN_SCORES, ROW_SCORES, UNIT_ROWS, UNIT_SCORES
+from lanewise._ops.products import BY_BLOCKS, BY_COLUMNS, BY_ROWS, CLIP, ROW_SCORES, UNIT_ROWS
 
 # From here on it pays to make unit rows first, and then only multiply.
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
 _MAX_ROWS_AT_ONCE = 256
-_MIN_BLOCK_WIDTH = 32
+_MIN_BLOCK_COLUMNS = 32
+# With rows this short, transposing the scores out of the lanes takes as long as making them.
+_MAX_SHORT_WIDTH = 48
 _TILE_BYTES = 3 * 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
@@ -65,14 +66,15 @@ def _suits_columns(n: int, m: int) -> bool:
     return n < min(m, _MAX_ROWS_AT_ONCE)
 
 
-def _suits_blocks(n: int, m: int) -> bool:
-    """Too many rows of x to write at once, against enough of y to fill the lanes."""
-    return n >= _MAX_ROWS_AT_ONCE and m >= _MIN_BLOCK_WIDTH
+def _suits_blocks(n: int, m: int, d: int) -> bool:
+    """Too many rows of x to write at once, and either short, or too few to share out in lanes."""
+    is_few = n < min(m, 2 * _MAX_ROWS_AT_ONCE)
+    return n >= _MAX_ROWS_AT_ONCE and m >= _MIN_BLOCK_COLUMNS and (d <= _MAX_SHORT_WIDTH or is_few)
 
 
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
     run, rows = call.host.run, _tile_rows(x.shape[1])
-    if _suits_blocks(len(x), len(y)):
+    if _suits_blocks(len(x), *y.shape):
         for left, top in itertools.product(range(0, len(y), rows), range(0, len(x), rows)):
             down, across = slice(top, top + rows), slice(left, left + rows)
             run(ALL_PAIRS, [x[down], y[across]], out[down, across], {}, call.dtype)
@@ -118,9 +120,9 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     on_gpu = call.host.on_gpu(call.inputs[0])
     if not pays(min(n, m) >= _MIN_ROWS and not _is_small(n, m, d)):
         return None if _is_small(n, m, d) and not on_gpu else _BY_PAIRS
-    route, sides = (_BY_COLUMNS, [0]) if _suits_columns(n, m) else (_BY_ROWS, [1])
-    if _suits_blocks(n, m):
-        route, sides = _BY_BLOCKS, [0, 1]
+    route, sides = (BY_COLUMNS, [0]) if _suits_columns(n, m) else (BY_ROWS, [1])
+    if _suits_blocks(n, m, d):
+        route, sides = BY_BLOCKS, [0, 1]
     is_one_tile = all(math.prod(call.inputs[k].shape[:-1]) <= _tile_rows(d) for k in sides)
     return route if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
 
@@ -157,13 +159,6 @@ def _forward(call: Call, _: Any, tangents: Sequence[Any]) -> Any:
 PAIRED = builtin("paired_cosine", "(d),(d)->()", norms.cosine, FRACTIONAL)
 EACH_PAIR = builtin("cosine_similarity", "(d),(d)->()", _one_pair, FRACTIONAL)
 _BY_PAIRS = by_operator(EACH_PAIR, lambda x, y, out: (x[..., None, :], y[..., None, :, :], out))
-_BY_ROWS = by_operator(
-    ROW_SCORES, lambda x, y, out: (x, y[..., None, :, :], out), Step(1, UNIT_ROWS)
-)
-_BY_COLUMNS = by_operator(
-    COLUMN_SCORES, lambda x, y, out: (x[..., None, :, :], y, transposed(out)), Step(0, UNIT_ROWS)
-)
-_BY_BLOCKS = in_blocks(UNIT_SCORES, 0, Step(0, UNIT_ROWS), Step(1, UNIT_ROWS, is_turned=True))
 ALL_PAIRS = builtin(
     "cosine_similarity",
     "(n,d),(m,d)->(n,m)",

@@ -6,13 +6,11 @@ from typing import Any
 
 from lanewise._compiler.primitives import grid
 from lanewise._devices.lifting import SMALL_MATRIX, TILED_SIDES
-from lanewise._dtypes import ITEMSIZE
 from lanewise._hosts import apply
 from lanewise._hosts.named import takes_dims
-from lanewise._hosts.routes import Step, by_function
+from lanewise._hosts.routes import by_function
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing, broadcast_axes
 from lanewise._operator.abstract import AbstractCall
-from lanewise._ops.blocks import MIN_BLOCK, in_blocks
 from lanewise._ops.builtin import (
     FRACTIONAL,
     Array,
@@ -28,8 +26,6 @@ from lanewise._ops.matmul import blas_product, store, summed_product
 from lanewise._ops.norms import dot
 
 _FEW_VECTORS = 4
-# From here on, it pays to turn the matrix first.
-_MIN_BLOCK_WIDTH, _MIN_PRODUCTS = 8, 200_000
 
 
 def times_vector(matrix: Any, vectors: Any, out: Any) -> None:
@@ -40,21 +36,6 @@ def times_vector(matrix: Any, vectors: Any, out: Any) -> None:
 def _affine(matrix: Any, vectors: Any, offset: Any, out: Any) -> None:
     for i in grid(len(matrix)):
         out[i] = dot(matrix[i], vectors) + offset[i]
-
-
-def _copy(row: Any, out: Any) -> None:
-    for i in range(len(row)):
-        out[i] = row[i]
-
-
-def _one_coordinate(row: Any, vectors: Any, out: Any) -> None:
-    for i in range(len(vectors)):
-        out[i] = dot(row, vectors[i])
-
-
-def _one_offset_coordinate(row: Any, vectors: Any, offset: Any, out: Any) -> None:
-    for i in range(len(vectors)):
-        out[i] = dot(row, vectors[i]) + offset[0]
 
 
 def _moved(matrix: Any, points: Any, out: Any) -> None:
@@ -90,24 +71,11 @@ def _suits_lanes(call: Call, rows: int, columns: int) -> bool:
     return rows * columns < SMALL_MATRIX or (is_tiled and not call.host.on_gpu(call.inputs[0]))
 
 
-def _suits_blocks(call: Call, abstract: AbstractCall) -> bool:
-    """Whether turning the vectors into lanes, and back, would take much of the time."""
-    (matrix, vectors, *offset), host, m = call.inputs, call.host, abstract.sizes["m"]
-    if matrix.ndim != 2 or vectors.ndim < 2 or any(own.ndim != 1 for own in offset):
-        return False
-    is_plain = {*abstract.input_dtypes} == {call.dtype} <= {"float32", "float64"}
-    are_rows = host.strides(vectors)[-1] == ITEMSIZE[call.dtype] and not host.on_gpu(vectors)
-    is_long = vectors.shape[-2] >= MIN_BLOCK and math.prod(vectors.shape) * m >= _MIN_PRODUCTS
-    return is_plain and are_rows and is_long and m >= _MIN_BLOCK_WIDTH
-
-
 def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     is_shared = math.prod(call.inputs[0].shape[:-2]) == 1 and "float" in call.dtype
     sizes, items = abstract.sizes, math.prod(abstract.batch)
     is_large = not _suits_lanes(call, sizes["m"], sizes["n"]) and items >= _FEW_VECTORS
-    if is_shared and pays(is_large):
-        return _by_blas
-    return _IN_BLOCKS[len(call.inputs)] if _suits_blocks(call, abstract) else None
+    return _by_blas if is_shared and pays(is_large) else None
 
 
 def _library_transform(call: Call) -> Any:
@@ -141,16 +109,6 @@ def _transform(signature: str, loop: Any, *divisible: str) -> Operator:
 
 LINEAR = _transform("(m,n),(n)->(m)", times_vector, "m", "n")
 AFFINE = _transform("(m,n),(n),(m)->(m)", _affine, "m")
-_ACROSS = Hints(complete=True, schedule="across")
-_COLUMNS = Step(0, builtin("transform", "(n)->(n)", _copy, hints=Hints(complete=True)), True)
-# By the number of inputs.
-_IN_BLOCKS = {
-    count: in_blocks(builtin("transform", signature, loop, hints=_ACROSS), 1, _COLUMNS)
-    for count, signature, loop in (
-        (2, "(n),(b,n)->(b)", _one_coordinate),
-        (3, "(n),(b,n),(1)->(b)", _one_offset_coordinate),
-    )
-}
 _CHECKED = Hints(in_range=True)
 MOVED = builtin("transform_points", "(n,w),(n)->(n)", _moved, hints=_CHECKED)
 PROJECTED = builtin("transform_points", "(w,w),(n)->(n)", _projected, FRACTIONAL, hints=_CHECKED)

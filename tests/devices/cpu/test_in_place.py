@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from forcing import forcing
+from forcing import HOST, NARROW, forcing
 from fuzzing.schedules import THREADED, running
 
 import lanewise as lw
@@ -59,6 +59,19 @@ def test_products_whose_sides_fit_no_tile(dtype):
         for n, k, m in (11, 9, 10), (33, 35, 50), (37, 41, 67):
             a, b = (numbers.integers(-3, 4, (7, *s)).astype(dtype) for s in ((n, k), (k, m)))
             np.testing.assert_array_equal(lw.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("target", [HOST, NARROW], ids=["host", "narrow"])
+def test_tiles_of_any_number_of_vectors_keep_within_their_rows(target):
+    numbers = np.random.default_rng(2)
+    a = numbers.integers(-3, 4, (3, 35, 33)).astype(np.float32)
+    with running(THREADED, target):
+        for m in (33, 39, 47, 48, 65, 79, 81, 131):
+            (_, b), (room, out) = (columns(3, rows, m, np.float32) for rows in (33, 35))
+            b[...] = numbers.integers(-3, 4, b.shape)
+            np.testing.assert_array_equal(lw.matmul(a, b.mT, out=out.mT), a @ b.mT)
+            out[...] = 77
+            assert (room == 77).all(), m
 
 
 def test_slices_cover_the_batch_and_leave_no_piece_of_a_row_short():

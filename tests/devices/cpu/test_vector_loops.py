@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 import torch
 from arrays import against_protected_page
-from forcing import forcing
+from forcing import HOST, NARROW, forcing
 from kernel_text import function_from, kernel_from
 
 import lanewise as lw
-from lanewise._devices.cpu.target import Target, host_target
-
-HOST = host_target()
-NARROW = HOST if HOST.is_arm else Target(HOST.triple, "x86-64", "+sse2")
 
 UPDATES = {
     "max": ("best = max(best, x[i])", True),
+    "largest size": ("best = max(best, abs(x[i]))", True),
+    "least size": ("if abs(x[i]) < best: best = abs(x[i])", True),
+    "last size": ("if abs(x[i]) >= best: best = abs(x[i])", True),
     "min, new first": ("best = min(x[i], best)", False),
     "np.maximum": ("best = np.maximum(best, x[i])", True),
     "np.minimum, new first": ("best = np.minimum(x[i], best)", True),
@@ -53,7 +52,11 @@ def test_a_search_keeps_the_plain_loops_ties_zeros_and_nans(update, is_vectorise
     rng, kernel = np.random.default_rng(0), search(update)
     kinds = [[0.0, -0.0], [0.0, -0.0, 1, -1], [1, -1] * 40 + [np.nan, np.inf], [np.nan]]
     x = np.float32([rng.choice(kind, 150) for kind in kinds * 20])
-    inputs = x, np.float32(rng.choice([0, -np.inf, np.inf, np.nan], 80)), rng.integers(-5, 200, 80)
+    inputs = (
+        x,
+        np.float32(rng.choice([0, -0.0, -np.inf, np.inf, np.nan], 80)),
+        rng.integers(-5, 200, 80),
+    )
     with forcing(schedule="across"):
         expected = kernel(*inputs)
     with forcing(schedule="within"):

@@ -13,15 +13,15 @@ from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import Step, by_function, by_operator
 from lanewise._operator import Call, Hints, Operator, Route, Routes, Rules, Typing
 from lanewise._operator.abstract import AbstractCall
-from lanewise._ops.builtin import Array, builtin, differ, pays, transposed
-from lanewise._ops.solve import elimination, rules
+from lanewise._ops.builtin import FRACTIONAL, Array, builtin, differ, pays, transposed
+from lanewise._ops.solve import elimination, panels, rules
 from lanewise._ops.solve.elimination import NAN, RAISE, ZERO
 from lanewise._ops.solve.lapack import IS_SINGULAR, by_lapack, fallback, pick_options
 
-# The crossovers to LAPACK: for a stack that fills the lanes, for fewer matrices, and for one with
-# many right-hand sides.
-_LAPACK_SIZE = 64
-_LAPACK_SIZE_ALONE = 24
+# The crossovers to panels: for a stack that fills the lanes, and for fewer matrices.
+_PANEL_SIZE, _PANEL_SIZE_ALONE = 44, 20
+# The crossovers to LAPACK, and for one matrix with many right-hand sides.
+_LAPACK_SIZE = 320
 _LAPACK_ROW_BYTES, _MOST_ROW_LIMITS = 1024, 4
 # On a GPU each thread takes a system, and keeps it in registers.
 _GPU_LIBRARY_SIZE = 16
@@ -40,31 +40,59 @@ _SUBSTITUTE = builtin(
     hints=Hints(complete=True, in_range=True, schedule="across"),
 )
 
+_ALONE = Hints(in_range=True, schedule="within")
+_FACTOR_IN_PANELS = builtin(
+    "solve", "(n,n)->(n,n),(n),()", panels.factor_in_panels, _FACTORS, hints=_ALONE
+)
+_IS_SINGULAR_IN_PANELS = builtin(
+    "solve", "(n,n)->()", panels.is_singular_in_panels, IS_SINGULAR.typing, hints=_ALONE
+)
+_SOLVE_IN_PANELS = builtin(
+    "solve",
+    "(n,n),(n,k)->(n,k)",
+    panels.solve_in_panels,
+    FRACTIONAL,
+    hints=_ALONE._replace(complete=True),
+)
+
 
 def _for_each_column(lu: Any, order: Any, singular: Any, b: Any, out: Any) -> tuple[Any, ...]:
     shared = lu[..., None, :, :], order[..., None, :], singular[..., None]
     return *shared, transposed(b), transposed(out)
 
 
-_SHARED_BY_VECTORS = by_operator(_SUBSTITUTE, lambda *arrays: arrays, Step(0, _FACTOR))
-_SHARED_BY_COLUMNS = by_operator(_SUBSTITUTE, _for_each_column, Step(0, _FACTOR))
+def _as_they_are(*arrays: Any) -> tuple[Any, ...]:
+    return arrays
+
+
+def _as_columns(a: Any, b: Any, out: Any) -> tuple[Any, ...]:
+    return a, b[..., None], out[..., None]
+
+
+def _in_panels(call: Call) -> bool:
+    """Rounding decides what is singular, so all solves with these matrices go the same way."""
+    *stack, _, n = call.inputs[0].shape
+    limit = _PANEL_SIZE if math.prod(stack) >= _FEW_MATRICES else _PANEL_SIZE_ALONE
+    return n > limit and not call.host.on_gpu(call.inputs[0])
 
 
 def _choose(columns: bool, call: Call, abstract: AbstractCall) -> Route | None:
     matrices, items = math.prod(call.inputs[0].shape[:-2]), math.prod(abstract.batch)
     n, k = abstract.sizes["n"], abstract.sizes.get("k", 1)
-    sides = items * k
-    limit = _LAPACK_SIZE if sides >= _FEW_MATRICES else _LAPACK_SIZE_ALONE
-    if matrices == 1 and sides >= 2 * n:
-        limit = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
+    limit = _LAPACK_SIZE
+    if matrices == 1:
+        rows = _LAPACK_ROW_BYTES // ITEMSIZE[value_type(call.dtype)]
         # Lanes substitute faster than LAPACK, so more sides repay the factoring of more rows.
-        limit = min(limit * sides // max(2 * n, 1), _MOST_ROW_LIMITS * limit)
+        limit = max(limit, min(rows * items * k // max(2 * n, 1), _MOST_ROW_LIMITS * rows))
     is_large = n > (_GPU_LIBRARY_SIZE if call.host.on_gpu(call.inputs[0]) else limit)
     # LAPACK would factor each of several shared matrices again for every item.
     if not call.options["tolerant"] and matrices in (1, items) and pays(is_large):
         return by_function(partial(by_lapack, abstract.operator.name, columns))
     if matrices < items or (k >= _MANY_COLUMNS and matrices < _FEW_MATRICES):
-        return _SHARED_BY_COLUMNS if columns else _SHARED_BY_VECTORS
+        first = Step(0, _FACTOR_IN_PANELS if _in_panels(call) else _FACTOR)
+        return by_operator(_SUBSTITUTE, _for_each_column if columns else _as_they_are, first)
+    if _in_panels(call):
+        return by_operator(_SOLVE_IN_PANELS, _as_they_are if columns else _as_columns)
     return None
 
 
@@ -74,7 +102,8 @@ def _explain(name: str, call: Call, error: Exception) -> Exception:
     if not isinstance(error, np.linalg.LinAlgError):
         return error
     options = pick_options(call, "rtol", "tolerant")
-    singular = call.host.run(IS_SINGULAR, call.inputs[:1], None, options, call.dtype)
+    test = _IS_SINGULAR_IN_PANELS if _in_panels(call) else IS_SINGULAR
+    singular = call.host.run(test, call.inputs[:1], None, options, call.dtype)
     return SingularMatrixError(name, np.argwhere(call.host.to_numpy(singular)))
 
 

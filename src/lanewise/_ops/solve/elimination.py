@@ -74,10 +74,10 @@ def _finish(
         _solve_transposed_in_place(lu, swapped, x)
     else:
         _solve_in_place(lu, swapped, x)
-    _blank(singular, x, on_singular)
+    blank(singular, x, on_singular)
 
 
-def _blank(singular: Any, x: Any, on_singular: int) -> None:
+def blank(singular: Any, x: Any, on_singular: int) -> None:
     if on_singular != RAISE and singular:
         for i in range(len(x)):
             x[i] = math.nan if on_singular == NAN else 0.0
@@ -136,7 +136,7 @@ def substitute(
         x[i] = b[i] if transpose else b[order[i]]
     _solve_triangle(lu, x, False, transpose)
     _solve_triangle(lu, x, True, transpose)
-    _blank(singular, x, on_singular)
+    blank(singular, x, on_singular)
     for i in range(len(b)):
         out[order[i] if transpose else i] = x[i]
 

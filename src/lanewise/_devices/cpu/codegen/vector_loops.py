@@ -262,7 +262,7 @@ class VectorBody(Body):
         if not self.next_matrix or not self.induction:
             return
         array, rate = self.next_matrix.array, self.induction.rate
-        if reads := sum(rate(node) != 0 for node in self.induction.accesses.get(array, ())):
+        if reads := sum(any(map(rate, n.indices)) for n in self.induction.accesses.get(array, ())):
             size = reads * self.lanes * self.memory[array].storage.size
             self.next_matrix.fetch_if_woven(steps * self.lanes, -(-size // prefetch.LINE))
 
