@@ -1,6 +1,7 @@
 """The built-ins over their sizes: beside NumPy, and in small steps that show any cliff."""
 
 import itertools
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest import mock
@@ -22,7 +23,7 @@ SHORTEST_SECONDS = 50e-6
 # Sizes up to 32 are compiled one by one. Past that, they share their code.
 SMALL_STEPS = (*range(2, 73), *range(76, 200, 4), *range(200, 301, 10))
 STEP_CELLS = 400_000
-_BUDGET = 0.003
+_BUDGET, _SUSPECT = 0.003, 1.3
 
 
 def sweep(is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
@@ -75,12 +76,11 @@ def steps(group: str, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
                 member.ours()
                 pace = _pace(member)
                 if before:
-                    # A slow spell of the machine is no cliff, so the two take more turns.
-                    for _ in range(4):
-                        if not 1 / CLIFF < pace / last < CLIFF:
-                            last, pace = min(last, _pace(before)), min(pace, _pace(member))
-                    case = f"{name}|{previous} to {n}"
-                    rows.append(Row(group, case, OURS, "step", value=pace / last))
+                    step = pace / last
+                    if not 1 / _SUSPECT < step < _SUSPECT:
+                        # A slow spell of the machine is no cliff, so the two now take turns.
+                        step = statistics.median(_pace(member) / _pace(before) for _ in range(5))
+                    rows.append(Row(group, f"{name}|{previous} to {n}", OURS, "step", value=step))
                 before, last = member, pace
         largest = max(rows, key=lambda row: row.value)
         yield [row for row in rows if row is largest or not 1 / CLIFF < row.value < CLIFF]

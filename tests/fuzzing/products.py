@@ -72,8 +72,7 @@ def write_products(seed, differentiable=False):
         items = batch if name == "a" or chooser.chance(0.5) else 1
         most = 1 if name == "w" else 3
         array = numbers.integers(-most, most + 1, (items, *map(sizes.get, _CORES[name])))
-        array = array.astype(dtype)
-        return array if chooser.chance(0.5) else rearranged(array, chooser.random)
+        return rearranged(array.astype(dtype), chooser.random)
 
     signature = "->".join(
         ",".join(f"({','.join(_CORES[name])})" for name in side)

@@ -40,6 +40,8 @@ def test_a_tiled_product_in_other_layouts(library):
     np.testing.assert_array_equal(lw.matmul(a, b, out=by_columns), expected)
     np.testing.assert_array_equal(lw.matmul(b.mT, a.mT).mT, expected)
     np.testing.assert_array_equal(lw.matmul(a[:, None], b)[range(5), range(5)], expected)
+    large = whole(4, 170, 163), whole(4, 163, 181)
+    np.testing.assert_array_equal(lw.matmul(*map(library, large)), np.matmul(*large))
     square = library(whole(5, 35, 35))
     expected = np.asarray(square @ b)
     np.testing.assert_array_equal(lw.matmul(square, b, out=b), expected)

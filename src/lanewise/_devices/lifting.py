@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 SMALL_MATRIX = 16**2
 # On a CPU, lanes keep up with BLAS for as long as the matrix that they share stays in the cache.
 TILED_SIDES = range(4, 161)
+# Past those, tiles are still the best way to run a loop whose rows and sums are both this long.
+_LONG_SIDES = range(32, 2049)
 _LONG_LOOP = 32
 MIN_TILE_WIDTH = 8
 _SHORT_SUM = 16
@@ -78,8 +80,11 @@ def choose_lift(
                 axis is None or own.core[axis] == ITEMSIZE[own.dtype]
                 for own, axis in zip(inputs, liftable.axes, strict=False)
             )
-            is_tile = is_float and all(side in TILED_SIDES for side in (count, other, terms))
-            fills_lanes = is_tile and (count > MIN_TILE_WIDTH or is_whole)
+            is_small = all(side in TILED_SIDES for side in (count, other, terms))
+            is_large = count in _LONG_SIDES and terms in _LONG_SIDES and other >= TILED_SIDES[0]
+            fills_lanes = (
+                is_float and (is_small or is_large) and (count > MIN_TILE_WIDTH or is_whole)
+            )
             merit = 3 * (fills_lanes or (is_long and count > 2 * other))
         if merit > best:
             best, chosen = merit, Lift(count, liftable.axes, lifted)

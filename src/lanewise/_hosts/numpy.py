@@ -32,6 +32,7 @@ class NumpyHost(Host):
     label = "NumPy"
     array_type = np.ndarray
     xp = np
+    shares_stacks = False
 
     def call(self, callee: Callee, inputs: Sequence[Any], out: Any, options: Options) -> Any:
         operator = callee.current()

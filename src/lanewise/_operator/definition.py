@@ -106,6 +106,8 @@ class HostProtocol(Protocol):
     array_type: type[Any]
     # The library's module. Routes keep to the functions that NumPy, PyTorch and CuPy share.
     xp: Any
+    # Whether its BLAS gives each thread some matrices of a stack.
+    shares_stacks = True
 
     @abstractmethod
     def run(

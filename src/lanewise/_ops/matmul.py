@@ -25,6 +25,8 @@ from lanewise._ops.builtin import (
 
 # The crossover to BLAS, in multiplications for each product.
 _BLAS_PRODUCT = 15**3
+# A thread for each product beats a BLAS that shares out one product after another.
+_MAX_STACKED_SIDE, _FEW_MATRICES = 400, 4
 _BLAS_TYPES = ("float32", "float64")
 
 
@@ -60,6 +62,10 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     # One long sum is more accurate in the loop, which makes it in blocks.
     if "float" not in call.dtype or (n * m == 1 and k > MAX_SHORT_SIZE):
         return None
+    is_stack = math.prod(abstract.batch) >= _FEW_MATRICES and not call.host.shares_stacks
+    largest = _MAX_STACKED_SIDE if is_stack else TILED_SIDES[-1]
+    if max(n, k, m) > largest and min(n * k, k * m) >= SMALL_MATRIX:
+        return _by_blas if pays(True) else None
     is_tile = m >= MIN_TILE_WIDTH and all(side in TILED_SIDES for side in (n, k, m))
     suits_loop = is_tile and not call.host.on_gpu(call.inputs[0])
     suits_loop = suits_loop or abstract.lifted_passes(call.inputs) > 1

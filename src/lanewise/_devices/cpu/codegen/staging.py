@@ -77,6 +77,8 @@ class StagingBuffer:
         ):
             fast = self._by_tiles
             is_slow = f.binary("or", is_slow, f.compare("slt", self.cells, tile))
+        elif self.access.core == "rows" and self.small and self.small[-1] > 1:
+            fast, tile = self._by_rows, tile if self.small[-1] >= tile else 2
         else:
             self._by_cells(outside, remaining, inward)
             return
@@ -202,15 +204,26 @@ class StagingBuffer:
             last = f.sub(self.cells, tile)
             with f.count(self.cells, tile) as start:
                 first = f.intrinsic("smin", start, last)
-                self._tile(outside, [f.add(first, k) for k in range(tile)], inward)
+                self._tile(outside, first, [f.add(first, k) for k in range(tile)], inward)
             return
-        cells = math.prod(self.small)
-        for begin in range(0, cells, tile):
-            self._tile(outside, [i64(min(begin, cells - tile) + k) for k in range(tile)], inward)
+        self._by_stretch(outside, 0, math.prod(self.small), tile, inward)
 
-    def _tile(self, outside: Memory, cells: list[Operand], inward: bool) -> None:
+    def _by_rows(self, outside: Memory, tile: int, inward: bool) -> None:
+        """For a small item whose rows lie apart, as in a corner of a larger matrix."""
+        *outer, length = self.small or ()
+        for number, at in enumerate(itertools.product(*map(range, outer))):
+            row = replace(outside, base=outside.places([*map(i64, at), i64(0)], None))
+            self._by_stretch(row, number * length, length, tile, inward)
+
+    def _by_stretch(self, outside: Memory, first: int, cells: int, tile: int, inward: bool) -> None:
+        for begin in range(0, cells, tile):
+            at = min(begin, cells - tile)
+            self._tile(outside, i64(at), [i64(first + at + k) for k in range(tile)], inward)
+
+    def _tile(self, outside: Memory, at: Operand, cells: list[Operand], inward: bool) -> None:
+        """These `cells` of the buffer lie from cell `at` on in each item."""
         f, storage, flat, tile = self.f, outside.storage, self._flat(), len(cells)
-        start = f.offset(outside.base, product(f, cells[0], i64(storage.size)))
+        start = f.offset(outside.base, product(f, at, i64(storage.size)))
         places = [f.offset(start, product(f, i64(lane), self.step)) for lane in range(self.lanes)]
         if inward:
             pieces = [f.load(storage.raw, place, tile) for place in places]
