@@ -27,7 +27,7 @@ from lanewise._devices.cpu.codegen.shared_sums import SharedSums, count_true, is
 from lanewise._devices.cpu.codegen.storage import Storage
 from lanewise._devices.cpu.target import Target
 
-_MAX_UNGUARDED_STEPS = 24
+_MAX_UNGUARDED_STEPS, _MAX_UNGUARDED_DIVISIONS = 24, 2
 _MAX_UNSWITCHED_STEPS = 400
 SUMS_IN_A_TILE = 6
 
@@ -375,7 +375,9 @@ def assign(variables: Sequence[Variable], values: Sequence[Operand]) -> None:
 def _needs_a_lane(block: Block) -> bool:
     """Whether it is unsafe, or too slow, to run with every lane idle."""
     nodes = list(ir.walk(*block.statements))
-    return len(nodes) > _MAX_UNGUARDED_STEPS or not all(
+    divisions = sum(getattr(node, "op", "") in ("div", "sqrt") for node in nodes)
+    is_long = len(nodes) > _MAX_UNGUARDED_STEPS or divisions > _MAX_UNGUARDED_DIVISIONS
+    return is_long or not all(
         isinstance(node, ir.If) or (isinstance(node, Compute) and not OPERATIONS[node.op].is_slow)
         for node in nodes
     )

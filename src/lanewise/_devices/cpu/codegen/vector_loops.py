@@ -18,16 +18,17 @@ from lanewise._compiler.passes.reductions import (
     condition_of,
     find_reductions,
 )
+from lanewise._compiler.specializer import MAX_SHORT_SIZE
 from lanewise._devices.cpu.codegen import merging, prefetch
 from lanewise._devices.cpu.codegen.body import Body, assign
 from lanewise._devices.cpu.codegen.divergence import find_varying, lanes_for
 from lanewise._devices.cpu.codegen.llvm_text import Operand, Variable, constant, i64, vector
-from lanewise._devices.cpu.codegen.memory import Memory, RowMemory, pinned
+from lanewise._devices.cpu.codegen.memory import Memory, RowMemory, pinned, product
 from lanewise._devices.cpu.codegen.polling import MAX_PASSES
 from lanewise._devices.cpu.codegen.runtime import Runtime
 from lanewise._devices.cpu.target import Target
 
-_MIN_PASSES = 8
+_MIN_PASSES, _MIN_STREAMED_PASSES = 8, 512
 # Cells that do not lie side by side are moved one by one, which needs this much work to pay.
 _STEPS_PER_GATHER = 6
 _MAX_LANE_SCRATCH_CELLS = 256
@@ -92,6 +93,8 @@ class VectorBody(Body):
         self.passes = constant("i32", 0)
         # A mask whose idle lanes repeat earlier passes, and so may load.
         self.repeats: Operand | None = None
+        # In the main part of a vector loop, whether it makes many passes.
+        self.is_long: Operand | None = None
 
     def loop(self, node: Loop) -> None:
         choice = None if self.lanes else self.choose(node)
@@ -151,7 +154,20 @@ class VectorBody(Body):
         is_safe = self.mask is self.repeats
         row = RowMemory(self.f, memory.base, memory.strides, memory.storage, self.lanes)
         row.is_reversed, row.may_load_all = step < 0, is_safe
-        return row, [self.first(index) for index in access.indices]
+        indices = [self.first(index) for index in access.indices]
+        if step > 0 and access.array.role == "input" and len(indices) == 1:
+            self.look_along(access.array, memory.places(indices, None))
+        return row, indices
+
+    def look_along(self, array: ir.Array, place: Operand) -> None:
+        """Where one row is a stream by itself."""
+        f, length, size = self.f, array.shape[0], i64(self.memory[array].storage.size)
+        if not self.is_long or self.mask or length.high <= MAX_SHORT_SIZE:
+            return
+        if is_woven := prefetch.weaves(f, self.target, self.get(length), size, size):
+            ahead = f.cast("ptrtoint", place, "i64"), product(f, size, i64(self.lanes))
+            is_woven = f.binary("and", is_woven, self.is_long)
+            prefetch.fetch_if_woven(f, prefetch.Stretch(*ahead, is_woven))
 
     def on_Load(self, node: ir.Load) -> None:
         width = self.row_width(node)
@@ -223,7 +239,9 @@ class VectorBody(Body):
         whole, self.lanes = f.binary("and", length, -wide), wide
         with self.runtime.loop(whole, wide, self.work.get(loop, 0)) as (start, _):
             self.look_ahead(loop, start, steps)
+            self.is_long = f.compare("sge", whole, _MIN_STREAMED_PASSES)
             self.vector_pass(loop, reductions, start, state)
+            self.is_long = None
         # If the count is hard to predict, one wide pass costs less than a branch for each vector.
         is_one_pass = most == 4 and count.low < lanes and _follows_data(count)
         rest = wide if is_one_pass else lanes
