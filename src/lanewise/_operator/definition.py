@@ -107,7 +107,7 @@ class HostProtocol(Protocol):
     # The library's module. Routes keep to the functions that NumPy, PyTorch and CuPy share.
     xp: Any
     # Whether its BLAS gives each thread some matrices of a stack.
-    shares_stacks = True
+    shares_stacks: bool = True
 
     @abstractmethod
     def run(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lanewise._compiler import ir
 from lanewise._compiler.ir import Array, Program
 from lanewise._compiler.passes.outer_products import Ports
-from lanewise._devices.cpu.codegen import prefetch, runtime
+from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.body import Body
 from lanewise._devices.cpu.codegen.divergence import find_varying
 from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, i64, vector
@@ -17,17 +17,14 @@ from lanewise._devices.cpu.codegen.memory import (
     PartedMemory,
     ShortRowMemory,
     dense_strides,
-    product,
 )
 from lanewise._devices.cpu.codegen.outer_products import Panels
 from lanewise._devices.cpu.codegen.staging import StagingBuffer, lane_offsets, real_lanes
 from lanewise._devices.cpu.codegen.storage import Storage
+from lanewise._devices.cpu.codegen.streams import Streams
 from lanewise._devices.cpu.codegen.vector_loops import VectorBody
-from lanewise._devices.cpu.scheduling.config import MANY_GROUPS, Access, CodeConfig
-from lanewise._devices.cpu.scheduling.schedule import computes_on_data
-from lanewise._devices.cpu.scheduling.traversal import WANTED_SLICES
+from lanewise._devices.cpu.scheduling.config import Access, CodeConfig
 
-_MIN_PREFETCH_LEAD = 4096
 # LLVM sorts items of up to this many cells into vectors by shuffles.
 _MAX_SHUFFLED_CELLS = 8
 _EMPTY_ASSEMBLY = Operand("ptr", 0, 'asm sideeffect "", ""')
@@ -67,16 +64,15 @@ class ItemLoop:
         self.rank_word = word + sum(len(array.shape) for array in arrays)
         self.first: dict[Array, Memory] = {}
         self.steps: dict[Array, Operand] = {}
-        # The next batch axis: its length, and then its strides.
-        self.rows = f.offset(plan, 8 * (self.rank_word + 2 + len(arrays)))
         for number, (array, address) in enumerate(zip(arrays, addresses, strict=True)):
             strides = [f.word("i64", plan, word + axis) for axis in range(len(array.shape))]
             word += len(array.shape)
             step = f.word("i64", plan, self.rank_word + 2 + number)
             self.describe(array, self.accesses[array], address, strides, step)
         self.body.exclusive = {array for array in arrays if self.accesses[array].exclusive}
+        self.streams = Streams(program, config, self.body, self.first, self.steps, self.count)
         if self.lanes:
-            self.across_items(shared)
+            self.across_items(shared, f.offset(plan, 8 * (self.rank_word + 2 + len(arrays))))
         else:
             self.item_by_item()
         if self.body.exclusive:
@@ -107,79 +103,14 @@ class ItemLoop:
             for array, first in self.first.items()
         }
 
-    def look_ahead(self, group: dict[Array, Memory]) -> None:
-        """Prefetch the arrays whose items lie end to end."""
-        f, body = self.f, self.body
-        streams = [
-            array
-            for array, access in self.accesses.items()
-            if access.core == "dense" and access.step not in ("shared", "adjacent") and array.shape
-        ]
-        inputs = [array for array in streams if array.role == "input"]
-        # Two inputs already ask for all that memory can give, unless they are woven.
-        is_full = len(inputs) > 1 and not self.config.target.is_intel
-        for array in inputs if is_full else streams:
-            access = self.accesses[array]
-            whole = self.bytes_of(array)
-            size = product(f, whole, i64(self.lanes))
-            if access.step != "packed":
-                size = f.select(f.compare("eq", self.steps[array], whole), size, 0)
-            here = f.cast("ptrtoint", group[array].base, "i64")
-            lead = f.intrinsic("smax", size, _MIN_PREFETCH_LEAD)
-            body.ahead.append(prefetch.Stretch(f.add(here, lead), size, self.weaves(array)))
-        if body.main_loop is None:
-            prefetch.fetch(f, body.ahead)
-
-    def look_to_next_row(self, start: Operand) -> None:
-        """A short row in place is a matrix product, and the next one's matrices lie end to end."""
-        f, config = self.f, self.config
-        count = f.binary("udiv", f.word("i64", self.rows, 0), WANTED_SLICES)
-        for number, (array, access) in enumerate(self.accesses.items(), 1):
-            if array.shape and access.step in ("shared", "adjacent"):
-                stride = f.word("i64", self.rows, number)
-                size = f.binary("udiv", stride, config.streamed_groups)
-                if config.one_group and array.fixed_size():
-                    items = config.width if access.step == "adjacent" else 1
-                    size = product(f, self.bytes_of(array), i64(items))
-                done = f.mul(size, f.binary("udiv", start, config.width))
-                here = f.add(f.cast("ptrtoint", self.first[array].base, "i64"), done)
-                lead = f.intrinsic("smax", stride, _MIN_PREFETCH_LEAD)
-                is_woven = prefetch.weaves(f, config.target, count, stride, stride)
-                self.body.ahead.append(prefetch.Stretch(f.add(here, lead), size, is_woven))
-
-    def bytes_of(self, array: Array) -> Operand:
-        return dense_strides(self.f, self.body.each(array.shape), self.first[array].storage.size)[0]
-
-    def weaves(self, array: Array) -> Operand | None:
-        row = self.count, self.steps[array], self.bytes_of(array)
-        return prefetch.weaves(self.f, self.config.target, *row)
-
     def item_by_item(self) -> None:
-        f, body = self.f, self.body
-        assert isinstance(body, VectorBody)
-        streams = [
-            array
-            for array, access in self.accesses.items()
-            if access.core == "dense" and access.step in ("any", "packed") and array.shape
-        ]
-        nodes = list(ir.walk(*self.program.body.statements))
-        matrices = [array for array in streams if len(array.shape) > 1 and array.role == "input"]
-        body.next_matrix = prefetch.Trickle(f, matrices[0]) if matrices else None
-        with f.count(self.count) as item:
-            body.memory.update(group := self.at(item))
-            for array in streams:
-                start = f.add(f.cast("ptrtoint", group[array].base, "i64"), self.steps[array])
-                stretch = prefetch.Stretch(start, self.bytes_of(array), self.weaves(array))
-                if array.fixed_size() and not computes_on_data(nodes):
-                    prefetch.fetch_if_woven(f, stretch)
-                elif len(array.shape) == 1:
-                    body.next_item[array] = stretch
-                elif body.next_matrix and array is matrices[0]:
-                    body.next_matrix.begin(item, stretch)
-            body.block(self.program.body)
+        with self.f.count(self.count) as item:
+            self.body.memory.update(group := self.at(item))
+            self.streams.after_item(item, group)
+            self.body.block(self.program.body)
             if self.only_copies_cells():
                 # LLVM would take many items at once by gathers and scatters, at a third the speed.
-                f.call(_EMPTY_ASSEMBLY, "void", [])
+                self.f.call(_EMPTY_ASSEMBLY, "void", [])
 
     def only_copies_cells(self) -> bool:
         cells = max(array.fixed_size() or 0 for array in self.program.arrays)
@@ -199,7 +130,7 @@ class ItemLoop:
             return PartedMemory(*cells, part=part, starts=[i64(0), *starts[1:]])
         return replace(memory, lanes=lanes)
 
-    def across_items(self, shared: set[Array]) -> None:
+    def across_items(self, shared: set[Array], rows: Operand) -> None:
         f, body, lanes = self.f, self.body, self.lanes
         nodes = ir.walk(*self.program.body.statements)
         uses = [node for node in nodes if isinstance(node, ir.Load | ir.Store)]
@@ -227,8 +158,6 @@ class ItemLoop:
         # A last group that is not full is slow to move, so it goes back over items already done.
         may_repeat = not has_sums and any(array.shape for array in self.program.arrays)
         width = self.config.width
-        if self.config.streamed_groups == MANY_GROUPS:
-            body.streamed = {a for a in self.program.outputs if self.accesses[a].in_place}
         if width < lanes:
             body.live = vector("i1", [lane < width for lane in range(lanes)])
         last = f.intrinsic("smax", f.sub(self.count, width), 0)
@@ -250,9 +179,7 @@ class ItemLoop:
             if running or body.unbuffered:
                 # The lanes that repeat the last item must not add it again.
                 body.real = f.compare("slt", vector("i64", range(lanes)), remaining)
-            if 0 < self.config.streamed_groups < MANY_GROUPS:
-                self.look_to_next_row(start)
-            self.look_ahead(group)
+            self.streams.after_group(start, group, rows)
             body.block(self.program.body)
             for array, buffer in buffers.items():
                 if array.role == "output" and not array.summed:

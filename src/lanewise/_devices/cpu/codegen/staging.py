@@ -210,7 +210,8 @@ class StagingBuffer:
 
     def _by_rows(self, outside: Memory, tile: int, inward: bool) -> None:
         """For a small item whose rows lie apart, as in a corner of a larger matrix."""
-        *outer, length = self.small or ()
+        assert self.small
+        *outer, length = self.small
         for number, at in enumerate(itertools.product(*map(range, outer))):
             row = replace(outside, base=outside.places([*map(i64, at), i64(0)], None))
             self._by_stretch(row, number * length, length, tile, inward)

@@ -106,7 +106,8 @@ def _vectors(program: Program, row: Axis, lanes: int) -> int:
     if sum(array.fixed_size() or math.inf for array in own) > _FEW_CELLS:
         return 2 if waiting and not _tapes_and_scatters(nodes, loops) else 1
     # The more lanes there are, the longer the slowest keeps the others waiting.
-    is_busy = has_math or any(loop.alive is None for loop in waiting)
+    gathers = any(isinstance(node, ir.Load) for node in ir.walk(*waiting))
+    is_busy = has_math or gathers or any(loop.alive is None for loop in waiting)
     is_small = len(nodes) <= _MAX_STEPS_FOUR_TIMES and not any(
         isinstance(node, ir.Alloc | ir.Push) for node in nodes
     )
