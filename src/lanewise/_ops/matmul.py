@@ -64,11 +64,10 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
         return None
     is_stack = math.prod(abstract.batch) >= _FEW_MATRICES and not call.host.shares_stacks
     largest = _MAX_STACKED_SIDE if is_stack else TILED_SIDES[-1]
-    if max(n, k, m) > largest and min(n * k, k * m) >= SMALL_MATRIX:
-        return _by_blas if pays(True) else None
+    is_large = max(n, k, m) > largest and min(n * k, k * m) >= SMALL_MATRIX
     is_tile = m >= MIN_TILE_WIDTH and all(side in TILED_SIDES for side in (n, k, m))
     suits_loop = is_tile and not call.host.on_gpu(call.inputs[0])
-    suits_loop = suits_loop or abstract.lifted_passes(call.inputs) > 1
+    suits_loop = suits_loop or (not is_large and abstract.lifted_passes(call.inputs) > 1)
     return _by_blas if pays(not suits_loop and n * k * m >= _BLAS_PRODUCT and n * m > 1) else None
 
 

@@ -30,7 +30,6 @@ from lanewise._ops.products import BY_BLOCKS, BY_COLUMNS, BY_ROWS, CLIP, ROW_SCO
 _MIN_ROWS = 6
 _MIN_PRODUCTS = 100_000
 _MAX_ROWS_AT_ONCE = 256
-_MIN_BLOCK_COLUMNS = 32
 # With rows this short, transposing the scores out of the lanes takes as long as making them.
 _MAX_SHORT_WIDTH = 48
 _TILE_BYTES = 3 * 2**20
@@ -69,7 +68,7 @@ def _suits_columns(n: int, m: int) -> bool:
 def _suits_blocks(n: int, m: int, d: int) -> bool:
     """Too many rows of x to write at once, and either short, or too few to share out in lanes."""
     is_few = n < min(m, 2 * _MAX_ROWS_AT_ONCE)
-    return n >= _MAX_ROWS_AT_ONCE and m >= _MIN_BLOCK_COLUMNS and (d <= _MAX_SHORT_WIDTH or is_few)
+    return min(n, m) >= _MAX_ROWS_AT_ONCE and (d <= _MAX_SHORT_WIDTH or is_few)
 
 
 def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:

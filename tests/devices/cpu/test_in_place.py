@@ -81,3 +81,35 @@ def test_slices_cover_the_batch_and_leave_no_piece_of_a_row_short():
         assert cuts == sorted(set(cuts))
         assert (cuts[0], cuts[-1]) == (0, height * row)
         assert min(np.diff(ends)) >= min(row, lanes)
+
+
+@lw.kernel("(n),(n,n)->()")
+def shrunk(x, w):
+    y = w @ x
+    total, steps = y.sum(), 0
+    while abs(total) > 0.01 and steps < 30:
+        total *= y[0] * total if total > 0.3 else y[1] / 2
+        steps += 1
+    return total
+
+
+def test_the_widest_tiles_tape_every_lanes_branches():
+    numbers = np.random.default_rng(3)
+    x, w = (numbers.normal(size=(rows, 40)).astype(np.float32) / 7 for rows in (64, 40))
+
+    def gradient():
+        return lw.vjp(lambda x: shrunk(x, w), x)[1](np.ones(64, np.float32))[0]
+
+    with forcing(schedule="within"):
+        expected = gradient()
+    np.testing.assert_allclose(gradient(), expected, rtol=1e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, np.float32), (5, np.float32), (3, np.float64)])
+def test_corners_of_larger_matrices(width, dtype):
+    whole = np.random.default_rng(4).integers(-3, 4, (2, 37, 4, 7)).astype(dtype)
+    a, room = whole[0, :, :3, :3], whole[1].copy()
+    with running("across"):
+        lw.matmul(a, whole[1, :, :3, :width], out=room[:, :3, :width])
+    whole[1, :, :3, :width] = a @ whole[1, :, :3, :width]
+    np.testing.assert_array_equal(room, whole[1])

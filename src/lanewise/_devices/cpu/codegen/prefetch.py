@@ -89,7 +89,7 @@ def fetch_if_woven(f: Function, stretch: Stretch) -> None:
 class Trickle:
     """Spreads a later item of `array` evenly over the work on this one, going by the last.
 
-    Tiles of sums have no time for the sums that weave pages. Where it is woven, four items go side
+    A tile of sums has no time to work out woven addresses. Where it is woven, four items go side
     by side instead: each of a group of four fetches a quarter of all in the next group.
     """
 

@@ -142,7 +142,7 @@ class Tape:
         for value in values:
             if value.element == "i1":
                 bits = f.cast("bitcast", value, f"i{value.lanes or 1}", 0)
-                f.store(f.cast("zext", bits, "i32"), place)
+                f.store(f.cast("zext", bits, _word_of(value.lanes)), place)
             else:
                 f.store(value, place)
             place = f.offset(place, _width(value.element, value.lanes))
@@ -156,12 +156,20 @@ class Tape:
         if element != "i1":
             return f.load(element, place, lanes)
         return f.cast(
-            "bitcast", f.cast("trunc", f.load("i32", place), f"i{lanes or 1}"), "i1", lanes
+            "bitcast",
+            f.cast("trunc", f.load(_word_of(lanes), place), f"i{lanes or 1}"),
+            "i1",
+            lanes,
         )
 
 
 def _width(element: str, lanes: int) -> int:
-    return 4 if element == "i1" else BITS[element] // 8 * (lanes or 1)
+    return max(lanes // 8, 4) if element == "i1" else BITS[element] // 8 * (lanes or 1)
+
+
+def _word_of(lanes: int) -> str:
+    """The type that holds a bit for each lane."""
+    return f"i{8 * _width('i1', lanes)}"
 
 
 def helper_functions() -> list[Function]:

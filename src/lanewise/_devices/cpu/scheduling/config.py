@@ -51,14 +51,17 @@ class Access(NamedTuple):
 class CodeConfig(NamedTuple):
     """`lanes` is 0 for the schedule that runs one item at a time.
 
-    It is a power of two, and a group of items takes `width` of them. `sums` is how many running
-    totals a loop should keep at once. With `one_group`, every row of the batch is exactly `width`
-    long. Where not all lanes have items of their own, arrays in place are moved a `part` of so many
-    lanes at a time, or if rows are too short for that, `masked`. If they are too large for the
+    Otherwise it is a power of two, and a group of items takes `width` of them. `sums` is how many
+    running totals a loop should keep at once. With `one_group`, every row of the batch is exactly
+    `width` long.
+
+    Where not all lanes have items of their own, arrays in place are moved a `part` of so many lanes
+    at a time, or if rows are too short for that, `masked`. If those arrays are too large for the
     cache, a row has `streamed_groups`, counted up to `MANY_GROUPS`.
-    Lanes add to a summed output in the kernel's own
-    type, and hand over to float64 after `items_between_flushes`; if that is 0 they add in float64.
-    With `exact_failures`, the code says which check failed first, and with what values.
+
+    Lanes add to a summed output in the kernel's own type, and hand over to float64 after
+    `items_between_flushes`; if that is 0 they add in float64. With `exact_failures`, the code says
+    which check failed first, and with what values.
     """
 
     accesses: tuple[Access, ...]
