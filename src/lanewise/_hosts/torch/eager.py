@@ -31,14 +31,15 @@ _Arrange = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 _Tensor, _Parameter, _keys_of = torch.Tensor, torch.nn.Parameter, torch._C._dispatch_keys
 _is_traced = torch.compiler.is_dynamo_compiling
 _BAKED = (bool, int, str, type(None))
-# Dispatch keys tell of the device, and of every lazy, sparse or wrapped kind of tensor.
+# Dispatch keys tell of the device, and of every lazy, sparse or wrapped kind of tensor. In
+# PyTorch 2.6, only their bits can be compared.
 _ORDINARY = reduce(
     or_,
     (
         torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
         for name in ("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
     ),
-)
+).raw_repr()
 
 
 class _Planned:
@@ -116,7 +117,7 @@ def _key(tensors: Sequence[Any], may_lack: bool = False) -> list[Any] | None:
     key = [torch.get_default_dtype()]
     for tensor in tensors:
         kind = type(tensor)
-        if (kind is _Tensor or kind is _Parameter) and _keys_of(tensor) == _ORDINARY:
+        if (kind is _Tensor or kind is _Parameter) and _keys_of(tensor).raw_repr() == _ORDINARY:
             key += tensor.shape, tensor.stride(), tensor.dtype
         elif tensor is None and may_lack:
             key.append(None)
