@@ -242,3 +242,21 @@ def test_a_cell_is_read_before_it_is_overwritten_under_the_same_mask(size):
         found = lw.kernel("(n),(n),()->(n),()")(take)(x, x > 0, 3)
     np.testing.assert_array_equal(found[0], expected)
     assert found[1] == total
+
+
+@pytest.mark.parametrize("cell", ["j // 2", "places[j] % 8", "places[0] % 8 if x[j] > -9 else 0"])
+def test_passes_that_add_to_one_cell_lose_no_term(cell):
+    """LLVM 22 forgets that they clash, once other rows make it test for overlap as it runs."""
+    text = f"""
+    def loop(x, places, rows, sums):
+        for j in range(len(x)):
+            value = x[j]
+            for i in range(16):
+                value = (value * value + i) / (3 + value * value)
+                rows[i, j] = value
+            sums[{cell}] += value
+    """
+    kernel = lw.kernel("(n),(n)->(16,n),(n)")(function_from(text))
+    inputs = np.random.default_rng(0).random(64), np.arange(64) // 5
+    with forcing(schedule="within"):
+        np.testing.assert_allclose(kernel(*inputs)[1], kernel.reference(*inputs)[1], rtol=1e-12)

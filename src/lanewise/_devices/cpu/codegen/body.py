@@ -17,7 +17,16 @@ from lanewise._compiler.passes.accumulators import accumulators, count_uses, lon
 from lanewise._compiler.passes.induction import Induction
 from lanewise._devices.cpu.codegen import prefetch, rows
 from lanewise._devices.cpu.codegen.arithmetic import Arithmetic
-from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Operand, Variable, constant, i64
+from lanewise._devices.cpu.codegen.clashes import passes_may_clash
+from lanewise._devices.cpu.codegen.llvm_text import (
+    ELEMENTS,
+    NO_UNROLLING,
+    NO_VECTORS,
+    Operand,
+    Variable,
+    constant,
+    i64,
+)
 from lanewise._devices.cpu.codegen.memory import Memory, constant_table, dense_strides
 from lanewise._devices.cpu.codegen.narrow import NarrowVariable, computes_in_32_bits, fits_32_bits
 from lanewise._devices.cpu.codegen.outer_products import Panels
@@ -299,7 +308,10 @@ class Body:
         ahead = prefetch.share(f, self.ahead, passes) if node is self.main_loop else []
         # Unrolled, a tile of sums has its loads moved ahead, and they spill.
         is_tile = bool(self.lanes) and len(carried) >= SUMS_IN_A_TILE
-        with self.runtime.loop(passes, 1, self.work.get(node, 0), not is_tile) as (number, done):
+        rule = NO_UNROLLING if is_tile else None
+        if not self.lanes and passes_may_clash(node):
+            rule = NO_VECTORS
+        with self.runtime.loop(passes, 1, self.work.get(node, 0), rule) as (number, done):
             index = f.binary("sub nsw", f.sub(passes, 1), number) if node.reverse else number
             self.values[node.index] = index
             self.values.update(zip(node.carried, (v.get() for v in carried), strict=True))

@@ -10,8 +10,16 @@ from lanewise._compiler.ir import Array, Program
 from lanewise._compiler.passes.outer_products import Ports
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.body import Body
+from lanewise._devices.cpu.codegen.clashes import items_may_clash
 from lanewise._devices.cpu.codegen.divergence import find_varying
-from lanewise._devices.cpu.codegen.llvm_text import ELEMENTS, Function, Operand, i64, vector
+from lanewise._devices.cpu.codegen.llvm_text import (
+    ELEMENTS,
+    NO_VECTORS,
+    Function,
+    Operand,
+    i64,
+    vector,
+)
 from lanewise._devices.cpu.codegen.memory import (
     Memory,
     PartedMemory,
@@ -104,7 +112,8 @@ class ItemLoop:
         }
 
     def item_by_item(self) -> None:
-        with self.f.count(self.count) as item:
+        rule = NO_VECTORS if items_may_clash(self.program) else None
+        with self.f.count(self.count, rule=rule) as item:
             self.body.memory.update(group := self.at(item))
             self.streams.after_item(item, group)
             self.body.block(self.program.body)

@@ -39,6 +39,17 @@ class Operand(NamedTuple):
 Argument = Operand | int | float
 
 
+class Rule(NamedTuple):
+    """What LLVM may not do to a loop."""
+
+    name: str
+    text: str
+
+
+NO_UNROLLING = Rule("!0", '!"llvm.loop.unroll.disable"')
+NO_VECTORS = Rule("!1", '!"llvm.loop.vectorize.enable", i1 false')
+
+
 def type_of(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
@@ -274,15 +285,17 @@ class Function:
         self.place(done)
 
     @contextmanager
-    def forever(self, may_unroll: bool = True) -> Iterator[str]:
+    def forever(self, rule: Rule | None = None) -> Iterator[str]:
         """A loop, which `leave_unless` ends with the label given here."""
         head, done = self.label(), self.label()
         self.jump(head)
         self.place(head)
         yield done
-        if not may_unroll:
-            self.declarations["!0"] = '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}'
-        self.jump(head, "" if may_unroll else ", !llvm.loop !0")
+        if rule:
+            self.declarations[rule.name] = (
+                f"{rule.name} = distinct !{{{rule.name}, !{{{rule.text}}}}}"
+            )
+        self.jump(head, f", !llvm.loop {rule.name}" if rule else "")
         self.place(done)
 
     def leave_unless(self, condition: Operand, done: str) -> None:
@@ -291,9 +304,9 @@ class Function:
         self.place(stay)
 
     @contextmanager
-    def count(self, stop: Operand, step: int = 1) -> Iterator[Operand]:
+    def count(self, stop: Operand, step: int = 1, rule: Rule | None = None) -> Iterator[Operand]:
         counter = Variable(self, i64(0))
-        with self.forever() as done:
+        with self.forever(rule) as done:
             index = counter.get()
             self.leave_unless(self.compare("slt", index, stop), done)
             yield index

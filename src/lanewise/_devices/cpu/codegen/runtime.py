@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise._compiler.failure import MAX_PAYLOAD, Failure
-from lanewise._devices.cpu.codegen.llvm_text import BITS, Function, Operand, Variable, constant, i64
+from lanewise._devices.cpu.codegen.llvm_text import (
+    BITS,
+    Function,
+    Operand,
+    Rule,
+    Variable,
+    constant,
+    i64,
+)
 from lanewise._devices.job import MAX_SCRATCH_BYTES
 
 # The status is a table of 8-byte words, one table for each thread.
@@ -52,7 +60,7 @@ class Runtime:
 
     @contextmanager
     def loop(
-        self, stop: Operand, step: int, work: int, may_unroll: bool = True
+        self, stop: Operand, step: int, work: int, rule: Rule | None = None
     ) -> Iterator[tuple[Operand, str]]:
         """Gives a counter, and the label by which to leave early.
 
@@ -68,7 +76,7 @@ class Runtime:
                 f.leave_unless(f.compare("slt", start, stop), done)
                 run = step << (_STEPS_BETWEEN_POLLS // work).bit_length()
                 limit = f.add(start, f.intrinsic("smin", f.sub(stop, start), run))
-            with f.forever(may_unroll) as paused:
+            with f.forever(rule) as paused:
                 number = counter.get()
                 f.leave_unless(f.compare("slt", number, limit), paused if work else done)
                 yield number, done
