@@ -84,7 +84,7 @@ class Shortcut:
 
 @cache
 def _code() -> tuple[jit.LoadedCode, Any]:
-    code = jit.load(module_text([_function()]), host_target(), vectorize=False)
+    code = jit.load(module_text([_function()]), host_target(), jit.Vectorize.NOTHING)
     kind = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.py_object)
     return code, kind(code.address("entry"))
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from arrays import against_protected_page
 from forcing import HOST, NARROW, forcing
+from fuzzing.schedules import THREADED, running
 from kernel_text import function_from, kernel_from
 
 import lanewise as lw
@@ -260,3 +261,24 @@ def test_passes_that_add_to_one_cell_lose_no_term(cell):
     inputs = np.random.default_rng(0).random(64), np.arange(64) // 5
     with forcing(schedule="within"):
         np.testing.assert_allclose(kernel(*inputs)[1], kernel.reference(*inputs)[1], rtol=1e-12)
+
+
+def test_many_shared_numbers_are_each_tested_for_zero():
+    """Packed into one mask of 96 lanes, these tests came out wrong in LLVM 22's AVX-512 code."""
+
+    @lw.kernel("(m,k),(k,n)->(m,n),(n)")
+    def paired_totals(a, b, out, sums):
+        for i in range(len(a)):
+            for j in range(b.shape[1]):
+                total = 0.0
+                for k in range(len(b) - 1):
+                    total += a[i, k] * b[k, j]
+                out[i, j] = 1.0
+                sums[j // 2] -= total
+
+    numbers = np.random.default_rng(0)
+    a, da = numbers.normal(size=(3, 17, 18)).mT, numbers.normal(size=(3, 18, 17))
+    b, db = numbers.normal(size=(3, 17, 6)), numbers.normal(size=(6, 17, 3)).T
+    with running(THREADED):
+        found = lw.jvp(paired_totals, (a, b), (da, db))[1][1]
+    np.testing.assert_allclose(found, paired_totals(a, db)[1] + paired_totals(da, b)[1], atol=1e-11)

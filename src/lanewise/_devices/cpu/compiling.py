@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lanewise._bounded import remember
+from lanewise._compiler import ir
 from lanewise._compiler.ir import Program
 from lanewise._devices.cpu import jit
 from lanewise._devices.cpu.batching import Leg
@@ -17,6 +18,7 @@ from lanewise._devices.cpu.codegen.interface import entry_points
 from lanewise._devices.cpu.dispatch import CodeShape, Compiled, Dispatch
 from lanewise._devices.cpu.parallel.team import Lender
 from lanewise._devices.cpu.scheduling.config import CodeConfig, choose_config
+from lanewise._devices.cpu.scheduling.schedule import computes_on_data
 from lanewise._devices.cpu.target import Target
 from lanewise._devices.job import Job
 
@@ -47,12 +49,24 @@ class JobDispatch(Dispatch):
         super().__init__(shape, load, job.sizes, leg, lend, recover, parts)
 
 
+def left_to_llvm(program: Program, config: CodeConfig) -> jit.Vectorize:
+    """Only copies gain from packing straight-line code.
+
+    LLVM 22 also packs comparisons, into masks of up to a hundred lanes, and then miscompiles those.
+    """
+    if config.lanes:
+        return jit.Vectorize.NOTHING
+    nodes = list(ir.walk(*program.body.statements))
+    return jit.Vectorize.LOOPS if computes_on_data(nodes) else jit.Vectorize.ALL
+
+
 def _compile(program: Program, config: CodeConfig) -> Compiled:
     known = _compiled.setdefault(program, {})
     found = known.get(config)
     if found is None:
         module = lower(program, config)
         names = entry_points(has_sums(program))
-        found = Compiled.of(module, jit.load(module.text, config.target, not config.lanes, names))
+        code = jit.load(module.text, config.target, left_to_llvm(program, config), names)
+        found = Compiled.of(module, code)
         remember(known, config, found, _MAX_LAYOUTS)
     return found

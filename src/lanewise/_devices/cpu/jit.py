@@ -7,6 +7,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import cache
 from typing import Any
 
@@ -15,13 +16,19 @@ from lanewise._devices.cpu.forking import no_fork
 from lanewise._devices.cpu.target import Target
 
 # Part of the cache key: change it with the way that `_optimized` works.
-_PIPELINE = "6"
+_PIPELINE = "7"
 # The time of LLVM's loop passes grows with the square of a function's blocks, to minutes past this.
 _MAX_BLOCKS = 8000
 
 _library_numbers = itertools.count()
 _unused_libraries: list[Any] = []
 _loaded_libraries: set[Any] = set()
+
+
+class Vectorize(IntEnum):
+    """What is left for LLVM to turn into vectors. `ALL` includes straight-line code."""
+
+    NOTHING, LOOPS, ALL = range(3)
 
 
 def keep_past_exit(thing: object) -> None:
@@ -44,13 +51,13 @@ class LoadedCode:
 
 
 def load(
-    text: str, target: Target, vectorize: bool, names: Sequence[str] = ("entry",)
+    text: str, target: Target, vectorize: Vectorize, names: Sequence[str] = ("entry",)
 ) -> LoadedCode:
     with no_fork:
         return _load(text, target, vectorize, names)
 
 
-def _load(text: str, target: Target, vectorize: bool, names: Sequence[str]) -> LoadedCode:
+def _load(text: str, target: Target, vectorize: Vectorize, names: Sequence[str]) -> LoadedCode:
     """A function of its own, so that its locals are freed, by LLVM, before a fork may go ahead."""
     key = disk.key_of(text, repr((target, vectorize)), version())
     code = disk.read(key)
@@ -85,7 +92,7 @@ def _link(code: bytes, key: str, names: Sequence[str]) -> LoadedCode:
     return LoadedCode(builder.link(_engine(), f"lanewise{next(_library_numbers)}"), key)
 
 
-def assembly(text: str, target: Target, vectorize: bool) -> str:
+def assembly(text: str, target: Target, vectorize: Vectorize) -> str:
     with no_fork:
         with _optimized(text, target, vectorize) as module:
             listing = str(_machine(target).emit_assembly(module))
@@ -129,11 +136,12 @@ def _light_passes() -> Any:
     return passes
 
 
-def _optimized(text: str, target: Target, vectorize: bool) -> Any:
+def _optimized(text: str, target: Target, vectorize: Vectorize) -> Any:
     llvm, machine = _llvm(), _machine(target)
     with llvm.create_pipeline_tuning_options(speed_level=3) as options:
-        options.loop_vectorization = options.slp_vectorization = vectorize
-        options.loop_interleaving = options.loop_unrolling = vectorize
+        options.slp_vectorization = vectorize == Vectorize.ALL
+        options.loop_vectorization = vectorize != Vectorize.NOTHING
+        options.loop_interleaving = options.loop_unrolling = vectorize != Vectorize.NOTHING
         # A context of its own, because a shared one keeps every constant that it has seen.
         header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         module = llvm.parse_assembly(header + text, llvm.create_context())

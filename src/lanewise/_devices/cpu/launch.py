@@ -22,7 +22,7 @@ from lanewise._devices.cpu import jit, ragged
 from lanewise._devices.cpu.batching import Batching
 from lanewise._devices.cpu.codegen import runtime
 from lanewise._devices.cpu.codegen.entry import has_sums, lower
-from lanewise._devices.cpu.compiling import JobDispatch
+from lanewise._devices.cpu.compiling import JobDispatch, left_to_llvm
 from lanewise._devices.cpu.dispatch import Dispatch
 from lanewise._devices.cpu.exclusive_sums import ExclusiveSums
 from lanewise._devices.cpu.long_items import PARTS, InParts, long_loops
@@ -112,7 +112,8 @@ class Launch:
     def source(self, assembly: bool) -> str:
         first = self.undivided(self.job.schedule)
         text = lower(first.program, first.config).text
-        return jit.assembly(text, self.target, not first.config.lanes) if assembly else text
+        vectorize = left_to_llvm(first.program, first.config)
+        return jit.assembly(text, self.target, vectorize) if assembly else text
 
     def _clear_totals(self, addresses: Sequence[int]) -> None:
         for total in self.totals:

@@ -34,7 +34,7 @@ def target() -> str:
 @cache
 def _register() -> None:
     names = ("handler", "start", "state")
-    code = jit.load(handler_code.text(), host_target(), vectorize=False, names=names)
+    code = jit.load(handler_code.text(), host_target(), jit.Vectorize.NOTHING, names=names)
     callback = _CALLBACK(_run)
     unfinished = _error(abi.CANCELLED, "lanewise: the call was interrupted, or Python is exiting")
     jit.keep_past_exit((code, callback, unfinished))

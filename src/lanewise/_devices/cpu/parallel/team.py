@@ -34,7 +34,9 @@ class Team:
     @cached_property
     def _code(self) -> jit.LoadedCode:
         jit.keep_past_exit(self)
-        return jit.load(team_code.text(), host_target(), vectorize=False, names=("lead", "assist"))
+        return jit.load(
+            team_code.text(), host_target(), jit.Vectorize.NOTHING, names=("lead", "assist")
+        )
 
     @cached_property
     def lead(self) -> Callable[[bytes, bytes, bytes, int], int]:
