@@ -167,7 +167,8 @@ def test_empty_matrices_and_batches(row):
 @soak
 @every_row
 def test_other_types_and_layouts(row):
-    inputs = sample(row, "float16")
+    # Halved, so that float16 can hold the determinants.
+    inputs = [x / 2 for x in sample(row, "float16")]
     expected = row.expected(*(x.astype(float) for x in inputs))
     assert {x.dtype for x in parts(row(*inputs))} == {np.dtype("float16")}
     assert_alike(row(*inputs), expected, 2e-3)
