@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise._dtypes import ITEMSIZE, value_type
 from lanewise._hosts.named import takes_dims
 from lanewise._hosts.routes import by_function, by_operator
 from lanewise._operator import Call, Route, Routes, Rules
@@ -33,6 +34,7 @@ _MAX_ROWS_AT_ONCE = 256
 # With rows this short, transposing the scores out of the lanes takes as long as making them.
 _MAX_SHORT_WIDTH = 48
 _TILE_BYTES = 3 * 2**20
+_CACHED_BYTES = 2**20
 _LIBRARY_TILE_BYTES = 20 * 2**20
 
 
@@ -60,6 +62,12 @@ def _tile_rows(d: int) -> int:
     return max(_TILE_BYTES // (4 * d + 1024), 1)
 
 
+def _shared_rows(call: Call, d: int) -> int:
+    """Every group of lanes reads all of these, so they should stay in a core's own cache."""
+    cached = _CACHED_BYTES // (ITEMSIZE[value_type(call.dtype)] * max(d, 1))
+    return min(max(cached, _MAX_ROWS_AT_ONCE), _tile_rows(d))
+
+
 def _suits_columns(n: int, m: int) -> bool:
     """With rows of y in the lanes, scores lie as `out` has them, but go to n rows at once."""
     return n < min(m, _MAX_ROWS_AT_ONCE)
@@ -80,6 +88,7 @@ def _by_lanes(call: Call, x: Any, y: Any, out: Any) -> None:
         return
     if _suits_columns(len(x), len(y)):
         x, y, out = y, x, out.T
+    rows = math.ceil(len(y) / math.ceil(len(y) / _shared_rows(call, x.shape[1])))
     for left in range(0, len(y), rows):
         units = run(UNIT_ROWS, [y[left : left + rows]], None, {}, call.dtype)
         run(ROW_SCORES, [x, units], out[:, left : left + rows], {}, call.dtype)
@@ -123,6 +132,7 @@ def _choose(call: Call, abstract: AbstractCall) -> Route | None:
     if _suits_blocks(n, m, d):
         route, sides = BY_BLOCKS, [0, 1]
     is_one_tile = all(math.prod(call.inputs[k].shape[:-1]) <= _tile_rows(d) for k in sides)
+    is_one_tile &= route is not BY_ROWS or m <= _shared_rows(call, d)
     return route if is_one_tile and not (on_gpu or pays(False)) else _by_tiles
 
 
